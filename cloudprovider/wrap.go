@@ -1,0 +1,90 @@
+package cloudprovider
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+const (
+	defaultCallTimeout = 5 * time.Minute
+	defaultMaxBatch    = 100
+)
+
+// WrapOptions configure [Wrap]. The zero value works.
+type WrapOptions struct {
+	// CallTimeout is the deadline of each call, not counting its wait for the
+	// limiter. Zero means 5 minutes.
+	CallTimeout time.Duration
+	// MaxCallsPerSecond is the limiter's ceiling, for each lane. Zero means 200.
+	MaxCallsPerSecond float64
+	// Registerer receives the metrics. If it is nil, they are not published.
+	Registerer prometheus.Registerer
+}
+
+// Wrap returns a provider whose calls are paced, measured and given a deadline,
+// and whose panics are errors.
+//
+// The limiter starts at 50 calls a second, halves when the cloud throttles and
+// creeps up while calls succeed. Reads, route writes, disk writes and resource
+// deletes each have a lane of their own.
+//
+// Controllers wrap the provider that they are given. Wrap it yourself to set
+// options, or to make several controllers share one limiter: a provider that is
+// already wrapped is returned as it is.
+func Wrap(provider CloudProvider, opts WrapOptions) (CloudProvider, error) {
+	switch rate := opts.MaxCallsPerSecond; {
+	case provider == nil:
+		return nil, errors.New("the cloud provider is nil; pass one, such as the fake")
+	case opts.CallTimeout < 0:
+		return nil, fmt.Errorf("CallTimeout is %v; use a positive duration, or zero for %v", opts.CallTimeout, defaultCallTimeout)
+	case rate < 0 || math.IsNaN(rate) || math.IsInf(rate, 0):
+		return nil, fmt.Errorf("MaxCallsPerSecond is %v; use a positive number, or zero for the default", rate)
+	}
+	if _, ok := provider.(*wrapped); ok {
+		return provider, nil
+	}
+	inner := provider.Capabilities()
+	if inner.MaxBatch < 0 {
+		return nil, fmt.Errorf("provider %q has MaxBatch %d; use a positive number, or zero for %d", provider.Name(), inner.MaxBatch, defaultMaxBatch)
+	}
+	inner.MaxBatch = cmp.Or(inner.MaxBatch, defaultMaxBatch)
+	g, err := newGuard(provider.Name(), opts)
+	if err != nil {
+		return nil, err
+	}
+	return &wrapped{name: provider.Name(), inner: inner, guard: g}, nil
+}
+
+// wrapped implements every capability, and offers those that its provider has.
+type wrapped struct {
+	name  string
+	inner Capabilities
+	guard *guard
+}
+
+func (w *wrapped) Name() string { return w.name }
+
+func (w *wrapped) Capabilities() Capabilities {
+	offered := w.inner
+	if offered.Routes != nil {
+		offered.Routes = w
+	}
+	if offered.Instances != nil {
+		offered.Instances = w
+	}
+	if offered.Metadata != nil {
+		offered.Metadata = w
+	}
+	if offered.Disks != nil {
+		offered.Disks = w
+	}
+	if offered.Resources != nil {
+		offered.Resources = w
+	}
+	return offered
+}

@@ -1,0 +1,103 @@
+// Package limiter paces cloud calls at a rate that it finds by itself.
+package limiter
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+// Limiter spaces the starts of calls evenly. It holds no goroutine.
+//
+// It is not a rate.Limiter, whose waiters hold reservations: here a cut must
+// slow those who already wait, and first attempts must overtake retries.
+type Limiter struct {
+	onRate func(perSecond float64)
+
+	mu        sync.Mutex
+	pace      pace
+	queue     queue
+	lastStart time.Time
+	timer     *time.Timer
+}
+
+// New returns a limiter that never exceeds ceiling calls a second, or the
+// default ceiling if that is zero. It tells onRate the rate as it changes.
+func New(ceiling float64, onRate func(perSecond float64)) *Limiter {
+	l := &Limiter{onRate: onRate, pace: newPace(ceiling)}
+	onRate(l.pace.rate)
+	return l
+}
+
+// Turn is the right to start one call. Follow it with Report or Return.
+type Turn struct {
+	limiter         *Limiter
+	start, previous time.Time
+	cuts            int
+}
+
+// Wait blocks until a call may start or ctx ends. A patient call yields to others.
+func (l *Limiter) Wait(ctx context.Context, patient bool) (Turn, error) {
+	if ctx.Err() != nil {
+		return Turn{}, context.Cause(ctx)
+	}
+	l.mu.Lock()
+	if l.queue.empty() {
+		l.pace.wake(time.Since(l.lastStart))
+	}
+	w := l.queue.push(patient)
+	l.dispatch()
+	l.mu.Unlock()
+
+	select {
+	case turn := <-w.granted:
+		return turn, nil
+	case <-ctx.Done():
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.queue.remove(w)
+		l.dispatch()
+		return Turn{}, context.Cause(ctx)
+	}
+}
+
+// Report adjusts the rate to how the call ended.
+func (t Turn) Report(outcome Outcome, retryAfter time.Duration) {
+	l := t.limiter
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.pace.learn(outcome, retryAfter, t.cuts)
+	l.dispatch()
+}
+
+// Return gives back a turn that started no call.
+func (t Turn) Return() {
+	l := t.limiter
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lastStart.Equal(t.start) {
+		l.lastStart = t.previous
+	}
+	l.dispatch()
+}
+
+// dispatch grants the turn that is due, and arms the timer for the next.
+func (l *Limiter) dispatch() {
+	l.onRate(l.pace.rate)
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	for !l.queue.empty() {
+		if wait := time.Until(l.pace.nextStart(l.lastStart)); wait > 0 {
+			l.timer = time.AfterFunc(wait, func() {
+				l.mu.Lock()
+				defer l.mu.Unlock()
+				l.dispatch()
+			})
+			return
+		}
+		turn := Turn{limiter: l, start: time.Now(), previous: l.lastStart, cuts: l.pace.cuts}
+		l.lastStart = turn.start
+		l.queue.pop().granted <- turn
+	}
+}

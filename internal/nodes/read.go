@@ -1,0 +1,38 @@
+// Package nodes reads Nodes, and writes them with patches that cannot undo
+// another writer's change or land on a namesake.
+package nodes
+
+import (
+	v1 "k8s.io/api/core/v1"
+)
+
+// Condition returns the Node's condition of a type, or nil. The result points
+// into the Node.
+func Condition(node *v1.Node, t v1.NodeConditionType) *v1.NodeCondition {
+	for i := range node.Status.Conditions {
+		if node.Status.Conditions[i].Type == t {
+			return &node.Status.Conditions[i]
+		}
+	}
+	return nil
+}
+
+// Readiness returns the status of the Node's Ready condition, or "" if the Node
+// never posted one.
+func Readiness(node *v1.Node) v1.ConditionStatus {
+	if c := Condition(node, v1.NodeReady); c != nil {
+		return c.Status
+	}
+	return ""
+}
+
+// Taint returns the Node's first taint with a key, or nil. The result points
+// into the Node.
+func Taint(node *v1.Node, key string) *v1.Taint {
+	for i := range node.Spec.Taints {
+		if node.Spec.Taints[i].Key == key {
+			return &node.Spec.Taints[i]
+		}
+	}
+	return nil
+}
