@@ -1,0 +1,4 @@
+package fake
+
+// diskStore holds a Cloud's disks. Cloud.mu guards it.
+type diskStore struct{}
