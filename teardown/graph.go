@@ -1,0 +1,120 @@
+package teardown
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// graph is one listing, judged and ordered. Nodes refer to each other by index.
+type graph struct {
+	account, region string
+	nodes           []node
+	// order holds the doomed nodes, each after its blockers.
+	order []int
+}
+
+type node struct {
+	*cloudprovider.Resource
+	// blockers holds each once, and none that is done.
+	blockers []int
+	// doomed means that the resource is to be deleted. Otherwise it has a reason.
+	doomed bool
+	reason Reason
+	depth  int
+}
+
+func newGraph(inventory cloudprovider.Inventory, policy Policy) (*graph, error) {
+	resources := inventory.Resources
+	g := &graph{account: inventory.Account, region: inventory.Region, nodes: make([]node, 0, len(resources))}
+	index := make(map[cloudprovider.ResourceRef]int, len(resources))
+	for i := range resources {
+		resource := &resources[i]
+		if resource.Type == "" || resource.ID == "" {
+			// To some cloud APIs, no ID means every ID.
+			return nil, fmt.Errorf("the provider listed a resource %q, named %q; it must give each a type and an ID", resource.ResourceRef, resource.Name)
+		}
+		if at, twice := index[resource.ResourceRef]; twice {
+			g.nodes[at].Resource = new(merge(*g.nodes[at].Resource, *resource))
+			continue
+		}
+		index[resource.ResourceRef] = len(g.nodes)
+		g.nodes = append(g.nodes, node{Resource: resource})
+	}
+	g.link(index)
+	g.judge(policy)
+	if err := g.sort(); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// link resolves the dependencies, whichever side states them.
+func (g *graph) link(index map[cloudprovider.ResourceRef]int) {
+	add := func(blocker, blocked int) {
+		if blocker != blocked && !g.nodes[blocker].Done {
+			g.nodes[blocked].blockers = append(g.nodes[blocked].blockers, blocker)
+		}
+	}
+	for i, n := range g.nodes {
+		for _, ref := range n.Blocks {
+			if blocked, listed := index[ref]; listed {
+				add(i, blocked)
+			}
+		}
+		for _, ref := range n.BlockedBy {
+			if blocker, listed := index[ref]; listed {
+				add(blocker, i)
+			}
+		}
+	}
+	for i := range g.nodes {
+		n := &g.nodes[i]
+		slices.Sort(n.blockers)
+		n.blockers = slices.Compact(n.blockers)
+	}
+}
+
+// sort fills in order and depth with a depth-first walk. The walk keeps its own
+// stack, which is also the cycle if it meets one.
+func (g *graph) sort() error {
+	type frame struct{ node, next int }
+	var path []frame
+	entered, placed := make([]bool, len(g.nodes)), make([]bool, len(g.nodes))
+	enter := func(i int) {
+		if g.nodes[i].doomed && !entered[i] {
+			entered[i] = true
+			path = append(path, frame{node: i})
+		}
+	}
+	g.order = make([]int, 0, len(g.nodes))
+	for root := range g.nodes {
+		for enter(root); len(path) > 0; {
+			top := &path[len(path)-1]
+			n := &g.nodes[top.node]
+			if top.next == len(n.blockers) {
+				placed[top.node] = true
+				g.order = append(g.order, top.node)
+				path = path[:len(path)-1]
+				continue
+			}
+			switch b := n.blockers[top.next]; {
+			case !g.nodes[b].doomed:
+				top.next++
+			case placed[b]:
+				n.depth = max(n.depth, g.nodes[b].depth+1)
+				top.next++
+			case !entered[b]:
+				enter(b)
+			default:
+				cycle := &CycleError{}
+				for _, f := range path[slices.IndexFunc(path, func(f frame) bool { return f.node == b }):] {
+					cycle.Members = append(cycle.Members, g.nodes[f.node].ResourceRef)
+				}
+				return cycle
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,75 @@
+package teardown
+
+import (
+	"slices"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// judge decides which nodes go. Nothing else in the package dooms a resource.
+func (g *graph) judge(policy Policy) {
+	var inTheWay []int
+	for i := range g.nodes {
+		n := &g.nodes[i]
+		if n.Done {
+			continue
+		}
+		switch {
+		case n.Ownership == cloudprovider.OwnershipShared:
+			n.reason = ReasonShared
+		case n.Ownership == cloudprovider.OwnershipLeftover && n.RunsCode:
+			n.reason = ReasonRunsCode
+		case n.Ownership != cloudprovider.OwnershipOwned:
+			n.reason = ReasonForeign
+		case n.HoldsData && !policy.DeleteData:
+			n.reason = ReasonData
+		default:
+			n.doomed, n.reason = true, ""
+			inTheWay = append(inTheWay, n.blockers...)
+		}
+	}
+	g.judgeLeftovers(inTheWay, policy)
+}
+
+// judgeLeftovers follows blockers back from what is owned. A leftover that they
+// do not lead to stays foreign, because nothing shows that its network goes.
+func (g *graph) judgeLeftovers(inTheWay []int, policy Policy) {
+	for i := 0; i < len(inTheWay); i++ {
+		n := &g.nodes[inTheWay[i]]
+		if n.Ownership != cloudprovider.OwnershipLeftover || n.reason != ReasonForeign {
+			continue
+		}
+		switch {
+		case !policy.DeleteLeftovers:
+			n.reason = ReasonLeftover
+		case n.HoldsData && !policy.DeleteData:
+			n.reason = ReasonData
+		default:
+			n.doomed, n.reason = true, ""
+		}
+		inTheWay = append(inTheWay, n.blockers...)
+	}
+}
+
+// merge joins two entries for one resource, and believes whichever protects it.
+func merge(a, b cloudprovider.Resource) cloudprovider.Resource {
+	if protection(b.Ownership) > protection(a.Ownership) {
+		a, b = b, a
+	}
+	a.HoldsData, a.RunsCode, a.Done = a.HoldsData || b.HoldsData, a.RunsCode || b.RunsCode, a.Done && b.Done
+	a.Blocks, a.BlockedBy = slices.Concat(a.Blocks, b.Blocks), slices.Concat(a.BlockedBy, b.BlockedBy)
+	return a
+}
+
+func protection(o cloudprovider.Ownership) int {
+	switch o {
+	case cloudprovider.OwnershipOwned:
+		return 0
+	case cloudprovider.OwnershipLeftover:
+		return 1
+	case cloudprovider.OwnershipShared:
+		return 3
+	default:
+		return 2
+	}
+}

@@ -1,0 +1,144 @@
+// Package teardown deletes everything that a cluster owns, in dependency order,
+// and nothing else.
+//
+// A provider lists resources and says whose they are. [NewPlan] decides which of
+// them go, and [Teardown.Run] deletes each one as soon as its own blockers are
+// gone. The package needs no API server, keeps no state between runs and prints
+// nothing, so a run may be interrupted and repeated at any point.
+package teardown
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+const (
+	defaultMaxInFlight  = 64
+	defaultStallTimeout = 7 * time.Minute
+)
+
+// Options configure a [Teardown]. Only ClusterName is required.
+type Options struct {
+	// ClusterName must match a resource's mark exactly.
+	ClusterName string
+	// ClusterCIDRs tell the cluster's Pod routes from others in a shared route
+	// table. Without them, such routes stay.
+	ClusterCIDRs []netip.Prefix
+	// Claimed are resources that the cluster owns although they cannot carry a
+	// mark. A shared mark or another cluster's still wins.
+	Claimed []cloudprovider.ResourceRef
+	// Policy says what goes besides what always does.
+	Policy Policy
+	// MaxInFlight is the most delete calls that run at once. Zero means 64.
+	MaxInFlight int
+	// StallTimeout is how long a run goes on without progress before it gives
+	// up. Zero means 7 minutes.
+	StallTimeout time.Duration
+	// Progress, unless nil, is told what happens. It is called from the
+	// goroutine that called [Teardown.Run], which waits for it.
+	Progress func(Event)
+	// Registerer receives the metrics of cloud calls. If it is nil, they are not
+	// published.
+	Registerer prometheus.Registerer
+}
+
+// Teardown deletes the resources of one cluster.
+type Teardown struct {
+	cloud cloudprovider.Resources
+	opts  Options
+}
+
+// New checks the options and calls nothing. If the provider cannot list and
+// delete resources, the error wraps [errors.ErrUnsupported].
+func New(cloud cloudprovider.CloudProvider, opts Options) (*Teardown, error) {
+	if err := opts.Validate(); err != nil {
+		return nil, err
+	}
+	cloud, err := cloudprovider.Wrap(cloud, cloudprovider.WrapOptions{Registerer: opts.Registerer})
+	if err != nil {
+		return nil, err
+	}
+	resources := cloud.Capabilities().Resources
+	if resources == nil {
+		return nil, fmt.Errorf("teardown needs the Resources capability, which provider %q lacks: %w", cloud.Name(), errors.ErrUnsupported)
+	}
+	opts.ClusterCIDRs, opts.Claimed = slices.Clone(opts.ClusterCIDRs), slices.Clone(opts.Claimed)
+	opts.MaxInFlight = cmp.Or(opts.MaxInFlight, defaultMaxInFlight)
+	opts.StallTimeout = cmp.Or(opts.StallTimeout, defaultStallTimeout)
+	return &Teardown{cloud: resources, opts: opts}, nil
+}
+
+// Validate returns the error that [New] would return for the options, so that a
+// command can refuse them before it looks for credentials.
+func (o Options) Validate() error {
+	unprintable := func(r rune) bool { return !unicode.IsPrint(r) || r == utf8.RuneError }
+	switch name := o.ClusterName; {
+	case name == "":
+		return errors.New("the cluster name is empty; give the name that the cluster's resources are marked with")
+	case strings.ContainsAny(name, `*?\`):
+		return fmt.Errorf(`the cluster name %q has a filter wildcard (*, ? or \) and could match other clusters; give one exact name`, name)
+	case strings.TrimSpace(name) != name || strings.ContainsFunc(name, unprintable):
+		return fmt.Errorf("the cluster name %q has a space at one end or an unprintable character; remove it", name)
+	case o.MaxInFlight < 0:
+		return fmt.Errorf("MaxInFlight is %d; use a positive number, or zero for %d", o.MaxInFlight, defaultMaxInFlight)
+	case o.StallTimeout < 0:
+		return fmt.Errorf("StallTimeout is %v; use a positive duration, or zero for %v", o.StallTimeout, defaultStallTimeout)
+	}
+	for _, cidr := range o.ClusterCIDRs {
+		switch {
+		case !cidr.IsValid() || cidr.Bits() == 0:
+			return fmt.Errorf("the cluster CIDR %v cannot tell Pod routes from other routes; give the Pods' range, such as 10.244.0.0/16", cidr)
+		case cidr != cidr.Masked():
+			return fmt.Errorf("the cluster CIDR %v has host bits set; write %v if that is the Pods' range", cidr, cidr.Masked())
+		}
+	}
+	for _, ref := range o.Claimed {
+		if ref.Type == "" || ref.ID == "" {
+			return fmt.Errorf("the claimed resource %q needs both a type and an ID", ref)
+		}
+	}
+	return nil
+}
+
+// Plan lists the cluster's resources and returns what [Teardown.Run] would do
+// with them. It changes nothing.
+func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
+	inventory, err := t.firstListing(ctx, func(error) {})
+	if err != nil {
+		return Plan{}, err
+	}
+	return NewPlan(inventory, t.opts.Policy)
+}
+
+// Run deletes what the cluster owns, and returns once its calls have ended.
+//
+// The error is nil only if a fresh listing shows nothing more to delete.
+// Otherwise it names what is left, and wraps the causes: the context's error,
+// [ErrStalled], a [CycleError], or errors of the cloud. The report is true in
+// either case, and empty if not even the first listing succeeded.
+func (t *Teardown) Run(ctx context.Context) (Report, error) {
+	r := newRun(t)
+	inventory, err := t.firstListing(ctx, func(err error) { r.tell(Event{Type: EventRetrying, Err: err}) })
+	if err != nil {
+		return Report{}, err
+	}
+	g, err := newGraph(inventory, t.opts.Policy)
+	if err != nil {
+		return Report{}, err
+	}
+	cause := r.execute(ctx, g)
+	report := r.report()
+	return report, report.err(cause)
+}
