@@ -1,0 +1,20 @@
+# The repository is two modules: the library, and test/ with its heavy dependencies.
+MODULES := . test
+
+.PHONY: test tools vet lint
+
+test: tools ## Run every test, with the race detector.
+	go test -race -timeout=20m ./...
+	go test -C test -race -timeout=20m -p=3 -parallel=4 ./...
+
+tools: ## Install the pinned test servers and tools into .tools.
+	hack/install-tools.sh
+
+# Both checks use -race so that they share one build with the tests.
+vet: ## Type-check all code.
+	set -e; for module in $(MODULES); do go vet -C $$module -race ./...; done
+
+lint: tools ## Run golangci-lint on all code, tests included.
+	set -e; for module in $(MODULES); do \
+		(cd $$module && GOFLAGS="$$(go env GOFLAGS) -race" $(CURDIR)/.tools/env/bin/golangci-lint run ./...); \
+	done

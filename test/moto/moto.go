@@ -1,0 +1,86 @@
+// Package moto runs the AWS emulator moto on loopback, for the length of one test.
+package moto
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"strconv"
+	"sync"
+	"testing"
+
+	"github.com/ccmkit/ccmkit/test/process"
+)
+
+// Region is where the tests' resources live.
+const Region = "us-east-1"
+
+// Server is a moto behind two proxies, which together pass one request at a
+// time, since moto has no locks.
+type Server struct {
+	// URL is the endpoint for the product. Its calls are counted.
+	URL string
+	// AdminURL is the endpoint for the test's own calls, which are not.
+	AdminURL string
+
+	mu    sync.Mutex
+	moto  http.Handler
+	calls map[string]int
+}
+
+// Start returns a moto that is ready.
+func Start(t testing.TB) *Server {
+	t.Helper()
+	port := strconv.Itoa(process.FreePort(t))
+	address := net.JoinHostPort("127.0.0.1", port)
+	process.Start(t, nil, process.Tool(t, "moto_server"), "--host=127.0.0.1", "--port="+port)
+	process.Eventually(t, "moto listens", func() error {
+		conn, err := net.Dial("tcp", address)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+
+	s := &Server{moto: httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: address}), calls: map[string]int{}}
+	product, admin := httptest.NewServer(s.proxy(true)), httptest.NewServer(s.proxy(false))
+	t.Cleanup(product.Close)
+	t.Cleanup(admin.Close)
+	s.URL, s.AdminURL = product.URL, admin.URL
+	return s
+}
+
+// Env points a program's AWS SDK at the server.
+func (s *Server) Env() []string {
+	return []string{"AWS_ENDPOINT_URL=" + s.URL, "AWS_REGION=" + Region, "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test"}
+}
+
+// Calls returns how often each action has been called through URL.
+func (s *Server) Calls() map[string]int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.calls)
+}
+
+func (s *Server) proxy(counted bool) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			http.Error(w, fmt.Sprint("read the request: ", err), http.StatusBadRequest)
+			return
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if form, err := url.ParseQuery(string(body)); counted && err == nil {
+			s.calls[form.Get("Action")]++
+		}
+		s.moto.ServeHTTP(w, r)
+	}
+}

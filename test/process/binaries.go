@@ -1,0 +1,66 @@
+// Package process finds, builds and runs the programs that the tests need.
+package process
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"syscall"
+	"testing"
+)
+
+// Root returns the top folder of the repository.
+func Root(t testing.TB) string {
+	t.Helper()
+	dir, err := os.Getwd()
+	for ; err == nil && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "test", "go.mod")); err == nil {
+			return dir
+		}
+	}
+	t.Fatalf("the working directory is not inside the repository (%v)", err)
+	return ""
+}
+
+// Tool returns the path of a program that `make tools` installs.
+func Tool(t testing.TB, name string) string {
+	t.Helper()
+	path := filepath.Join(Root(t), ".tools", "env", "bin", name)
+	if _, err := os.Stat(path); err != nil {
+		t.Fatalf("%s is not installed; run `make tools` (%v)", name, err)
+	}
+	return path
+}
+
+// Example builds examples/name, with the race detector if the test has it, and
+// returns its path. The binary is kept, so that it is linked once for all tests.
+func Example(t testing.TB, name string) string {
+	t.Helper()
+	dir, args := filepath.Join(Root(t), ".tools", "examples"), []string{"build", "-ldflags=-s -w"}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		dir, args = dir+"-race", append(args, "-race")
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	path := filepath.Join(dir, name)
+
+	// Test packages run as separate processes, and may want one binary at once.
+	lock, err := os.Create(path + ".lock")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = lock.Close() }()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
+		t.Fatal(err)
+	}
+
+	build := exec.CommandContext(t.Context(), "go", append(args, "-o", path, "./examples/"+name)...)
+	build.Dir = Root(t)
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("build examples/%s: %v\n%s", name, err, out)
+	}
+	return path
+}
