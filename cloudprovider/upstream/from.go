@@ -1,0 +1,83 @@
+// Package upstream adapts providers between ccmkit and k8s.io/cloud-provider.
+//
+// [From] lets ccmkit's controllers drive a provider that was written for
+// upstream. [To] lets upstream's command load a provider that was written for
+// ccmkit. Package ccm calls From itself.
+package upstream
+
+import (
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	k8scloud "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/api"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// Options tell [From] what upstream's interfaces cannot. The zero value is safe
+// for any provider.
+type Options struct {
+	// Classify returns the kind of one of the provider's errors, such as
+	// cloudprovider.ErrQuota, or nil to leave it as it is. Without it, an
+	// api.RetryError is throttling, a Kubernetes Conflict is a conflict, and
+	// other errors are transient.
+	Classify func(err error) (kind error)
+	// TrustShutdown says that the provider reports "shut down" only for a
+	// machine that has stopped for good: not for one that is stopping or
+	// suspended, and not from a cache. Without it, no Node is fenced.
+	TrustShutdown bool
+	// SkipRoutes leaves the provider's Routes method uncalled, since in some
+	// providers that alone calls the cloud.
+	SkipRoutes bool
+}
+
+// From returns an upstream provider as a ccmkit one. It asks the provider once
+// for each of its interfaces, so call it after the provider's Initialize.
+// A provider that came from [To] is returned as the original.
+func From(cloud k8scloud.Interface, opts Options) cloudprovider.CloudProvider {
+	switch cloud := cloud.(type) {
+	case nil:
+		return nil
+	case *exported:
+		return cloud.provider
+	}
+	// Upstream asks about one Node at a time, and the limiter must see each.
+	p := &imported{name: cloud.ProviderName(), capabilities: cloudprovider.Capabilities{MaxBatch: 1}}
+	if !opts.SkipRoutes {
+		if routes, ok := cloud.Routes(); ok && routes != nil {
+			p.capabilities.Routes = importedRoutes{routes, opts}
+		}
+	}
+	if machines := machinesOf(cloud); machines != nil {
+		p.capabilities.Instances = importedInstances{machines, opts}
+		p.capabilities.Metadata = importedInstances{machines, opts}
+	}
+	return p
+}
+
+type imported struct {
+	name         string
+	capabilities cloudprovider.Capabilities
+}
+
+func (p *imported) Name() string                             { return p.name }
+func (p *imported) Capabilities() cloudprovider.Capabilities { return p.capabilities }
+
+// classify gives one of the provider's errors its kind.
+func (o Options) classify(err error) error {
+	if err == nil {
+		return nil
+	}
+	var kind error
+	if o.Classify != nil {
+		kind = cloudprovider.KindOf(o.Classify(err))
+	}
+	if retry, ok := errors.AsType[*api.RetryError](err); ok && (kind == nil || errors.Is(kind, cloudprovider.ErrThrottled)) {
+		return cloudprovider.Throttled(err, retry.RetryAfter())
+	}
+	if kind == nil && apierrors.IsConflict(err) {
+		kind = cloudprovider.ErrConflict
+	}
+	return cloudprovider.WithKind(err, kind)
+}

@@ -1,0 +1,124 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	k8scloud "k8s.io/cloud-provider"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// machines is either generation of upstream's instance interface.
+type machines interface {
+	InstanceExists(context.Context, *v1.Node) (bool, error)
+	InstanceShutdown(context.Context, *v1.Node) (bool, error)
+	describe(ctx context.Context, node *v1.Node, addressesOnly bool) (cloudprovider.InstanceMetadata, error)
+}
+
+func machinesOf(cloud k8scloud.Interface) machines {
+	if instances, ok := cloud.InstancesV2(); ok && instances != nil {
+		return machinesV2{instances}
+	}
+	instances, ok := cloud.Instances()
+	if !ok || instances == nil {
+		return nil
+	}
+	m := machinesV1{scheme: cloud.ProviderName(), instances: instances}
+	if zones, ok := cloud.Zones(); ok {
+		m.zones = zones
+	}
+	return m
+}
+
+// importedInstances gives the provider a copy of each Node, since some write to it.
+type importedInstances struct {
+	machines machines
+	opts     Options
+}
+
+func (i importedInstances) LookupInstances(ctx context.Context, req cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {
+	statuses := make([]cloudprovider.InstanceStatus, len(req.Nodes))
+	for n, node := range req.Nodes {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		statuses[n] = i.status(ctx, node.DeepCopy())
+	}
+	return statuses, nil
+}
+
+func (i importedInstances) status(ctx context.Context, node *v1.Node) cloudprovider.InstanceStatus {
+	switch exists, err := i.machines.InstanceExists(ctx, node); {
+	case err != nil:
+		// InstanceNotFound too: providers rely on only (false, nil) deleting a Node.
+		return cloudprovider.InstanceStatus{Err: i.classify(err)}
+	case !exists:
+		return cloudprovider.InstanceStatus{State: cloudprovider.InstanceGone, MayBeForeign: true}
+	}
+
+	down, err := i.machines.InstanceShutdown(ctx, node)
+	switch err = i.classify(err); {
+	case err == nil && down:
+		return cloudprovider.InstanceStatus{State: cloudprovider.InstanceStopped, MayResume: !i.opts.TrustShutdown, Detail: "shut down"}
+	case err == nil, errors.Is(err, k8scloud.NotImplemented):
+		return cloudprovider.InstanceStatus{State: cloudprovider.InstancePresent}
+	case errors.Is(err, cloudprovider.ErrThrottled), ctx.Err() != nil:
+		return cloudprovider.InstanceStatus{Err: err}
+	default:
+		// That it exists is an answer of its own. Some providers fail the second
+		// question every time, and could otherwise never vouch for their region.
+		return cloudprovider.InstanceStatus{State: cloudprovider.InstancePresent, Detail: "exists, but whether it is shut down is unknown: " + err.Error()}
+	}
+}
+
+func (i importedInstances) LookupMetadata(ctx context.Context, req cloudprovider.LookupMetadataRequest) ([]cloudprovider.InstanceMetadata, error) {
+	descriptions := make([]cloudprovider.InstanceMetadata, len(req.Nodes))
+	for n, node := range req.Nodes {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		description, err := i.machines.describe(ctx, node.DeepCopy(), req.AddressesOnly)
+		if err != nil {
+			description = cloudprovider.InstanceMetadata{Err: i.classify(err)}
+		}
+		// They may be the provider's cached values.
+		description.Addresses, description.Labels = slices.Clone(description.Addresses), maps.Clone(description.Labels)
+		descriptions[n] = description
+	}
+	return descriptions, nil
+}
+
+// classify also knows InstanceNotFound. Route calls do not, because there
+// ErrNotFound would say that the route is gone.
+func (i importedInstances) classify(err error) error {
+	if err = i.opts.classify(err); cloudprovider.KindOf(err) == nil && errors.Is(err, k8scloud.InstanceNotFound) {
+		return cloudprovider.WithKind(err, cloudprovider.ErrNotFound)
+	}
+	return err
+}
+
+type machinesV2 struct{ k8scloud.InstancesV2 }
+
+func (m machinesV2) describe(ctx context.Context, node *v1.Node, _ bool) (cloudprovider.InstanceMetadata, error) {
+	known := node.Spec.ProviderID
+	found, err := m.InstanceMetadata(ctx, node)
+	if err != nil {
+		return cloudprovider.InstanceMetadata{}, err
+	}
+	if found == nil {
+		return cloudprovider.InstanceMetadata{Foreign: true}, nil
+	}
+	return cloudprovider.InstanceMetadata{
+		ProviderID:   cmp.Or(found.ProviderID, known),
+		Addresses:    found.NodeAddresses,
+		InstanceType: found.InstanceType,
+		Zone:         found.Zone,
+		Region:       found.Region,
+		Labels:       found.AdditionalLabels,
+	}, nil
+}

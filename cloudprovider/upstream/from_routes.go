@@ -1,0 +1,73 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/types"
+	k8scloud "k8s.io/cloud-provider"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/cidr"
+)
+
+type importedRoutes struct {
+	routes k8scloud.Routes
+	opts   Options
+}
+
+// listedRoute is a route's handle: the route itself, in the provider's spelling,
+// since DeleteRoute may depend on any field.
+type listedRoute k8scloud.Route
+
+func (r *listedRoute) String() string { return cmp.Or(r.Name, r.DestinationCIDR) }
+
+// clone parts a route from the provider's cache, in which it may yet change.
+func clone(route k8scloud.Route) *k8scloud.Route {
+	route.TargetNodeAddresses = slices.Clone(route.TargetNodeAddresses)
+	return &route
+}
+
+func (r importedRoutes) ListRoutes(ctx context.Context, req cloudprovider.ListRoutesRequest) ([]cloudprovider.Route, error) {
+	listed, err := r.routes.ListRoutes(ctx, req.ClusterName)
+	if err != nil {
+		return nil, r.opts.classify(err)
+	}
+	routes := make([]cloudprovider.Route, 0, len(listed))
+	for _, route := range listed {
+		if route == nil {
+			continue
+		}
+		destination, err := cidr.Parse(route.DestinationCIDR)
+		if err != nil {
+			continue // A prefix list or the like, which no Node has.
+		}
+		route = clone(*route)
+		routes = append(routes, cloudprovider.Route{
+			Destination:      destination,
+			Target:           cloudprovider.RouteTarget{NodeName: string(route.TargetNode), Addresses: route.TargetNodeAddresses},
+			Blackhole:        route.Blackhole,
+			FollowsAddresses: route.EnableNodeAddresses,
+			Handle:           (*listedRoute)(route),
+		})
+	}
+	return routes, nil
+}
+
+func (r importedRoutes) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteRequest) (cloudprovider.Route, error) {
+	return cloudprovider.Route{}, r.opts.classify(r.routes.CreateRoute(ctx, req.ClusterName, req.NameHint, &k8scloud.Route{
+		TargetNode:          types.NodeName(req.Target.NodeName),
+		TargetNodeAddresses: slices.Clone(req.Target.Addresses),
+		DestinationCIDR:     req.Destination.String(),
+	}))
+}
+
+func (r importedRoutes) DeleteRoute(ctx context.Context, req cloudprovider.DeleteRouteRequest) error {
+	listed, ok := req.Route.Handle.(*listedRoute)
+	if !ok {
+		return fmt.Errorf("%w: route %s did not come from this provider's ListRoutes; pass it exactly as listed", cloudprovider.ErrInvalid, req.Route.Destination)
+	}
+	return r.opts.classify(r.routes.DeleteRoute(ctx, req.ClusterName, clone(k8scloud.Route(*listed))))
+}
