@@ -1,0 +1,140 @@
+// Package providertest checks that a cloud provider keeps the contract of
+// package cloudprovider, which the controllers' safety rests on.
+//
+// Call [Check] from a test, with a [Harness] that acts on the cloud behind the
+// provider. That may be an emulator, or an account that holds nothing of value:
+// the checks launch and terminate machines, and create and delete routes.
+package providertest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// Harness lets the checks act on the cloud behind a provider. Its functions are
+// called one at a time, and each returns once the cloud has done what it asks.
+// The checks that need an optional function are left out if it is nil.
+type Harness struct {
+	// Launch starts a new machine in the cluster, and returns its Node with a
+	// name, a provider ID and any addresses. It is required for every capability
+	// but Resources.
+	Launch func(ctx context.Context) (*v1.Node, error)
+	// Terminate ends a machine for good. It is required with Launch.
+	Terminate func(ctx context.Context, node *v1.Node) error
+	// Stop powers a machine off. It is optional.
+	Stop func(ctx context.Context, node *v1.Node) error
+	// Start powers a stopped machine on. It is optional.
+	Start func(ctx context.Context, node *v1.Node) error
+	// BeginStop leaves a machine in the middle of stopping. It is optional.
+	BeginStop func(ctx context.Context, node *v1.Node) error
+	// Suspend puts a machine to sleep with its memory. It is optional.
+	Suspend func(ctx context.Context, node *v1.Node) error
+	// Refuse makes the cloud answer every request with its own error of a kind,
+	// until restore is called. The kind is [cloudprovider.ErrThrottled],
+	// [cloudprovider.ErrDenied], or nil for an internal error. It is optional.
+	Refuse func(kind error) (restore func())
+	// Hang makes the cloud leave every request unanswered, until restore is
+	// called. It is optional.
+	Hang func() (restore func())
+
+	// ClusterName is the cluster that the machines belong to. Empty means
+	// "providertest".
+	ClusterName string
+	// ClusterCIDRs are one range for each IP family that the provider routes.
+	// The checks take 32 small Pod CIDRs from the start of each, which must have
+	// no routes. Empty means 10.244.0.0/16.
+	ClusterCIDRs []netip.Prefix
+	// Patience is how long an answer may lag behind a change, and how long a
+	// call may outlast its context. Zero means 30 seconds.
+	Patience time.Duration
+	// ErrorsLackKinds accepts an error of no kind wherever the contract names
+	// one, as from a provider behind an adapter. A wrong kind still fails.
+	ErrorsLackKinds bool
+}
+
+// Check runs the contract of each capability that the provider has, and returns
+// an error that lists every breach with its remedy. It removes what it created.
+// It works in real time and in testing/synctest.
+//
+// Later releases may check more of the contract.
+func Check(ctx context.Context, provider cloudprovider.CloudProvider, h Harness) error {
+	if provider == nil {
+		return errors.New("the provider is nil")
+	}
+	caps := provider.Capabilities()
+	h.ClusterName = cmp.Or(h.ClusterName, "providertest")
+	h.Patience = cmp.Or(h.Patience, 30*time.Second)
+	if len(h.ClusterCIDRs) == 0 {
+		h.ClusterCIDRs = []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}
+	}
+	if err := errors.Join(validateProvider(provider), h.validate(caps)); err != nil {
+		return err
+	}
+	s := &suite{Harness: h, caps: caps}
+	var breaches []error
+	for _, c := range checksFor(caps) {
+		if err := ctx.Err(); err != nil {
+			return errors.Join(append(breaches, fmt.Errorf("stopped before %q: %w", c.rule, err))...)
+		}
+		if err := s.run(ctx, c); err != nil {
+			breaches = append(breaches, fmt.Errorf("%s: %w", c.rule, err))
+		}
+	}
+	return errors.Join(breaches...)
+}
+
+func checksFor(caps cloudprovider.Capabilities) []check {
+	var checks []check
+	if caps.Routes != nil {
+		checks = append(checks, routeChecks()...)
+	}
+	if caps.Instances != nil {
+		checks = append(checks, instanceChecks()...)
+	}
+	if caps.Metadata != nil {
+		checks = append(checks, metadataChecks()...)
+	}
+	if caps.Routes != nil || caps.Instances != nil || caps.Metadata != nil {
+		checks = append(checks, failureChecks()...)
+	}
+	return checks
+}
+
+func validateProvider(provider cloudprovider.CloudProvider) error {
+	switch caps := provider.Capabilities(); {
+	case provider.Name() == "":
+		return errors.New(`the provider's Name is empty; return a short name, such as "aws"`)
+	case caps.MaxBatch < 0:
+		return fmt.Errorf("the provider's MaxBatch is %d; use a positive number, or zero for the default", caps.MaxBatch)
+	case !needsMachines(caps) && caps.Resources == nil:
+		return errors.New("the provider has no capability; set at least one field of Capabilities")
+	}
+	return nil
+}
+
+func needsMachines(caps cloudprovider.Capabilities) bool {
+	return caps.Routes != nil || caps.Instances != nil || caps.Metadata != nil || caps.Disks != nil
+}
+
+func (h Harness) validate(caps cloudprovider.Capabilities) error {
+	if needsMachines(caps) && (h.Launch == nil || h.Terminate == nil) {
+		return errors.New("the checks need machines; set Harness.Launch and Harness.Terminate")
+	}
+	if h.Patience < 0 {
+		return fmt.Errorf("the harness's Patience is %v; use a positive duration, or zero for the default", h.Patience)
+	}
+	for _, cidr := range h.ClusterCIDRs {
+		if !cidr.IsValid() || cidr.Bits() > podCIDRBits(cidr)-podCIDRIndexBits {
+			return fmt.Errorf("the harness's cluster CIDR %s has no room for the checks; use a /19 or wider for IPv4, and a /59 or wider for IPv6", cidr)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package providertest_test
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/cloudprovider/providertest"
+	"github.com/ccmkit/ccmkit/fake"
+)
+
+// harnessFor returns a harness with every optional function.
+func harnessFor(cloud *fake.Cloud) providertest.Harness {
+	become := func(state fake.State) func(context.Context, *v1.Node) error {
+		return func(_ context.Context, node *v1.Node) error {
+			cloud.SetState(node.Spec.ProviderID, state)
+			return nil
+		}
+	}
+	return providertest.Harness{
+		Launch:    func(context.Context) (*v1.Node, error) { return cloud.AddInstance(fake.Instance{}).Node(), nil },
+		Terminate: become(fake.Terminated),
+		Stop:      become(fake.Stopped),
+		Start:     become(fake.Running),
+		BeginStop: become(fake.Stopping),
+		Suspend:   become(fake.Suspended),
+		Refuse: func(kind error) func() {
+			return cloud.Inject(fake.Fault{Err: cloudprovider.WithKind(errors.New("refused"), kind)})
+		},
+		Hang:         func() func() { return cloud.Inject(fake.Fault{Hang: true}) },
+		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16"), netip.MustParsePrefix("fd00:10:244::/56")},
+	}
+}
+
+func TestTheFakePassesAndIsLeftClean(t *testing.T) {
+	for name, tc := range map[string]struct {
+		opts  fake.CloudOptions
+		fault fake.Fault
+	}{
+		"rejecting":      {},
+		"overwriting":    {opts: fake.CloudOptions{RouteConflict: fake.OverwriteRoute}},
+		"duplicating":    {opts: fake.CloudOptions{RouteConflict: fake.DuplicateRoute}},
+		"one at a time":  {opts: fake.CloudOptions{MaxBatch: 1}},
+		"slow, and lags": {fault: fake.Fault{Latency: time.Second, Lag: 10 * time.Second}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				cloud := fake.NewCloud(tc.opts)
+				cloud.Inject(tc.fault)
+				if err := providertest.Check(t.Context(), cloud, harnessFor(cloud)); err != nil {
+					t.Error(err)
+				}
+				if routes := cloud.Routes(); len(routes) > 0 {
+					t.Errorf("routes left behind: %v", routes)
+				}
+				for _, instance := range cloud.Instances() {
+					if instance.State != fake.Terminated {
+						t.Errorf("%s was left %v", instance.Name, instance.State)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestAWrappedProviderPasses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cloud := fake.NewCloud(fake.CloudOptions{})
+		wrapped, err := cloudprovider.Wrap(cloud, cloudprovider.WrapOptions{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := providertest.Check(t.Context(), wrapped, harnessFor(cloud)); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestAnInterruptedCheckCleansUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cloud := fake.NewCloud(fake.CloudOptions{})
+		cloud.Inject(fake.Fault{Latency: time.Second})
+		ctx, cancel := context.WithTimeout(t.Context(), 1500*time.Millisecond)
+		defer cancel()
+		if err := providertest.Check(ctx, cloud, harnessFor(cloud)); !errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("got %v, want the context's error", err)
+		}
+		if routes, instances := cloud.Routes(), cloud.Instances(); len(routes) > 0 || len(instances) != 1 || instances[0].State != fake.Terminated {
+			t.Errorf("left behind %v and %v", routes, instances)
+		}
+	})
+}
+
+func TestABadHarnessIsExplained(t *testing.T) {
+	for want, spoil := range map[string]func(*providertest.Harness){
+		"set Harness.Launch and Harness.Terminate": func(h *providertest.Harness) { h.Terminate = nil },
+		"Patience is -1s":                          func(h *providertest.Harness) { h.Patience = -time.Second },
+		"use a /19 or wider":                       func(h *providertest.Harness) { h.ClusterCIDRs[0] = netip.MustParsePrefix("10.0.0.0/20") },
+		"Launch returned no named Node": func(h *providertest.Harness) {
+			h.Launch = func(context.Context) (*v1.Node, error) { return nil, nil }
+		},
+		"Stop failed for i-": func(h *providertest.Harness) {
+			h.Stop = func(context.Context, *v1.Node) error { return errors.New("no") }
+		},
+	} {
+		t.Run(want, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				cloud := fake.NewCloud(fake.CloudOptions{})
+				h := harnessFor(cloud)
+				spoil(&h)
+				wantBreach(t, providertest.Check(t.Context(), cloud, h), want)
+			})
+		})
+	}
+}
+
+func wantBreach(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got %v\nwant an error that says %q", err, want)
+	}
+}
