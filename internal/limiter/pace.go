@@ -47,11 +47,14 @@ type pace struct {
 	suspicion     float64
 	// cuts numbers the cuts, so that a call knows whether one came after its start.
 	cuts int
-	// firstCut is the first cut since the last success, or zero.
-	firstCut struct {
-		at time.Time
-		to float64
-	}
+	// firstCut is the first cut that no success has followed, or zero.
+	firstCut cut
+}
+
+type cut struct {
+	number int
+	at     time.Time
+	to     float64
 }
 
 func newPace(ceiling float64) pace {
@@ -74,7 +77,7 @@ func (p *pace) nextStart(last time.Time) time.Time {
 func (p *pace) wake(idle time.Duration) {
 	if idle >= idleAfter {
 		p.set(max(p.rate, startRate))
-		p.suspicion, p.firstCut.at = 0, time.Time{}
+		p.suspicion, p.firstCut = 0, cut{}
 	}
 }
 
@@ -83,7 +86,7 @@ func (p *pace) learn(outcome Outcome, retryAfter time.Duration, cutsAtStart int)
 	if until := time.Now().Add(retryAfter); outcome == Throttled && until.After(p.pausedUntil) {
 		p.pausedUntil = until
 	}
-	if outcome == Success {
+	if outcome == Success && cutsAtStart >= p.firstCut.number {
 		p.endDrought()
 	}
 	if cutsAtStart != p.cuts {
@@ -94,26 +97,26 @@ func (p *pace) learn(outcome Outcome, retryAfter time.Duration, cutsAtStart int)
 		p.set(p.rate + successStep)
 		p.suspicion = max(p.suspicion-suspicionForgiven, 0)
 	case Throttled:
-		p.cut(floorRate)
+		p.halve(floorRate)
 	case Suspect:
 		if p.suspicion++; p.suspicion < suspicionToCut {
 			return
 		}
 		if p.firstCut.at.IsZero() {
-			p.cut(floorRate)
+			p.halve(floorRate)
 		} else {
-			p.cut(min(p.rate, suspectFloor))
+			p.halve(min(p.rate, suspectFloor))
 		}
 	case Neutral:
 	}
 }
 
-func (p *pace) cut(floor float64) {
+func (p *pace) halve(floor float64) {
 	p.set(max(p.rate/2, floor))
 	p.cuts++
 	p.suspicion = 0
 	if p.firstCut.at.IsZero() {
-		p.firstCut.at, p.firstCut.to = time.Now(), p.rate
+		p.firstCut = cut{number: p.cuts, at: time.Now(), to: p.rate}
 	}
 }
 
@@ -124,5 +127,5 @@ func (p *pace) endDrought() {
 	if !p.firstCut.at.IsZero() && time.Since(p.firstCut.at) >= droughtAfter {
 		p.set(max(p.rate, p.firstCut.to))
 	}
-	p.firstCut.at = time.Time{}
+	p.firstCut = cut{}
 }

@@ -1,0 +1,37 @@
+package cloudprovider_test
+
+import (
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+func TestLeadsTo(t *testing.T) {
+	type target = cloudprovider.RouteTarget
+	at := func(ip string) []v1.NodeAddress { return []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: ip}} }
+	node := target{NodeName: "a", ProviderID: "aws:///us-east-1a/i-1", Addresses: at("fd00::1")}
+	for name, tc := range map[string]struct {
+		listed, node target
+		want         bool
+	}{
+		"the ID outranks another name":  {target{NodeName: "b", ProviderID: node.ProviderID}, node, true},
+		"the ID outranks the same name": {target{NodeName: "a", ProviderID: "aws:///us-east-1a/i-2"}, node, false},
+		"an ID without its zone":        {target{ProviderID: "aws:///i-1"}, node, true},
+		"a bare ID on the Node":         {target{ProviderID: node.ProviderID}, target{ProviderID: "i-1"}, true},
+		"part of a segment":             {target{ProviderID: "aws:///-1"}, node, false},
+		"another zone":                  {target{ProviderID: "aws:///us-east-1b/i-1"}, node, false},
+		"another scheme":                {target{ProviderID: "metal:///i-1"}, node, false},
+		"an empty path":                 {target{ProviderID: "aws:///"}, node, false},
+		"a Node with no ID yet":         {target{NodeName: "a", ProviderID: "aws:///i-1"}, target{NodeName: "a"}, true},
+		"a name in other case":          {target{NodeName: "A"}, node, true},
+		"an address in other spelling":  {target{Addresses: at("FD00:0::1")}, node, true},
+		"another address":               {target{Addresses: at("fd00::2")}, node, false},
+		"no target":                     {target{}, target{}, false},
+	} {
+		if got := (cloudprovider.Route{Target: tc.listed}).LeadsTo(tc.node); got != tc.want {
+			t.Errorf("%s: got %v, want %v", name, got, tc.want)
+		}
+	}
+}
