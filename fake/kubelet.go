@@ -42,7 +42,7 @@ type KubeletOptions struct {
 // Kubelet keeps one Node alive, and runs no Pods. At each heartbeat it renews
 // the Node's Lease, and it posts Ready and the three pressure conditions if the
 // Node shows others, or every five minutes. A heartbeat that fails is skipped.
-// Once its Node is deleted, it writes nothing more.
+// It ends once it finds its Node deleted, or its machine ended.
 type Kubelet struct {
 	client kubernetes.Interface
 	opts   KubeletOptions
@@ -161,12 +161,17 @@ func (k *Kubelet) run(ctx context.Context) {
 	}
 }
 
-// heartbeat reports whether the Node may still exist.
+// heartbeat reports whether there can be another.
 func (k *Kubelet) heartbeat(ctx context.Context) bool {
+	if cloud := k.opts.Cloud; cloud != nil {
+		if state := cloud.Instance(k.machine).State; !state.runsCode() {
+			return !state.ended()
+		}
+	}
 	k.mu.Lock()
 	settings := k.settings
 	k.mu.Unlock()
-	if settings.paused || k.opts.Cloud != nil && !k.opts.Cloud.Instance(k.machine).State.runsCode() {
+	if settings.paused {
 		return true
 	}
 	node, err := k.client.CoreV1().Nodes().Get(ctx, k.registered.Name, metav1.GetOptions{})
