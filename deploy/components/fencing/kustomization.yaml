@@ -1,0 +1,5 @@
+# What --fence-dead-nodes needs beyond the base.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - rbac.yaml

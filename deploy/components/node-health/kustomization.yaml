@@ -1,0 +1,5 @@
+# What node-health-controller needs beyond the base.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+resources:
+  - rbac.yaml
