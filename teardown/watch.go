@@ -9,10 +9,11 @@ import (
 )
 
 // A resource is looked up again after a twelfth of the time that it has taken so
-// far. That sees it go at most 8% late, with few calls for a slow one.
+// far. That sees it go at most 8% late, with few calls for a slow one. In its
+// first second, when a twelfth is next to nothing, the pause is earlyPoll.
 const (
 	pollDivisor = 12
-	minPoll     = 250 * time.Millisecond
+	earlyPoll   = 250 * time.Millisecond
 	maxPoll     = 5 * time.Second
 )
 
@@ -38,8 +39,11 @@ func (r *run) watch(e *entry) {
 }
 
 func (w *watcher) due() time.Time {
-	youngest := w.entries[len(w.entries)-1]
-	pause := min(max(w.last.Sub(youngest.watchedSince)/pollDivisor, minPoll), maxPoll)
+	youngest := w.last.Sub(w.entries[len(w.entries)-1].watchedSince)
+	pause := earlyPoll
+	if youngest > 0 {
+		pause = max(min(youngest/pollDivisor, maxPoll), min(earlyPoll, time.Second-youngest))
+	}
 	return w.last.Add(max(pause, backoff(w.failures)))
 }
 
