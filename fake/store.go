@@ -70,8 +70,8 @@ type location struct {
 	key   types.NamespacedName
 }
 
-// change is one write. A create has no before. A delete has the object's last
-// state in after.
+// change is one write. A create has no before. A delete has an after too, which
+// is not stored.
 type change struct {
 	version       int
 	before, after object

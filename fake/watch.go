@@ -73,7 +73,10 @@ func (w *watcher) enqueue(c change) {
 	case was && is:
 		event.Type = watch.Modified
 	case was:
-		event.Type = watch.Deleted
+		// A server sends the last state that matched, at the new version.
+		last := c.before.DeepCopyObject().(object)
+		last.SetResourceVersion(c.after.GetResourceVersion())
+		event = watch.Event{Type: watch.Deleted, Object: last}
 	case is:
 		event.Type = watch.Added
 	default:
