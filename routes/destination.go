@@ -1,0 +1,158 @@
+package routes
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+const (
+	firstRetry = time.Second
+	lastRetry  = 5 * time.Minute
+)
+
+// destination is all that is known about one range. It is the unit of work:
+// writes to it happen in order, and no other destination waits for them.
+type destination struct {
+	prefix netip.Prefix
+	// ours means wholly inside a cluster CIDR.
+	ours bool
+
+	// claimants have the range as a Pod CIDR. More than one is bad input.
+	claimants []*node
+	// overlaps are the claimed destinations that contain this one or lie in it.
+	overlaps []*destination
+	// former are Nodes that were seen to give the range up, and whose routes
+	// may remain.
+	former []*node
+
+	// routes is what the cloud is believed to hold.
+	routes []cloudprovider.Route
+	// unlisted means that routes holds a stand-in for a route that the provider
+	// created but did not describe. It cannot be passed to DeleteRoute.
+	unlisted bool
+	// distrusted means that a create reported success and left no route.
+	distrusted bool
+	// calling means that a write is in flight.
+	calling bool
+	// unsettled means that routes may be wrong, so that nothing is written
+	// until a listing has settled it.
+	unsettled bool
+	// writes are our own, for as long as they outrank listings.
+	writes []write
+	// listAt is when a listing is wanted, or zero.
+	listAt time.Time
+	// fence is the number of the last listing that began too early to count.
+	fence int
+	// incoming is this destination's part of the listing being absorbed.
+	incoming []cloudprovider.Route
+
+	// trouble is nil unless a write has failed since the destination was last right.
+	trouble *trouble
+	// rehearsed is what a dry run last reported.
+	rehearsed []notice
+}
+
+// trouble is a run of failed writes.
+type trouble struct {
+	failures int
+	retryAt  time.Time
+	// failed is the last failure, or nil if a listing has explained it.
+	failed *failure
+	// told is the last failure that had an Event.
+	told *failure
+}
+
+type failure struct {
+	op  operation
+	err error
+}
+
+// backoff doubles from first to last.
+func backoff(failures int, first, last time.Duration) time.Duration {
+	return min(first<<min(max(failures-1, 0), 20), last)
+}
+
+// fail records a failed write, and puts off the next.
+func (d *destination) fail(op operation, err error) {
+	if d.trouble == nil {
+		d.trouble = &trouble{}
+	}
+	t := d.trouble
+	t.failures++
+	t.retryAt = time.Now().Add(backoff(t.failures, firstRetry, lastRetry))
+	t.failed = &failure{op: op, err: err}
+	if d.unsettled && t.failures > 1 {
+		// No hurry: whichever listing comes before the retry will do, so that
+		// hopeless destinations share their listings.
+		d.listAt = t.retryAt
+	}
+}
+
+// startAfresh makes the next write a first attempt.
+func (d *destination) startAfresh() {
+	if d.trouble == nil {
+		return
+	}
+	d.trouble.failures, d.trouble.retryAt = 0, time.Time{}
+	if d.unsettled {
+		d.listAt = time.Now()
+	}
+}
+
+// nextAttempt returns the earliest time of the next write, and whether it is a retry.
+func (d *destination) nextAttempt() (at time.Time, retry bool) {
+	if d.trouble == nil {
+		return time.Time{}, false
+	}
+	return d.trouble.retryAt, d.trouble.failures > 0
+}
+
+func (d *destination) isClaimed() bool { return len(d.claimants) > 0 }
+
+// isIdle reports whether forgetting the destination would lose nothing.
+func (d *destination) isIdle() bool {
+	return len(d.claimants)+len(d.routes)+len(d.writes) == 0 && !d.calling && !d.unsettled
+}
+
+// leadsTo reports whether a live route leads to n.
+func (d *destination) leadsTo(n *node) bool {
+	return slices.ContainsFunc(d.routes, func(r cloudprovider.Route) bool { return !r.Blackhole && n.isTargetOf(r) })
+}
+
+// formerTarget returns the former claimant that r leads to, or nil.
+func (d *destination) formerTarget(r cloudprovider.Route) *node {
+	for _, n := range slices.Backward(d.former) {
+		if n.isTargetOf(r) {
+			return n
+		}
+	}
+	return nil
+}
+
+func isBlackhole(r cloudprovider.Route) bool { return r.Blackhole }
+
+func isLive(r cloudprovider.Route) bool { return !r.Blackhole }
+
+// sameRoute reports whether two descriptions are of one route, in whatever state.
+func sameRoute(a, b cloudprovider.Route) bool {
+	if (a.Handle == nil) != (b.Handle == nil) || !sameTarget(a.Target, b.Target) {
+		return false
+	}
+	return a.Handle == nil || a.Handle.String() == b.Handle.String()
+}
+
+// without returns s less item, and nil in place of an empty slice, which would
+// keep its array alive.
+func without[T comparable](s []T, item T) []T {
+	return dropFunc(s, func(other T) bool { return other == item })
+}
+
+func dropFunc[T any](s []T, drop func(T) bool) []T {
+	if s = slices.DeleteFunc(s, drop); len(s) == 0 {
+		return nil
+	}
+	return s
+}

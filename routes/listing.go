@@ -1,0 +1,186 @@
+package routes
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+const (
+	// listingLag is how long our own writes outrank a listing.
+	listingLag = time.Minute
+	// recheckSlack lets one listing check many writes that an earlier one missed.
+	recheckSlack = 30 * time.Second
+)
+
+// listing is one answer from ListRoutes.
+type listing struct {
+	number int
+	began  time.Time
+	routes []cloudprovider.Route
+	err    error
+}
+
+func (t *table) beginListing() listing {
+	t.listings++
+	return listing{number: t.listings, began: time.Now()}
+}
+
+// absorb merges a listing into what is believed, and returns the destinations
+// to decide anew. It allocates nothing for a destination that is in order.
+func (t *table) absorb(l listing) (touched []*destination) {
+	if t.listErr = l.err; l.err == nil {
+		t.distribute(l.routes)
+	}
+	first := l.err == nil && !t.listed
+	t.listed = t.listed || first
+	for prefix, d := range t.destinations {
+		// Whether an orphan is held or a rival yields depends on other entries.
+		review := first || !d.listAt.IsZero() || len(d.overlaps) > 0 || (d.ours && !d.isClaimed() && len(d.routes) > 0)
+		if l.err == nil && !d.calling && l.number > d.fence {
+			review = t.merge(d, l.began) || review || !d.listAt.IsZero()
+		}
+		d.incoming = nil
+		if t.listed && d.isIdle() {
+			delete(t.destinations, prefix)
+		} else if review {
+			touched = append(touched, d)
+		}
+	}
+	slices.SortFunc(touched, byPrefix)
+	return touched
+}
+
+// distribute gives each destination its part of a listing.
+func (t *table) distribute(routes []cloudprovider.Route) {
+	follows := false
+	for i := range routes {
+		r := &routes[i]
+		if !r.Destination.IsValid() {
+			continue
+		}
+		follows = follows || r.FollowsAddresses
+		if d := t.destination(r.Destination.Masked()); d.incoming == nil {
+			d.incoming = routes[i : i+1 : i+1]
+		} else {
+			d.incoming = append(d.incoming, *r)
+		}
+	}
+	if len(routes) > 0 {
+		t.fixedRoutes = !follows
+	}
+}
+
+// merge weighs d.incoming against d's own writes, and reports whether d changed.
+func (t *table) merge(d *destination, began time.Time) bool {
+	d.listAt = time.Time{}
+	if d.writes == nil {
+		return t.accept(d)
+	}
+	last := d.writes[len(d.writes)-1]
+	d.writes = dropFunc(d.writes, func(w write) bool { return began.Sub(w.at) >= listingLag })
+	if last.effect == created {
+		t.learnAlias(d, last.node)
+	}
+	if d.writes == nil {
+		if last.effect == created && d.unlisted && !slices.ContainsFunc(d.incoming, isLive) {
+			d.distrust(last.node)
+		}
+		t.accept(d)
+		return true
+	}
+
+	// A listing that shows our writes is at least as new as they are.
+	current := t.showsWrites(d)
+	switch {
+	case current && (d.unsettled || d.unlisted):
+		return t.accept(d)
+	case d.unsettled:
+		age := time.Since(last.at)
+		d.listAt = last.at.Add(min(age+max(age, firstRetry), listingLag))
+	case !current || !sameState(d.routes, d.incoming):
+		d.listAt = last.at.Add(listingLag + recheckSlack)
+	}
+	return false
+}
+
+// accept believes d.incoming, and reports whether that is news.
+func (t *table) accept(d *destination) bool {
+	changed := !sameState(d.routes, d.incoming)
+	news := changed || d.unsettled || d.unlisted
+	d.unsettled, d.unlisted = false, false
+	// Even unchanged routes are copied, since a delete needs the latest handle.
+	d.routes = append(d.routes[:0], d.incoming...)
+	d.former = dropFunc(d.former, func(n *node) bool { return d.writes == nil && !slices.ContainsFunc(d.routes, n.isTargetOf) })
+	if changed && slices.ContainsFunc(d.routes, isLive) {
+		d.distrusted = false
+		if d.trouble != nil {
+			d.trouble.failed = nil // The write failed because of this route, or did not fail.
+		}
+	}
+	return news
+}
+
+// sameState reports whether two lists of routes would be judged alike.
+func sameState(a, b []cloudprovider.Route) bool {
+	return slices.EqualFunc(a, b, func(a, b cloudprovider.Route) bool {
+		return a.Blackhole == b.Blackhole && a.Partial == b.Partial && a.FollowsAddresses == b.FollowsAddresses &&
+			sameRequest(a.Target, b.Target)
+	})
+}
+
+// showsWrites reports whether d.incoming agrees with d's recent writes.
+func (t *table) showsWrites(d *destination) bool {
+	last, owner := d.writes[len(d.writes)-1], d.owner()
+	isCreated := func(r cloudprovider.Route) bool {
+		return last.effect == created && last.node.isTargetOf(r) && !r.Blackhole && !r.Partial && !isOutdated(r, last.route.Target.Addresses)
+	}
+	for _, r := range d.incoming {
+		isDeleted := func(w write) bool {
+			// A route that may be gone can be deleted again, but not relied on.
+			gone := w.effect == deleted || (w.effect == perhapsDeleted && owner != nil && t.judge(d, owner, r) == delivers)
+			return gone && sameRoute(w.route, r)
+		}
+		if !isCreated(r) && slices.ContainsFunc(d.writes, isDeleted) {
+			return false
+		}
+	}
+	switch {
+	case last.effect != created:
+		return true
+	case last.node == owner:
+		return slices.ContainsFunc(d.incoming, isCreated)
+	default:
+		// The Node has left, and its route may be a nameless blackhole by now.
+		return len(d.incoming) > 0
+	}
+}
+
+// distrust deals with a create that reported success and left no route, as one
+// that swallows "already exists" can. Once may be someone else's delete. From
+// then on only a listing makes the Node routable, so that it does not flap.
+func (d *destination) distrust(n *node) {
+	if n != d.owner() {
+		return
+	}
+	if d.distrusted {
+		d.fail(operation{create: true, owner: n}, errVanished)
+	}
+	d.distrusted = true
+}
+
+// learnAlias deals with a provider that lists n under a name found nowhere in
+// the Node. Its route looks misdirected, and is replaced. If the replacement
+// still has that name once listings have caught up, the name is the Node's.
+func (t *table) learnAlias(d *destination, n *node) {
+	if n.suspect == nil || len(d.incoming) != 1 || d.incoming[0].Blackhole {
+		return
+	}
+	switch r := d.incoming[0]; {
+	case !sameTarget(*n.suspect, r.Target):
+		n.suspect = nil
+	case d.writes == nil:
+		n.alias, n.suspect = n.suspect, nil
+	}
+}

@@ -1,0 +1,107 @@
+package routes
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/nodes"
+)
+
+// node is one life of a Node. A namesake is another node.
+type node struct {
+	// object is the latest version, which belongs to the informer's cache.
+	object    *v1.Node
+	claims    []*destination
+	malformed []string
+	excluded  bool
+	departed  bool
+
+	// alias is how the cloud is known to describe this Node, where that matches
+	// nothing in the Node itself. suspect is a candidate: see learnAlias.
+	alias, suspect *cloudprovider.RouteTarget
+
+	condition conditionState
+	// told holds the problems that have had their Event.
+	told []notice
+}
+
+func (n *node) target() cloudprovider.RouteTarget { return cloudprovider.TargetOf(n.object) }
+
+// silent reports whether the kubelet has stopped posting status.
+func (n *node) silent() bool { return nodes.Readiness(n.object) == v1.ConditionUnknown }
+
+// isTargetOf reports whether r leads to this Node, whether or not it delivers.
+func (n *node) isTargetOf(r cloudprovider.Route) bool {
+	return describes(r, n.target()) || (n.alias != nil && sameTarget(*n.alias, r.Target))
+}
+
+// describes is Route.LeadsTo, and also knows what providers put in place of a
+// Node's name: the instance's name, its host name or the next hop's address.
+func describes(r cloudprovider.Route, node cloudprovider.RouteTarget) bool {
+	if r.LeadsTo(node) {
+		return true
+	}
+	name := r.Target.NodeName
+	if name == "" || r.Target.ProviderID != "" {
+		return false
+	}
+	return strings.EqualFold(name, instanceName(node.ProviderID)) ||
+		slices.ContainsFunc(node.Addresses, func(a v1.NodeAddress) bool { return strings.EqualFold(name, a.Address) })
+}
+
+// instanceName returns the last segment of a provider ID.
+func instanceName(providerID string) string {
+	return providerID[strings.LastIndexByte(providerID, '/')+1:]
+}
+
+func sameTarget(a, b cloudprovider.RouteTarget) bool {
+	return a.ProviderID == b.ProviderID && strings.EqualFold(a.NodeName, b.NodeName)
+}
+
+// sameRequest reports whether a create for one target would also do for the other.
+func sameRequest(a, b cloudprovider.RouteTarget) bool {
+	return sameTarget(a, b) && sameAddresses(a.Addresses, b.Addresses)
+}
+
+// sameAddresses ignores order.
+func sameAddresses(a, b []v1.NodeAddress) bool {
+	covers := func(all, some []v1.NodeAddress) bool {
+		return !slices.ContainsFunc(some, func(one v1.NodeAddress) bool { return !slices.Contains(all, one) })
+	}
+	return slices.Equal(a, b) || (covers(a, b) && covers(b, a))
+}
+
+// isNamesake reports whether two Nodes of one name are different Nodes. An
+// informer that missed the deletion shows that as an update.
+func isNamesake(old, now *v1.Node) bool {
+	return old.UID != now.UID || (old.Spec.ProviderID != "" && old.Spec.ProviderID != now.Spec.ProviderID)
+}
+
+// sameForRoutes reports whether two versions of a Node ask the same of the
+// cloud, as they do after a heartbeat.
+func sameForRoutes(old, now *v1.Node) bool {
+	return old.Spec.PodCIDR == now.Spec.PodCIDR && slices.Equal(old.Spec.PodCIDRs, now.Spec.PodCIDRs) &&
+		sameRequest(cloudprovider.TargetOf(old), cloudprovider.TargetOf(now)) &&
+		nodes.Readiness(old) == nodes.Readiness(now)
+}
+
+// podCIDRs returns the Node's distinct Pod CIDRs, and the entries that are none.
+func podCIDRs(object *v1.Node) (prefixes []netip.Prefix, malformed []string) {
+	texts := object.Spec.PodCIDRs
+	if len(texts) == 0 && object.Spec.PodCIDR != "" {
+		texts = []string{object.Spec.PodCIDR}
+	}
+	for _, text := range texts {
+		switch prefix, err := netip.ParsePrefix(text); {
+		case err != nil || !isPodRange(prefix):
+			malformed = append(malformed, text)
+		case !slices.Contains(prefixes, prefix.Masked()):
+			prefixes = append(prefixes, prefix.Masked())
+		}
+	}
+	return prefixes, malformed
+}

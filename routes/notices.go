@@ -1,0 +1,174 @@
+package routes
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/events"
+	"github.com/ccmkit/ccmkit/internal/text"
+)
+
+const (
+	reasonCreateFailed    events.Reason = "FailedToCreateRoute"
+	reasonDeleteFailed    events.Reason = "FailedToDeleteRoute"
+	reasonListFailed      events.Reason = "FailedToListRoutes"
+	reasonConditionFailed events.Reason = "FailedToUpdateNetworkCondition"
+	reasonMalformed       events.Reason = "InvalidPodCIDR"
+	reasonConflict        events.Reason = "ConflictingPodCIDR"
+	reasonOutside         events.Reason = "PodCIDROutsideCluster"
+	reasonHeld            events.Reason = "RouteHeld"
+	reasonDeleted         events.Reason = "DeletedRoute"
+	reasonWouldCreate     events.Reason = "WouldCreateRoute"
+	reasonWouldDelete     events.Reason = "WouldDeleteRoute"
+	reasonWouldUpdate     events.Reason = "WouldUpdateNetworkCondition"
+)
+
+const noNodes = "The cluster has no Nodes at all, so live routes are kept; check that the kubeconfig is for this cluster"
+
+// notice is something to tell an operator.
+type notice struct {
+	reason  events.Reason
+	message string
+	warning bool
+}
+
+func normal(reason events.Reason, format string, args ...any) notice {
+	return notice{reason: reason, message: text.Line(fmt.Sprintf(format, args...))}
+}
+
+func warning(reason events.Reason, format string, args ...any) notice {
+	n := normal(reason, format, args...)
+	n.warning = true
+	return n
+}
+
+// problems returns what keeps n from its routes, or them from being cleaned up.
+func (t *table) problems(n *node) (found []notice) {
+	if n.excluded {
+		return nil
+	}
+	for _, cidr := range n.malformed {
+		found = append(found, warning(reasonMalformed,
+			"Pod CIDR %q is not a range of Pod addresses and gets no route; register the Node again with one such as 10.244.1.0/24", cidr))
+	}
+	for _, d := range n.claims {
+		if !d.ours {
+			found = append(found, warning(reasonOutside,
+				"Pod CIDR %v is outside the cluster CIDRs %v, so its route will never be deleted; correct --cluster-cidr (Options.ClusterCIDRs)", d.prefix, t.clusterCIDRs))
+		}
+		switch v := t.decide(d); {
+		case !t.listed || d.unsettled: // Too early to say.
+		case v.owner != n:
+			found = append(found, warning(reasonConflict,
+				"Pod CIDR %v belongs to node %s, and gets no route to this Node; delete this Node so that it is given another", d.prefix, v.owner.object.Name))
+		case v.state == StateContested:
+			found = append(found, warning(reasonConflict, "%s", t.explain(d, v)))
+		case v.state == StateUnverified || v.state == StateStopped:
+			found = append(found, normal(reasonHeld, "%s", t.explain(d, v)))
+		}
+	}
+	return found
+}
+
+// explain gives the reason for a verdict.
+func (t *table) explain(d *destination, v verdict) string {
+	switch {
+	case v.rival != nil:
+		return fmt.Sprintf("Pod CIDR %v overlaps %v of node %s; delete one of the Nodes so that it is given another",
+			d.prefix, v.rival.prefix, v.rival.owner().object.Name)
+	case v.state == StateContested:
+		return fmt.Sprintf("Pod CIDR %v has a route to another target, which is outside the cluster CIDRs and so not ours to replace; remove it or correct --cluster-cidr", d.prefix)
+	case v.state == StateUnverified && !t.listed:
+		return "The routes could not be listed"
+	case v.state == StateUnverified:
+		return fmt.Sprintf("The route for %v is kept until the Node has a provider ID, which will show whether it leads there", d.prefix)
+	case v.state == StateStopped:
+		return fmt.Sprintf("The route for %v is a blackhole, and is kept while the Node is Unknown since its machine may only be stopped", d.prefix)
+	case v.hasWork():
+		var steps []string
+		for _, op := range v.operations() {
+			steps = append(steps, op.rehearsal(d).message)
+		}
+		return strings.Join(steps, ". ")
+	case v.state == StateHeld && len(t.nodes) == 0:
+		return noNodes
+	case v.state == StateHeld:
+		return "The route leads to a Node whose Pod CIDR is malformed"
+	case v.state == StateExcluded:
+		return "The Node is excluded"
+	case v.state == StateForeign:
+		return "The destination is not inside the cluster CIDRs"
+	default:
+		return "The route delivers to its Node"
+	}
+}
+
+// describe names op's route, and for a delete says what is wrong with it.
+func (op operation) describe(d *destination) string {
+	if op.create {
+		return fmt.Sprintf("route %v for node %s", d.prefix, op.owner.object.Name)
+	}
+	route := "route " + d.prefix.String()
+	target := cmp.Or(op.route.Target.NodeName, op.route.Target.ProviderID)
+	if target == "" && len(op.route.Target.Addresses) > 0 {
+		target = op.route.Target.Addresses[0].Address
+	}
+	if target != "" {
+		route += " to " + target
+	}
+	switch {
+	case op.why == blackhole:
+		return route + " (it is a blackhole)"
+	case target == "":
+		return route + " (it names no target)"
+	case op.why == orphaned:
+		return route + " (no Node has that Pod CIDR)"
+	case op.why == outdated:
+		return route + " (the Node's addresses have changed)"
+	default:
+		return fmt.Sprintf("%s (the Pod CIDR is now that of node %s)", route, op.owner.object.Name)
+	}
+}
+
+func (op operation) rehearsal(d *destination) notice {
+	if op.create {
+		return normal(reasonWouldCreate, "Would create %s", op.describe(d))
+	}
+	return normal(reasonWouldDelete, "Would delete %s", op.describe(d))
+}
+
+func (f *failure) notice(d *destination) notice {
+	if f.op.create {
+		return warning(reasonCreateFailed, "Could not create %s: %v%s", f.op.describe(d), f.err, remedy(f.err))
+	}
+	return warning(reasonDeleteFailed, "Could not delete %s: %v%s", f.op.describe(d), f.err, remedy(f.err))
+}
+
+func remedy(err error) string {
+	switch {
+	case errors.Is(err, cloudprovider.ErrQuota):
+		return "; raise the network's route quota or remove unused routes"
+	case errors.Is(err, cloudprovider.ErrDenied):
+		return "; grant the permission to the controller's cloud credentials"
+	default:
+		return ""
+	}
+}
+
+// subject returns what Events about d refer to: its Node, or else the route,
+// which is no API object.
+func (d *destination) subject() *v1.ObjectReference {
+	if n := d.owner(); n != nil {
+		return n.subject()
+	}
+	return &v1.ObjectReference{Kind: "CloudRoute", Name: strings.NewReplacer("/", "-", ":", "-").Replace(d.prefix.String())}
+}
+
+func (n *node) subject() *v1.ObjectReference {
+	return &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: n.object.Name, UID: n.object.UID}
+}

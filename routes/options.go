@@ -1,0 +1,76 @@
+package routes
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/tools/record"
+)
+
+const (
+	defaultClusterName = "kubernetes"
+	defaultDriftPeriod = 5 * time.Minute
+	defaultMaxInFlight = 200
+)
+
+// Options configure [New], [Reconcile] and [Plan]. Only ClusterCIDRs is required.
+type Options struct {
+	// ClusterName is passed to the provider with each call. Empty means
+	// "kubernetes".
+	ClusterName string
+	// ClusterCIDRs are the ranges that Pod CIDRs come from. Every route wholly
+	// inside one of them is the controller's to delete, and no other is.
+	ClusterCIDRs []netip.Prefix
+	// DriftPeriod is the longest time between two listings of the cloud's
+	// routes. Nodes that join or leave do not wait for it. Zero means 5 minutes.
+	DriftPeriod time.Duration
+	// MaxInFlight caps the creates and deletes that run at once. Zero means 200.
+	MaxInFlight int
+	// ExcludeNodes selects Nodes to leave alone: they get no route and no
+	// condition, and the routes that they have stay. Nil or empty selects none.
+	ExcludeNodes labels.Selector
+	// DryRun reports each decision as an Event, and changes nothing.
+	DryRun bool
+	// Recorder receives the Events. If it is nil, they go through the client.
+	Recorder record.EventRecorder
+	// Registerer receives the metrics. If it is nil, they are not published.
+	Registerer prometheus.Registerer
+}
+
+// complete validates the options and returns them with their defaults.
+func (o Options) complete() (Options, error) {
+	switch {
+	case len(o.ClusterCIDRs) == 0:
+		return o, errors.New("ClusterCIDRs is empty; set it (--cluster-cidr) to the ranges that Pod CIDRs come from, such as 10.244.0.0/16")
+	case o.DriftPeriod < 0:
+		return o, fmt.Errorf("DriftPeriod is %v; use a positive duration, or zero for %v", o.DriftPeriod, defaultDriftPeriod)
+	case o.MaxInFlight < 0:
+		return o, fmt.Errorf("MaxInFlight is %d; use a positive number, or zero for %d", o.MaxInFlight, defaultMaxInFlight)
+	}
+	o.ClusterCIDRs = slices.Clone(o.ClusterCIDRs)
+	for i, cidr := range o.ClusterCIDRs {
+		if !isPodRange(cidr) {
+			return o, fmt.Errorf("ClusterCIDRs[%d] is %v; use an IPv4 or IPv6 range that holds only Pods, such as 10.244.0.0/16", i, cidr)
+		}
+		o.ClusterCIDRs[i] = cidr.Masked()
+	}
+	o.ClusterName = cmp.Or(o.ClusterName, defaultClusterName)
+	o.DriftPeriod = cmp.Or(o.DriftPeriod, defaultDriftPeriod)
+	o.MaxInFlight = cmp.Or(o.MaxInFlight, defaultMaxInFlight)
+	if o.ExcludeNodes == nil || o.ExcludeNodes.Empty() {
+		o.ExcludeNodes = labels.Nothing()
+	}
+	return o, nil
+}
+
+// isPodRange rules out the default route, which is never a cluster's to touch,
+// and IPv4 written as IPv6, which no listing would match.
+func isPodRange(p netip.Prefix) bool {
+	return p.IsValid() && p.Bits() > 0 && !p.Addr().Is4In6()
+}

@@ -1,0 +1,161 @@
+package routes
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+var (
+	errUndelivered = errors.New("the cloud created a route that does not deliver; check that the instance is running and may forward packets")
+	errVanished    = errors.New("the provider reports success, but lists no live route; check that it gives each of a Node's routes its own name")
+)
+
+// operation is one write to a destination: a create, or else a delete.
+type operation struct {
+	create bool
+	// owner is the destination's Node, which a delete may lack.
+	owner *node
+	// target is the owner as a create describes it.
+	target cloudprovider.RouteTarget
+	removal
+}
+
+func (op operation) equal(other operation) bool {
+	if op.create != other.create {
+		return false
+	}
+	if op.create {
+		return op.owner == other.owner && sameRequest(op.target, other.target)
+	}
+	return sameRoute(op.route, other.route)
+}
+
+// write is a past operation that listings may not show yet.
+type write struct {
+	at     time.Time
+	effect effect
+	route  cloudprovider.Route
+	// node is whom a route was created for.
+	node *node
+}
+
+type effect int
+
+const (
+	created effect = iota
+	deleted
+	perhapsDeleted
+)
+
+// operations lists what v asks for, in order.
+func (v verdict) operations() []operation {
+	var ops []operation
+	for _, r := range v.remove {
+		ops = append(ops, operation{owner: v.owner, removal: r})
+	}
+	if v.create {
+		ops = append(ops, operation{create: true, owner: v.owner, target: v.owner.target()})
+	}
+	return ops
+}
+
+// next returns the write that d needs now, if there is one and it may start.
+func (t *table) next(d *destination) (op operation, ok bool) {
+	if d.calling || d.unsettled {
+		return op, false
+	}
+	ops := t.decide(d).operations()
+	switch {
+	case len(ops) == 0:
+		d.trouble = nil
+		return op, false
+	case !ops[0].create && d.unlisted:
+		t.unsettle(d)
+		return op, false
+	}
+	return ops[0], true
+}
+
+// begin notes that op is about to reach the cloud.
+func (d *destination) begin(op operation) {
+	d.calling = true
+	if op.create && len(d.routes) == 0 {
+		d.former = nil // What is listed under a namesake's name from now on is its own.
+	}
+}
+
+// finish takes the result of op. It reports whether op is known to have worked.
+func (t *table) finish(d *destination, op operation, route cloudprovider.Route, err error) bool {
+	d.calling = false
+	kind := cloudprovider.KindOf(err)
+	switch {
+	case err == nil && op.create:
+		t.recordCreate(d, op, route)
+		return true
+	case err == nil || (!op.create && errors.Is(kind, cloudprovider.ErrNotFound)):
+		t.recordDelete(d, op)
+		return true
+	case errors.Is(kind, cloudprovider.ErrThrottled):
+		return false // It is the limiter's business, and says nothing about d.
+	case kind == nil && !op.create:
+		d.remember(write{effect: perhapsDeleted, route: op.route})
+		t.unsettle(d)
+	case kind == nil || errors.Is(kind, cloudprovider.ErrAlreadyExists):
+		t.unsettle(d)
+	}
+	// If the Node changed during the call, the next attempt is another request.
+	if !op.create || (d.owner() == op.owner && sameRequest(op.target, op.owner.target())) {
+		d.fail(op, err)
+	}
+	return false
+}
+
+func (t *table) recordCreate(d *destination, op operation, route cloudprovider.Route) {
+	n := op.owner
+	if d.unlisted = !route.Destination.IsValid(); d.unlisted {
+		route = cloudprovider.Route{Destination: d.prefix, Target: op.target}
+	} else if !n.isTargetOf(route) && sameTarget(op.target, n.target()) {
+		n.alias = new(route.Target)
+	}
+	d.routes, d.fence = []cloudprovider.Route{route}, t.listings
+	d.remember(write{effect: created, route: route, node: n})
+	if slices.Contains(d.claimants, n) {
+		d.former = nil
+	}
+
+	t.checkAddresses(d, n)
+	switch {
+	case route.Blackhole || route.Partial || isOutdated(route, op.target.Addresses):
+		d.fail(op, errUndelivered)
+	case d.unlisted && d.distrusted:
+		t.unsettle(d)
+	case n.suspect != nil:
+		t.askForListing(d)
+	}
+}
+
+func (t *table) recordDelete(d *destination, op operation) {
+	if i := slices.IndexFunc(d.routes, func(r cloudprovider.Route) bool { return sameRoute(r, op.route) }); i >= 0 {
+		d.routes = slices.Delete(d.routes, i, i+1)
+	}
+	d.fence = t.listings
+	d.remember(write{effect: deleted, route: op.route})
+	if len(d.routes) > len(t.decide(d).remove) {
+		// A cloud that deletes by destination has taken the good route too.
+		t.unsettle(d)
+	}
+	if op.why == misdirected && op.route.Target.ProviderID == "" && t.nodeBehind(op.route) == nil {
+		op.owner.suspect = new(op.route.Target)
+	}
+}
+
+// remember adds w, which overrides any create before it.
+func (d *destination) remember(w write) {
+	w.at = time.Now()
+	d.writes = append(dropFunc(d.writes, func(old write) bool {
+		return old.effect == created || w.at.Sub(old.at) >= listingLag
+	}), w)
+}
