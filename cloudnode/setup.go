@@ -1,0 +1,92 @@
+package cloudnode
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+	cloudproviderapi "k8s.io/cloud-provider/api"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/nodes"
+)
+
+// defaultWriters is enough to use a client's whole rate, and few enough that a
+// write does not grow stale while it waits for its turn.
+const defaultWriters = 16
+
+// deps is what both controllers work with.
+type deps struct {
+	client   kubernetes.Interface
+	informer cache.TypedSharedIndexInformer[*v1.Node]
+	lister   corelisters.NodeLister
+	provider string
+	cloud    cloudprovider.Capabilities
+}
+
+func newDeps(client kubernetes.Interface, informer coreinformers.NodeInformer, cloud cloudprovider.CloudProvider, r prometheus.Registerer) (deps, error) {
+	if client == nil || informer == nil {
+		return deps{}, errors.New("the client or the Node informer is nil; pass both")
+	}
+	cloud, err := cloudprovider.Wrap(cloud, cloudprovider.WrapOptions{Registerer: r})
+	if err != nil {
+		return deps{}, err
+	}
+	return deps{
+		client: client, provider: cloud.Name(), cloud: cloud.Capabilities(),
+		informer: cache.NewTypedSharedIndexInformer[*v1.Node](informer.Informer()), lister: informer.Lister(),
+	}, nil
+}
+
+// cached returns the informer's Node of that name, or nil.
+func (d deps) cached(name string) *v1.Node {
+	node, _ := d.lister.Get(name) // Its only error is "not found".
+	return node
+}
+
+// watchNodes calls changed for each event, with nil for the side that does not
+// exist. Stop returns once changed can be called no more.
+func (d deps) watchNodes(changed func(before, after *v1.Node)) (synced cache.DoneChecker, stop func(), err error) {
+	handler, err := d.informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Node]{
+		AddFunc:    func(node *v1.Node) { changed(nil, node) },
+		UpdateFunc: changed,
+		DeleteFunc: func(deleted cache.DeletedObject[*v1.Node]) {
+			if deleted.OptionalObj != nil {
+				changed(deleted.OptionalObj, nil)
+			}
+		},
+	})
+	if err != nil {
+		return nil, nil, fmt.Errorf("watch Nodes: %w", err)
+	}
+	// Shutting down fails only for a handler that is not the informer's.
+	return handler.HasSyncedChecker(), func() { _ = cache.ShutDownEventHandler(d.informer, handler) }, nil
+}
+
+// orDefault gives a zero option its default, and refuses a negative one.
+func orDefault[T int | time.Duration](name string, option *T, fallback T) error {
+	if *option < 0 {
+		return fmt.Errorf("%s is %v; use a positive value, or zero for the default", name, *option)
+	}
+	if *option == 0 {
+		*option = fallback
+	}
+	return nil
+}
+
+func excludes(selector labels.Selector, node *v1.Node) bool {
+	return selector != nil && !selector.Empty() && selector.Matches(labels.Set(node.Labels))
+}
+
+func isReady(node *v1.Node) bool { return nodes.Readiness(node) == v1.ConditionTrue }
+
+func isUninitialized(node *v1.Node) bool {
+	return nodes.Taint(node, cloudproviderapi.TaintExternalCloudProvider) != nil
+}

@@ -1,0 +1,94 @@
+package cloudnode
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cloudproviderapi "k8s.io/cloud-provider/api"
+)
+
+const (
+	// FenceExemptLabel, with any value but "false", keeps a Node from being fenced.
+	FenceExemptLabel = "ccmkit.io/exempt-from-fencing"
+	// FencedAtAnnotation records, in RFC 3339, when the controller fenced a Node.
+	// An out-of-service taint is the controller's own only if its timeAdded is
+	// that time.
+	FencedAtAnnotation = "ccmkit.io/fenced-at"
+)
+
+func shutdownTaint() v1.Taint {
+	return v1.Taint{Key: cloudproviderapi.TaintNodeShutdown, Effect: v1.TaintEffectNoSchedule}
+}
+
+func fenceTaint() v1.Taint {
+	return v1.Taint{Key: v1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: v1.TaintEffectNoExecute}
+}
+
+// like matches taints as the API server does, by key and effect.
+func like(taint v1.Taint) func(v1.Taint) bool {
+	return func(other v1.Taint) bool { return taint.MatchTaint(&other) }
+}
+
+func hasTaint(node *v1.Node, taint v1.Taint) bool {
+	return slices.ContainsFunc(node.Spec.Taints, like(taint))
+}
+
+func isFenceExempt(node *v1.Node) bool {
+	value, ok := node.Labels[FenceExemptLabel]
+	return ok && value != "false"
+}
+
+func hasFenceAnnotation(node *v1.Node) bool {
+	return metav1.HasAnnotation(node.ObjectMeta, FencedAtAnnotation)
+}
+
+// fencedAt returns when the controller fenced the Node, if it still has that very taint.
+func fencedAt(node *v1.Node) (since time.Time, fenced bool) {
+	ours := fenceTaint()
+	i := slices.IndexFunc(node.Spec.Taints, like(ours))
+	if i < 0 {
+		return time.Time{}, false
+	}
+	taint := node.Spec.Taints[i]
+	since, err := time.Parse(time.RFC3339, node.Annotations[FencedAtAnnotation])
+	return since, err == nil && taint.Value == ours.Value && taint.TimeAdded != nil && taint.TimeAdded.Time.Equal(since)
+}
+
+func isFenced(node *v1.Node) bool {
+	_, fenced := fencedAt(node)
+	return fenced
+}
+
+// step is a decision that was carried out at some time.
+type step struct {
+	Decision
+	at time.Time
+}
+
+// applied returns a copy of the Node as the step leaves it.
+func (s step) applied(node *v1.Node) *v1.Node {
+	node = node.DeepCopy()
+	at := metav1.NewTime(s.at.UTC().Truncate(time.Second)) // The API server keeps whole seconds.
+	if (s.Action == ActionTaint || s.Action == ActionFence) && s.Reason == ReasonStopped && !hasTaint(node, shutdownTaint()) {
+		node.Spec.Taints = append(node.Spec.Taints, shutdownTaint())
+	}
+	switch {
+	case s.Action == ActionUntaint:
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, like(shutdownTaint()))
+	case s.Action == ActionFence && !hasTaint(node, fenceTaint()):
+		taint := fenceTaint()
+		taint.TimeAdded = &at
+		node.Spec.Taints = append(node.Spec.Taints, taint)
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, FencedAtAnnotation, at.Format(time.RFC3339))
+	case s.Action == ActionUnfence:
+		if isFenced(node) {
+			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, like(fenceTaint()))
+		}
+		delete(node.Annotations, FencedAtAnnotation)
+	case s.Action == ActionDelete:
+		node.DeletionTimestamp = &at
+	}
+	return node
+}
