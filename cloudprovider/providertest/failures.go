@@ -143,6 +143,10 @@ func (s *suite) refusalIsAnError(ctx context.Context, kind error) error {
 	if err != nil {
 		return err
 	}
+	return s.tryRefused(ctx, probes, kind)
+}
+
+func (s *suite) tryRefused(ctx context.Context, probes []probe, kind error) error {
 	defer s.Refuse(kind)()
 	var breaches []error
 	for _, p := range probes {
@@ -169,6 +173,10 @@ func (s *suite) hungCalls(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return s.tryHung(ctx, probes)
+}
+
+func (s *suite) tryHung(ctx context.Context, probes []probe) error {
 	restore := sync.OnceFunc(s.Hang())
 	defer restore()
 	// A call that ignores its context returns only once the cloud is restored.

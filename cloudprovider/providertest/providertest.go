@@ -44,6 +44,13 @@ type Harness struct {
 	// Hang makes the cloud leave every request unanswered, until restore is
 	// called. It is optional.
 	Hang func() (restore func())
+	// CreateResource makes a resource, and returns how the provider refers to it.
+	// For one that it cannot make, it returns [errors.ErrUnsupported]. It is
+	// optional, and every check of Resources needs it.
+	CreateResource func(ctx context.Context, spec ResourceSpec) (cloudprovider.ResourceRef, error)
+	// RemoveResource removes what CreateResource made, which may be gone already.
+	// It is required with CreateResource.
+	RemoveResource func(ctx context.Context, ref cloudprovider.ResourceRef) error
 
 	// ClusterName is the cluster that the machines belong to. Empty means
 	// "providertest".
@@ -104,6 +111,9 @@ func checksFor(caps cloudprovider.Capabilities) []check {
 	}
 	if caps.Routes != nil || caps.Instances != nil || caps.Metadata != nil {
 		checks = append(checks, failureChecks()...)
+	}
+	if caps.Resources != nil {
+		checks = append(checks, resourceChecks()...)
 	}
 	return checks
 }
