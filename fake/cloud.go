@@ -68,6 +68,7 @@ func (c *Cloud) Capabilities() cloudprovider.Capabilities {
 		Routes:    routeAPI{c},
 		Instances: instanceAPI{c},
 		Metadata:  instanceAPI{c},
+		Disks:     diskAPI{c},
 		Resources: resourceAPI{c},
 		MaxBatch:  c.opts.MaxBatch,
 	}

@@ -176,6 +176,7 @@ func (c *Cloud) changeInstance(ref string, change func(*Instance)) {
 // setInstance is the one place where a machine changes. The caller holds c.mu.
 func (c *Cloud) setInstance(m *machine, instance Instance) {
 	m.set(instance, c.retention)
+	c.freeDisksOf(instance)
 	if instance.State != Vanished {
 		return
 	}
