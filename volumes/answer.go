@@ -1,0 +1,109 @@
+package volumes
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// answer is what one poll said about one disk and one instance.
+type answer struct {
+	// asked is when the poll began. The answer shows the cloud as it was at most
+	// MaxLag before that.
+	asked time.Time
+	// pair is spelled as attachments spell it.
+	pair     pair
+	disk     cloudprovider.DiskStatus
+	instance cloudprovider.InstanceDisks
+	err      error
+}
+
+// fault says why the answer is none. It is a surprise if asking again may help.
+func (a answer) fault() error {
+	status := a.instance.Status
+	own := cmp.Or(a.disk.Err, status.Err)
+	switch {
+	case a.err != nil:
+		return surprise{fmt.Errorf("the lookup failed: %w", a.err)}
+	case errors.Is(own, cloudprovider.ErrInvalid):
+		return own
+	case own != nil:
+		return surprise{fmt.Errorf("the lookup failed: %w", own)}
+	case status.State == cloudprovider.InstanceForeign:
+		return fmt.Errorf("the instance is %w for this provider (%s); use the provider and region that it belongs to", cloudprovider.ErrInvalid, status.Detail)
+	case status.State == cloudprovider.InstanceUnknown:
+		return surprise{errors.New("the lookup gave no state for the instance")}
+	}
+	return nil
+}
+
+func (a answer) terminated() bool {
+	return a.instance.Status.State == cloudprovider.InstanceGone && a.instance.Status.Terminated
+}
+
+// attachment returns the pair's attachment as the disk sees it, which is the
+// side that decides. Of several, one that is not plainly attached wins.
+func (a answer) attachment() (found cloudprovider.Attachment, listed bool) {
+	for _, at := range a.disk.Attachments {
+		if at.Instance == a.pair.instance && (!listed || at.State != cloudprovider.AttachmentAttached) {
+			found, listed = at, true
+		}
+	}
+	return found, listed
+}
+
+// claim returns the pair's attachment as the instance sees it.
+func (a answer) claim() (cloudprovider.Attachment, bool) {
+	i := slices.IndexFunc(a.instance.Attachments, func(at cloudprovider.Attachment) bool { return at.Disk == a.pair.disk })
+	if i < 0 {
+		return cloudprovider.Attachment{}, false
+	}
+	return a.instance.Attachments[i], true
+}
+
+// rival returns another instance that holds an exclusive disk.
+func (a answer) rival() (cloudprovider.InstanceID, bool) {
+	i := slices.IndexFunc(a.disk.Attachments, func(at cloudprovider.Attachment) bool { return at.Instance != a.pair.instance })
+	if i < 0 || a.disk.MultiAttach {
+		return "", false
+	}
+	return a.disk.Attachments[i].Instance, true
+}
+
+// String completes the phrase "found ...".
+func (a answer) String() string {
+	if a.disk.NotFound {
+		return "no such disk"
+	}
+	if len(a.disk.Attachments) == 0 {
+		return "it detached"
+	}
+	parts := make([]string, len(a.disk.Attachments))
+	for i, at := range a.disk.Attachments {
+		parts[i] = describeAttachment(at)
+	}
+	return "it " + strings.Join(parts, " and ")
+}
+
+func describeAttachment(at cloudprovider.Attachment) string {
+	var state string
+	switch at.State {
+	case cloudprovider.AttachmentAttaching:
+		state = "attaching to "
+	case cloudprovider.AttachmentAttached:
+		state = "attached to "
+	case cloudprovider.AttachmentDetaching:
+		state = "detaching from "
+	default:
+		state = "in an unknown state on "
+	}
+	if at.Device == "" {
+		return state + string(at.Instance)
+	}
+	return state + string(at.Instance) + " as " + at.Device
+}

@@ -1,0 +1,271 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	storageinformers "k8s.io/client-go/informers/storage/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
+	"github.com/ccmkit/ccmkit/internal/events"
+	"github.com/ccmkit/ccmkit/internal/informer"
+)
+
+const (
+	maxAttacherName = 63
+	firstRetry      = time.Second
+	maxRetry        = 5 * time.Minute
+)
+
+// AttachmentOptions configure [NewAttachmentController]. Only AttacherName is required.
+type AttachmentOptions struct {
+	// AttacherName is the name of the CSI driver whose VolumeAttachments to
+	// serve. Nothing else may serve them, such as the driver's own attacher.
+	AttacherName string
+	// Engine tunes the attaching and detaching. Its Takeover is always set, and
+	// its Registerer is the one below.
+	Engine EngineOptions
+	// MaxInFlight is how many VolumeAttachments are worked on at once. Zero means 1,000.
+	MaxInFlight int
+	// ResyncPeriod is how often attached disks are compared with the cloud.
+	// Zero means 1 minute.
+	ResyncPeriod time.Duration
+	// DryRun reports every decision and changes nothing.
+	DryRun bool
+	// Recorder receives the Events. If it is nil, they go through the client.
+	Recorder record.EventRecorder
+	// Registerer receives the metrics. If it is nil, they are not published.
+	Registerer prometheus.Registerer
+}
+
+// AttachmentController attaches and detaches the disks of one CSI driver's
+// VolumeAttachments. It keeps the external-attacher's finalizers, annotation and
+// status, so either can take over from the other.
+type AttachmentController struct {
+	client  kubernetes.Interface
+	opts    AttachmentOptions
+	engine  engineConfig
+	metrics attachmentMetrics
+}
+
+// NewAttachmentController returns a controller that has not started. The error
+// wraps [errors.ErrUnsupported] if the cloud has no Disks capability.
+func NewAttachmentController(client kubernetes.Interface, cloud cloudprovider.CloudProvider, opts AttachmentOptions) (*AttachmentController, error) {
+	if client == nil {
+		return nil, errors.New("the Kubernetes client is nil; pass one")
+	}
+	if name := opts.AttacherName; len(name) > maxAttacherName || len(validation.IsDNS1123Subdomain(strings.ToLower(name))) > 0 {
+		return nil, fmt.Errorf("AttacherName is %q; use the name of a CSI driver, such as ebs.csi.aws.com", name)
+	}
+	if err := errors.Join(orDefault("MaxInFlight", &opts.MaxInFlight, 1000), orDefault("ResyncPeriod", &opts.ResyncPeriod, time.Minute)); err != nil {
+		return nil, err
+	}
+	opts.Engine.Takeover, opts.Engine.Registerer = true, opts.Registerer
+	engine, err := newEngineConfig(cloud, opts.Engine)
+	if err != nil {
+		return nil, err
+	}
+	m, err := newAttachmentMetrics(opts.Registerer)
+	if err != nil {
+		return nil, err
+	}
+	return &AttachmentController{client: client, opts: opts, engine: engine, metrics: m}, nil
+}
+
+// attacher is one run of an AttachmentController.
+type attacher struct {
+	client    kubernetes.Interface
+	opts      AttachmentOptions
+	metrics   attachmentMetrics
+	engine    *Engine
+	events    events.Recorder
+	finalizer string
+
+	attachments store[*storagev1.VolumeAttachment]
+	volumes     store[*volume]
+	csiNodes    store[*storagev1.CSINode]
+	// Both queues hold names.
+	attachmentQueue, volumeQueue workqueue.TypedRateLimitingInterface[string]
+
+	mu sync.Mutex
+	// interrupts end the attaches in flight, by VolumeAttachment.
+	interrupts map[string]context.CancelFunc
+	// suspects are the attached VolumeAttachments that the cloud did not confirm.
+	suspects map[string]bool
+}
+
+// Run works until ctx is done, and returns once its goroutines have ended. It
+// returns an error only if it lacks a permission. It moves no disk in its first
+// [EngineOptions.MaxLag], while the work of a predecessor comes to light.
+func (c *AttachmentController) Run(ctx context.Context) error {
+	a := &attacher{
+		client: c.client, opts: c.opts, metrics: c.metrics, engine: c.engine.start(),
+		finalizer: finalizerFor(c.opts.AttacherName), interrupts: map[string]context.CancelFunc{},
+	}
+	if err := checkAccess(ctx, c.rules()); err != nil {
+		return err
+	}
+	var stopEvents func()
+	a.events, stopEvents = events.Start(ctx, events.Config{Recorder: c.opts.Recorder, Client: c.client, Component: "volume-attachment-controller", DryRun: c.opts.DryRun})
+	defer stopEvents()
+	a.attachmentQueue, a.volumeQueue = newRetryQueue(), newRetryQueue()
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer a.attachmentQueue.ShutDown()
+	defer a.volumeQueue.ShutDown()
+	synced, stop := a.watch(ctx)
+	defer stop()
+	if !cache.WaitFor(ctx, "", synced...) {
+		return nil
+	}
+	running.Go(func() { drain(ctx, a.attachmentQueue, c.opts.MaxInFlight, a.sync) })
+	running.Go(func() { drain(ctx, a.volumeQueue, c.opts.MaxInFlight, a.syncVolume) })
+	running.Go(func() { a.measure(ctx) })
+	for sleep(ctx, c.opts.ResyncPeriod) {
+		a.resync(ctx)
+	}
+	return nil
+}
+
+func (c *AttachmentController) rules() []informer.Rule {
+	const csiNodeResource = "csinodes.storage.k8s.io"
+	attachments, csiNodes := c.client.StorageV1().VolumeAttachments(), c.client.StorageV1().CSINodes()
+	rules := append(volumeRules(c.client), informer.Get(attachmentResource, attachments.Get),
+		informer.List(csiNodeResource, csiNodes.List), informer.Watch(csiNodeResource, csiNodes.Watch))
+	if c.opts.DryRun {
+		return rules
+	}
+	return append(rules, informer.Patch(attachmentResource, attachments.Patch), informer.Patch(attachmentResource, attachments.Patch, "status"),
+		informer.Patch("persistentvolumes", c.client.CoreV1().PersistentVolumes().Patch))
+}
+
+// watch starts the informers.
+func (a *attacher) watch(ctx context.Context) (synced []cache.DoneChecker, stop func()) {
+	attachments, volumes := newAttachmentInformer(a.client), newVolumeInformer(a.client)
+	csiNodes := informer.Trim(storageinformers.NewCSINodeInformer(a.client, 0, cache.Indexers{}), a.trimCSINode)
+	x := attachmentIndexes()
+	x[byState] = func(va *storagev1.VolumeAttachment) []string { return keyIf(string(a.stateOf(va))) }
+	x[byID] = func(va *storagev1.VolumeAttachment) []string { return keyIf(va.Annotations[diskAnnotation]) }
+	a.attachments, a.volumes, a.csiNodes = storeOf(attachments, x), storeOf(volumes, nil), storeOf(csiNodes, nil)
+
+	// Adding a handler fails only on an informer that has stopped.
+	_, _ = attachments.AddTypedEventHandler(onChange(a.attachmentChanged))
+	_, _ = volumes.AddTypedEventHandler(onChange(a.volumeChanged))
+	_, _ = csiNodes.AddTypedEventHandler(onChange(a.csiNodeChanged))
+	synced = []cache.DoneChecker{attachments.HasSyncedChecker(), volumes.HasSyncedChecker(), csiNodes.HasSyncedChecker()}
+	return synced, informer.Start(ctx, attachments, volumes, csiNodes)
+}
+
+func (a *attacher) trimCSINode(node *storagev1.CSINode) *storagev1.CSINode {
+	trimmed := &storagev1.CSINode{ObjectMeta: informer.Identity(node)}
+	if id := a.instanceOf(node); id != "" {
+		trimmed.Spec.Drivers = []storagev1.CSINodeDriver{{Name: a.opts.AttacherName, NodeID: string(id)}}
+	}
+	return trimmed
+}
+
+// attachmentChanged ignores our own writes, which would defeat the backoff.
+func (a *attacher) attachmentChanged(before, after *storagev1.VolumeAttachment) {
+	if before != nil && (after == nil || after.UID != before.UID || after.DeletionTimestamp != nil && before.DeletionTimestamp == nil) {
+		a.interrupt(before.Name)
+		a.attachmentQueue.Forget(before.Name)
+		if v := a.volumes.get(volumeName(before)); v != nil {
+			a.volumeChanged(v, v)
+		}
+	}
+	if after == nil || !a.stateOf(after).pending() {
+		return
+	}
+	if before == nil || before.UID != after.UID || a.stateOf(before) != a.stateOf(after) {
+		a.attachmentQueue.Add(after.Name)
+	}
+}
+
+func (a *attacher) volumeChanged(before, after *volume) {
+	if after == nil {
+		return
+	}
+	if a.outlivedFinalizer(after) {
+		a.volumeQueue.Add(after.Name)
+	}
+	if before == nil || before.UID != after.UID {
+		a.retry(a.attachments.by(byVolume, after.Name))
+	}
+}
+
+func (a *attacher) csiNodeChanged(before, after *storagev1.CSINode) {
+	if after != nil && a.instanceOf(before) != a.instanceOf(after) {
+		a.retry(a.attachments.by(byNode, after.Name))
+	}
+}
+
+// retry cuts short the backoff of attachments whose inputs have changed.
+func (a *attacher) retry(attachments []*storagev1.VolumeAttachment) {
+	for _, va := range attachments {
+		if a.stateOf(va).pending() {
+			a.attachmentQueue.Forget(va.Name)
+			a.attachmentQueue.Add(va.Name)
+		}
+	}
+}
+
+// interruptible returns a context that ends if the VolumeAttachment is deleted,
+// so that a detach need not wait for an attach that nobody wants.
+func (a *attacher) interruptible(ctx context.Context, name string) (_ context.Context, done func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.interrupts[name] = cancel
+	return ctx, func() { a.interrupt(name) }
+}
+
+func (a *attacher) interrupt(name string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if cancel := a.interrupts[name]; cancel != nil {
+		cancel()
+		delete(a.interrupts, name)
+	}
+}
+
+func newRetryQueue() workqueue.TypedRateLimitingInterface[string] {
+	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, maxRetry))
+}
+
+// drain gives each item a goroutine, since most of them only wait for the cloud.
+func drain(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string], limit int, handle func(context.Context, string) error) {
+	var group errgroup.Group
+	group.SetLimit(limit)
+	for name, down := queue.Get(); !down && ctx.Err() == nil; name, down = queue.Get() {
+		group.Go(func() error {
+			defer queue.Done(name)
+			ctx := ctx
+			if queue.NumRequeues(name) > 0 {
+				ctx = call.With(ctx, call.Options{Class: call.Retry})
+			}
+			if err := handle(ctx, name); err == nil {
+				queue.Forget(name)
+			} else if ctx.Err() == nil {
+				klog.FromContext(ctx).Error(err, "Will try again", "name", name)
+				queue.AddRateLimited(name)
+			}
+			return nil
+		})
+	}
+	_ = group.Wait()
+}

@@ -1,0 +1,236 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/events"
+)
+
+const (
+	// nodeIDAnnotation and diskAnnotation record what was attached where, so that
+	// a detach needs neither the CSINode nor the PersistentVolume.
+	nodeIDAnnotation = "csi.alpha.kubernetes.io/node-id"
+	diskAnnotation   = "ccmkit.io/disk"
+
+	reasonAttachFailed events.Reason = "VolumeAttachFailed"
+	reasonDetachFailed events.Reason = "VolumeDetachFailed"
+	reasonLost         events.Reason = "VolumeLost"
+	reasonAttaching    events.Reason = "AttachingVolume"
+	reasonDetaching    events.Reason = "DetachingVolume"
+)
+
+// state is what a VolumeAttachment asks of us.
+type state string
+
+const (
+	stateIgnored     state = ""
+	stateAttached    state = "attached"
+	stateNeedsAttach       = state(attach)
+	stateNeedsDetach       = state(detach)
+)
+
+func (s state) pending() bool { return s == stateNeedsAttach || s == stateNeedsDetach }
+
+func (a *attacher) stateOf(va *storagev1.VolumeAttachment) state {
+	switch {
+	case va == nil || va.Spec.Attacher != a.opts.AttacherName:
+		return stateIgnored
+	case va.DeletionTimestamp != nil && slices.Contains(va.Finalizers, a.finalizer):
+		return stateNeedsDetach // Even if never marked attached: an attach may have begun.
+	case va.DeletionTimestamp != nil:
+		return stateIgnored
+	case !va.Status.Attached || va.Status.AttachError != nil:
+		return stateNeedsAttach
+	}
+	return stateAttached
+}
+
+func (a *attacher) sync(ctx context.Context, name string) error {
+	// Before the read, so that no deletion falls between the two.
+	attachCtx, done := a.interruptible(ctx, name)
+	defer done()
+	if !a.stateOf(a.attachments.get(name)).pending() && !a.suspected(name) {
+		return nil
+	}
+	// The cache may show a namesake that is long gone, whose detach would pull
+	// the disk from under its successor.
+	va, err := a.client.StorageV1().VolumeAttachments().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("read VolumeAttachment %s: %w", name, err)
+	}
+
+	switch a.stateOf(va) {
+	case stateNeedsDetach:
+		return a.report(ctx, va, detach, a.detach(ctx, va))
+	case stateAttached:
+		if lost, err := a.confirmLoss(attachCtx, va); !lost {
+			return err
+		}
+		fallthrough
+	case stateNeedsAttach:
+		return a.report(attachCtx, va, attach, a.attach(attachCtx, va))
+	case stateIgnored:
+	}
+	return nil
+}
+
+func (a *attacher) attach(ctx context.Context, va *storagev1.VolumeAttachment) error {
+	src, pv, err := a.sourceFor(va)
+	if err != nil {
+		return err
+	}
+	if pv != nil && pv.DeletionTimestamp != nil {
+		return fmt.Errorf("PersistentVolume %s is being deleted; give the Pod another volume", pv.Name)
+	}
+	instance := a.instanceOf(a.csiNodes.get(va.Spec.NodeName))
+	if instance == "" {
+		return fmt.Errorf("CSINode %s has no node ID for driver %s; run the driver's node plugin on that Node", va.Spec.NodeName, a.opts.AttacherName)
+	}
+	target := pair{src.id.disk, instance}
+	if a.opts.DryRun {
+		a.announce(ctx, va, reasonAttaching, attach.describe(target))
+		return nil
+	}
+	if former := recordedPair(va, target.disk); former.instance != "" && former != target {
+		// The record is our only way back to that attachment, so it stays until
+		// the attachment is gone.
+		if err := a.engine.WaitDetached(ctx, DetachRequest{Disk: former.disk, Instance: former.instance}); err != nil {
+			return fmt.Errorf("the Node is now instance %s, and the disk was last attached elsewhere: %w; delete this VolumeAttachment to detach it", instance, err)
+		}
+	}
+	if err := a.protect(ctx, va, pv, target); err != nil {
+		return err
+	}
+	attached, err := a.engine.Attach(ctx, AttachRequest{Disk: target.disk, Instance: target.instance, ReadOnly: src.readOnly})
+	if err != nil {
+		return err
+	}
+	path := cmp.Or(attached.DevicePath, attached.Device)
+	if err := a.markAttached(ctx, va, path); err != nil {
+		return err
+	}
+	klog.FromContext(ctx).Info("Attached a disk", "volumeAttachment", va.Name, "disk", target.disk, "node", va.Spec.NodeName, "devicePath", path)
+	return nil
+}
+
+func (a *attacher) detach(ctx context.Context, va *storagev1.VolumeAttachment) error {
+	targets, err := a.pairsOf(va)
+	if err != nil {
+		return err
+	}
+	for _, target := range targets {
+		switch {
+		case a.wantedByAnother(va, target):
+		case a.opts.DryRun:
+			a.announce(ctx, va, reasonDetaching, detach.describe(target))
+		default:
+			if err := a.engine.Detach(ctx, DetachRequest{Disk: target.disk, Instance: target.instance}); err != nil {
+				return err
+			}
+		}
+	}
+	if a.opts.DryRun {
+		return nil
+	}
+	if err := a.markDetached(ctx, va); err != nil {
+		return err
+	}
+	klog.FromContext(ctx).Info("Detached a disk", "volumeAttachment", va.Name, "disk", targets[0].disk, "node", va.Spec.NodeName)
+	return nil
+}
+
+// announce says what a dry run would do.
+func (a *attacher) announce(ctx context.Context, va *storagev1.VolumeAttachment, reason events.Reason, action string) {
+	a.events.Normal(va, reason, "Would "+action)
+	klog.FromContext(ctx).Info("Dry run", "volumeAttachment", va.Name, "action", action)
+}
+
+// wantedByAnother reports whether another VolumeAttachment stands for the same
+// attachment, as when a machine rejoins under a new Node name.
+func (a *attacher) wantedByAnother(va *storagev1.VolumeAttachment, target pair) bool {
+	return slices.ContainsFunc(a.attachments.by(byID, string(target.disk)), func(other *storagev1.VolumeAttachment) bool {
+		return other.Name != va.Name && other.DeletionTimestamp == nil && other.Spec.Attacher == va.Spec.Attacher && recordedPair(other, "") == target
+	})
+}
+
+// pairsOf returns where the attachment's disk may be: on the Node's instance,
+// and on the recorded one if the Node has since been replaced or removed.
+func (a *attacher) pairsOf(va *storagev1.VolumeAttachment) ([]pair, error) {
+	src, _, err := a.sourceFor(va)
+	recorded := recordedPair(va, src.id.disk)
+	if err != nil && va.Annotations[diskAnnotation] == "" {
+		return nil, err
+	}
+	current := pair{recorded.disk, a.instanceOf(a.csiNodes.get(va.Spec.NodeName))}
+	pairs := slices.DeleteFunc(slices.Compact([]pair{current, recorded}), func(p pair) bool { return p.instance == "" })
+	if len(pairs) == 0 {
+		return nil, fmt.Errorf("CSINode %s has no node ID for driver %s; set the annotation %s to the instance that holds the disk",
+			va.Spec.NodeName, a.opts.AttacherName, nodeIDAnnotation)
+	}
+	return pairs, nil
+}
+
+// recordedPair reads the annotations. The external-attacher records no disk.
+func recordedPair(va *storagev1.VolumeAttachment, fallback cloudprovider.DiskID) pair {
+	return pair{cmp.Or(cloudprovider.DiskID(va.Annotations[diskAnnotation]), fallback), cloudprovider.InstanceID(va.Annotations[nodeIDAnnotation])}
+}
+
+// sourceFor returns the attachment's storage, and its volume unless it is inline.
+func (a *attacher) sourceFor(va *storagev1.VolumeAttachment) (source, *volume, error) {
+	name, inline := volumeName(va), va.Spec.Source.InlineVolumeSpec
+	if (name == "") == (inline == nil) {
+		return source{}, nil, errors.New("the source must have exactly one of persistentVolumeName and inlineVolumeSpec")
+	}
+	if inline != nil {
+		src := sourceOf(inline)
+		return src, nil, src.err
+	}
+	pv := a.volumes.get(name)
+	if pv == nil {
+		return source{}, nil, fmt.Errorf("PersistentVolume %s does not exist; create it", name)
+	}
+	return pv.source, pv, pv.err
+}
+
+// instanceOf returns the driver's node ID in a CSINode, which may be nil, or "".
+func (a *attacher) instanceOf(node *storagev1.CSINode) cloudprovider.InstanceID {
+	if node == nil {
+		return ""
+	}
+	for _, driver := range node.Spec.Drivers {
+		if driver.Name == a.opts.AttacherName {
+			return cloudprovider.InstanceID(driver.NodeID)
+		}
+	}
+	return ""
+}
+
+// outlivedFinalizer reports whether a volume has our finalizer although it is
+// being deleted, or is no longer migrated to our driver.
+func (a *attacher) outlivedFinalizer(pv *volume) bool {
+	return slices.Contains(pv.Finalizers, a.finalizer) && (pv.DeletionTimestamp != nil || pv.inTree && pv.migratedTo != a.opts.AttacherName)
+}
+
+func (a *attacher) syncVolume(ctx context.Context, name string) error {
+	pv := a.volumes.get(name)
+	if pv == nil || !a.outlivedFinalizer(pv) || len(a.attachments.by(byVolume, name)) > 0 {
+		return nil
+	}
+	if a.opts.DryRun {
+		klog.FromContext(ctx).Info("Dry run", "persistentVolume", name, "action", "remove the finalizer "+a.finalizer)
+		return nil
+	}
+	return a.releaseVolume(ctx, pv)
+}

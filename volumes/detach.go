@@ -1,0 +1,73 @@
+package volumes
+
+import (
+	"context"
+	"time"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// detaching is the goal of having a disk off one instance.
+type detaching struct {
+	*operation
+	// attachingSince is when the disk was first seen in mid-attach.
+	attachingSince time.Time
+	// device is the name that the disk had, and freed says that it has let go of it.
+	device string
+	freed  bool
+}
+
+func (g *detaching) expected() string { return "detached from " + string(g.pair.instance) }
+
+func (g *detaching) conclude(a answer) (bool, error) {
+	if a.terminated() {
+		return true, nil
+	}
+	// A new disk can be missing from a lagging answer although it is attached.
+	_, claimed := a.claim()
+	return a.disk.NotFound && !claimed && !a.asked.Before(g.history.horizon(attach, g.pair, g.opts.MaxLag)), nil
+}
+
+func (g *detaching) horizon() time.Time { return g.attachHorizon(g.pair) }
+
+// attachHorizon is the time from which answers show every attach of a pair.
+func (e *Engine) attachHorizon(p pair) time.Time {
+	return later(e.history.horizon(attach, p, e.opts.MaxLag), e.inherited)
+}
+
+func (g *detaching) advance(ctx context.Context, a answer) (bool, error) {
+	found, listed := a.attachment()
+	if !listed {
+		g.freed = !a.disk.NotFound
+		return g.freed, nil
+	}
+	if found.Device != "" {
+		g.device = found.Device
+	}
+	if found.State == cloudprovider.AttachmentDetaching || found.State == cloudprovider.AttachmentAttaching && !g.stuck(a) {
+		return false, nil
+	}
+	if due, err := g.due(g, a); !due {
+		return false, err
+	}
+	// Whatever the call returns, the next answers decide: an earlier one may have worked.
+	_ = g.issue(ctx, func(ctx context.Context) error {
+		return g.disks.DetachDisk(ctx, cloudprovider.DetachDiskRequest{Disk: g.asked.disk, Instance: g.asked.instance})
+	})
+	return false, nil
+}
+
+// stuck reports whether an attach has had its time to settle. One that never
+// does can only be ended by a detach.
+func (g *detaching) stuck(a answer) bool {
+	if g.attachingSince.IsZero() {
+		g.attachingSince = a.asked
+	}
+	return a.asked.Sub(g.attachingSince) >= g.opts.Timeout/2
+}
+
+func (g *detaching) end() {
+	if g.freed && g.device != "" {
+		g.slots.release(g.pair.instance, &slot{disk: g.pair.disk, device: g.device}, time.Now())
+	}
+}

@@ -1,0 +1,196 @@
+package volumes
+
+import (
+	"cmp"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/ccmkit/ccmkit/internal/nodes"
+)
+
+// Snapshot is the objects of a cluster that [Explain] reads. It changes none.
+type Snapshot struct {
+	// Pods are those of all namespaces.
+	Pods []*v1.Pod
+	// Claims are those of all namespaces.
+	Claims []*v1.PersistentVolumeClaim
+	// Volumes are all PersistentVolumes.
+	Volumes []*v1.PersistentVolume
+	// Attachments are the VolumeAttachments of all drivers.
+	Attachments []*storagev1.VolumeAttachment
+	// Nodes are all Nodes. One that is missing counts as unreachable.
+	Nodes []*v1.Node
+}
+
+// Explain returns a conflict for each exclusive volume that a Pod waits for
+// while another Node holds it, in order of Pod and volume.
+func Explain(s Snapshot) []Conflict {
+	c := cluster{
+		pods:        storeFrom(s.Pods, trimPod, podIndexes()),
+		claims:      storeFrom(s.Claims, trimClaim, claimIndexes()),
+		volumes:     storeFrom(s.Volumes, trimVolume, volumeIndexes()),
+		attachments: storeFrom(s.Attachments, trimAttachment, holderIndexes()),
+		nodes:       storeFrom(s.Nodes, func(node *v1.Node) *v1.Node { return node }, nil),
+	}
+	var conflicts []Conflict
+	for _, id := range c.volumes.indexer.ListIndexFuncValues(byID) {
+		conflicts = append(conflicts, c.explain(id)...)
+	}
+	slices.SortFunc(conflicts, func(a, b Conflict) int {
+		return cmp.Or(compareNames(a.Pod, b.Pod), cmp.Compare(a.Volume, b.Volume))
+	})
+	return conflicts
+}
+
+// cluster is a Snapshot or the informers' caches, indexed so that explaining one
+// volume reads only the objects that concern it.
+type cluster struct {
+	pods        store[*pod]
+	claims      store[*claim]
+	volumes     store[*volume]
+	attachments store[*storagev1.VolumeAttachment]
+	nodes       store[*v1.Node]
+}
+
+func podIndexes() indexes[*pod] {
+	return indexes[*pod]{byClaim: func(p *pod) []string { return p.claims }}
+}
+
+func claimIndexes() indexes[*claim] {
+	return indexes[*claim]{byVolume: func(c *claim) []string { return keyIf(c.volume) }}
+}
+
+func volumeIndexes() indexes[*volume] {
+	return indexes[*volume]{byID: func(v *volume) []string { return []string{v.id.String()} }}
+}
+
+func holderIndexes() indexes[*storagev1.VolumeAttachment] {
+	x := attachmentIndexes()
+	x[byID] = func(va *storagev1.VolumeAttachment) []string { return keyIf(inlineID(va)) }
+	return x
+}
+
+// inlineID returns the ID of an attachment's inline volume, or "".
+func inlineID(va *storagev1.VolumeAttachment) string {
+	if inline := va.Spec.Source.InlineVolumeSpec; inline != nil && inline.CSI != nil {
+		return sourceOf(inline).id.String()
+	}
+	return ""
+}
+
+// use is a Pod's use of a disk through one PersistentVolume.
+type use struct {
+	pod    *pod
+	volume *volume
+}
+
+// explain returns the conflicts over one disk. Several PersistentVolumes can
+// name it, which is how Pods of different namespaces come to block each other.
+func (c cluster) explain(id string) []Conflict {
+	volumes := c.volumes.by(byID, id)
+	if !slices.ContainsFunc(volumes, func(v *volume) bool { return v.exclusive }) {
+		return nil
+	}
+	attachments := c.attachments.by(byID, id)
+	var uses []use
+	for _, v := range volumes {
+		attachments = append(attachments, c.attachments.by(byVolume, v.Name)...)
+		for _, claim := range c.claims.by(byVolume, v.Name) {
+			for _, p := range c.pods.by(byClaim, cache.MetaObjectToName(claim).String()) {
+				uses = append(uses, use{p, v})
+			}
+		}
+	}
+	slices.SortFunc(attachments, func(a, b *storagev1.VolumeAttachment) int { return cmp.Compare(a.Name, b.Name) })
+
+	var conflicts []Conflict
+	for _, u := range uses {
+		if !u.volume.exclusive || !u.pod.pending || u.pod.DeletionTimestamp != nil {
+			continue
+		}
+		if holder := holderAgainst(u.pod.node, attachments); holder != nil {
+			conflicts = append(conflicts, c.conflict(u, holder, uses))
+		}
+	}
+	return conflicts
+}
+
+// holderAgainst returns the attachment that keeps a disk from a Node, or nil.
+func holderAgainst(node string, attachments []*storagev1.VolumeAttachment) *storagev1.VolumeAttachment {
+	var attached, unsettled *storagev1.VolumeAttachment
+	requested := false
+	for _, va := range attachments {
+		switch own := va.Spec.NodeName == node; {
+		case own && va.Status.Attached:
+			return nil
+		case own:
+			requested = true
+		case va.Status.Attached:
+			attached = cmp.Or(attached, va)
+		default:
+			unsettled = cmp.Or(unsettled, va)
+		}
+	}
+	if attached != nil || requested {
+		return attached
+	}
+	// Kubernetes also waits for an attach or detach whose outcome it does not know.
+	return unsettled
+}
+
+func (c cluster) conflict(waiting use, holder *storagev1.VolumeAttachment, uses []use) Conflict {
+	conflict := Conflict{
+		Pod: nameOf(waiting.pod), PodUID: waiting.pod.UID, Node: waiting.pod.node, Volume: waiting.volume.Name,
+		Holder: holder.Spec.NodeName, Attachment: holder.Name,
+	}
+	staying := false
+	for _, u := range uses {
+		if u.pod.node == conflict.Holder {
+			conflict.Blockers = append(conflict.Blockers, nameOf(u.pod))
+			staying = staying || u.pod.DeletionTimestamp == nil
+		}
+	}
+	slices.SortFunc(conflict.Blockers, compareNames)
+	conflict.Blockers = slices.Compact(conflict.Blockers)
+
+	switch node := causeOnNode(c.nodes.get(conflict.Holder)); {
+	case holder.DeletionTimestamp != nil && holder.Status.DetachError != nil:
+		conflict.Cause, conflict.DetachError = CauseDetachFailing, holder.Status.DetachError.Message
+	case holder.DeletionTimestamp != nil:
+		conflict.Cause = CauseDetaching
+	case node != "":
+		conflict.Cause = node
+	case staying:
+		conflict.Cause = CausePodRunning
+	case len(conflict.Blockers) > 0:
+		conflict.Cause = CausePodTerminating
+	default:
+		conflict.Cause = CauseNoPod
+	}
+	return conflict
+}
+
+// causeOnNode returns the cause that lies with a holder, which may be nil, or "".
+func causeOnNode(node *v1.Node) Cause {
+	switch {
+	case node == nil:
+		return CauseNodeUnreachable
+	case nodes.Taint(node, v1.TaintNodeOutOfService) != nil && nodes.Readiness(node) != v1.ConditionTrue:
+		return CauseNodeFenced
+	case nodes.Readiness(node) == v1.ConditionUnknown:
+		return CauseNodeUnreachable
+	}
+	return ""
+}
+
+func nameOf(p *pod) types.NamespacedName {
+	return types.NamespacedName{Namespace: p.Namespace, Name: p.Name}
+}
+
+func compareNames(a, b types.NamespacedName) int {
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+}

@@ -1,0 +1,225 @@
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
+
+	"github.com/ccmkit/ccmkit/internal/events"
+	"github.com/ccmkit/ccmkit/internal/informer"
+)
+
+// reasonBlocked is not FailedAttachVolume, whose Events ours would be merged with.
+const reasonBlocked events.Reason = "VolumeHeldElsewhere"
+
+// MultiAttachOptions configure [NewMultiAttachController]. The zero value works.
+type MultiAttachOptions struct {
+	// Delay is how long a Pod waits before its first Event, so that a quick
+	// handover has none, and the least time between two. Zero means 5 seconds.
+	Delay time.Duration
+	// RenewPeriod is how often an Event is repeated while nothing changes. Keep
+	// it below the API server's --event-ttl. Zero means 30 minutes.
+	RenewPeriod time.Duration
+	// DryRun marks the Events as those of a dry run. They are all that the
+	// controller ever writes.
+	DryRun bool
+	// Recorder receives the Events. If it is nil, they go through the client.
+	Recorder record.EventRecorder
+	// Registerer receives the metrics. If it is nil, they are not published.
+	Registerer prometheus.Registerer
+}
+
+// MultiAttachController gives each Pod that [Explain] finds blocked a Warning
+// Event with the reason VolumeHeldElsewhere, and logs the full names.
+type MultiAttachController struct {
+	client    kubernetes.Interface
+	nodes     cache.TypedSharedIndexInformer[*v1.Node]
+	opts      MultiAttachOptions
+	conflicts *prometheus.GaugeVec
+}
+
+// NewMultiAttachController returns a controller that has not started. The caller
+// starts the Node informer.
+func NewMultiAttachController(client kubernetes.Interface, nodes coreinformers.NodeInformer, opts MultiAttachOptions) (*MultiAttachController, error) {
+	if client == nil || nodes == nil {
+		return nil, errors.New("the Kubernetes client or the Node informer is nil; pass both")
+	}
+	if err := errors.Join(orDefault("Delay", &opts.Delay, 5*time.Second), orDefault("RenewPeriod", &opts.RenewPeriod, 30*time.Minute)); err != nil {
+		return nil, err
+	}
+	if opts.RenewPeriod < opts.Delay {
+		return nil, fmt.Errorf("the RenewPeriod of %v is shorter than the Delay of %v; make it longer", opts.RenewPeriod, opts.Delay)
+	}
+	conflicts, err := newConflictGauge(opts.Registerer)
+	if err != nil {
+		return nil, err
+	}
+	return &MultiAttachController{client: client, nodes: cache.NewTypedSharedIndexInformer[*v1.Node](nodes.Informer()), opts: opts, conflicts: conflicts}, nil
+}
+
+// explainer is one run of a MultiAttachController.
+type explainer struct {
+	*MultiAttachController
+	cluster cluster
+	events  events.Recorder
+	// queue holds the IDs of volumes. One worker is enough, since it makes no request.
+	queue workqueue.TypedDelayingInterface[string]
+	waits map[string]map[waiter]wait
+}
+
+type waiter struct {
+	pod    types.NamespacedName
+	uid    types.UID
+	volume string
+}
+
+// wait is what a Pod has been told about one volume.
+type wait struct {
+	cause Cause
+	// told is the subject of the last Event, or nil.
+	told *Conflict
+	// since is when that Event was sent, or else when the wait was first seen.
+	since time.Time
+}
+
+// Run works until ctx is done, and returns once its goroutines have ended. It
+// returns an error only if it lacks a permission or the Node informer has stopped.
+func (c *MultiAttachController) Run(ctx context.Context) error {
+	const claimResource = "persistentvolumeclaims"
+	claims := c.client.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll)
+	rules := append(volumeRules(c.client), informer.List(claimResource, claims.List), informer.Watch(claimResource, claims.Watch))
+	if err := checkAccess(ctx, append(rules, informer.PodRules(c.client)...)); err != nil {
+		return err
+	}
+	e := &explainer{MultiAttachController: c, queue: workqueue.NewTypedDelayingQueue[string](), waits: map[string]map[waiter]wait{}}
+	defer e.queue.ShutDown()
+	defer context.AfterFunc(ctx, e.queue.ShutDown)()
+	var stopEvents func()
+	e.events, stopEvents = events.Start(ctx, events.Config{Recorder: c.opts.Recorder, Client: c.client, Component: "multi-attach-controller", DryRun: c.opts.DryRun})
+	defer stopEvents()
+
+	synced, stop := e.watch(ctx)
+	defer stop()
+	handler, err := c.nodes.AddTypedEventHandler(onChange(e.nodeChanged))
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return fmt.Errorf("watch Nodes: %w", err)
+	}
+	defer func() { _ = cache.ShutDownEventHandler(c.nodes, handler) }()
+	if !cache.WaitFor(ctx, "", append(synced, handler.HasSyncedChecker())...) {
+		return nil
+	}
+	defer c.conflicts.Reset()
+	for id, down := e.queue.Get(); !down && ctx.Err() == nil; id, down = e.queue.Get() {
+		e.sync(ctx, id)
+		e.queue.Done(id)
+	}
+	return nil
+}
+
+// watch starts the informers that the controller owns.
+func (e *explainer) watch(ctx context.Context) (synced []cache.DoneChecker, stop func()) {
+	pods, volumes, attachments := informer.Pods(e.client, trimPod), newVolumeInformer(e.client), newAttachmentInformer(e.client)
+	claims := informer.Trim(coreinformers.NewPersistentVolumeClaimInformer(e.client, metav1.NamespaceAll, 0, cache.Indexers{}), trimClaim)
+	e.cluster = cluster{
+		pods: storeOf(pods, podIndexes()), claims: storeOf(claims, claimIndexes()), volumes: storeOf(volumes, volumeIndexes()),
+		attachments: storeOf(attachments, holderIndexes()), nodes: store[*v1.Node]{e.nodes.GetIndexer()},
+	}
+	// Adding a handler fails only on an informer that has stopped.
+	_, _ = pods.AddTypedEventHandler(onEach(e.podTouched))
+	_, _ = claims.AddTypedEventHandler(onEach(func(c *claim) { e.enqueue(c.volume) }))
+	_, _ = volumes.AddTypedEventHandler(onEach(func(v *volume) { e.queue.Add(v.id.String()) }))
+	_, _ = attachments.AddTypedEventHandler(onEach(e.attachmentTouched))
+	synced = []cache.DoneChecker{pods.HasSyncedChecker(), claims.HasSyncedChecker(), volumes.HasSyncedChecker(), attachments.HasSyncedChecker()}
+	return synced, informer.Start(ctx, pods, claims, volumes, attachments)
+}
+
+func (e *explainer) enqueue(volumeName string) {
+	if v := e.cluster.volumes.get(volumeName); v != nil {
+		e.queue.Add(v.id.String())
+	}
+}
+
+func (e *explainer) podTouched(p *pod) {
+	for _, key := range p.claims {
+		if c := e.cluster.claims.get(key); c != nil {
+			e.enqueue(c.volume)
+		}
+	}
+}
+
+func (e *explainer) attachmentTouched(va *storagev1.VolumeAttachment) {
+	if id := inlineID(va); id != "" {
+		e.queue.Add(id)
+	}
+	e.enqueue(volumeName(va))
+}
+
+func (e *explainer) nodeChanged(before, after *v1.Node) {
+	if causeOnNode(before) == causeOnNode(after) {
+		return
+	}
+	for _, va := range e.cluster.attachments.by(byNode, cmp.Or(before, after).Name) {
+		e.attachmentTouched(va)
+	}
+}
+
+// sync tells the Pods that wait for one volume what they do not know yet.
+func (e *explainer) sync(ctx context.Context, id string) {
+	before, after := e.waits[id], map[waiter]wait{}
+	for _, conflict := range e.cluster.explain(id) {
+		key := waiter{conflict.Pod, conflict.PodUID, conflict.Volume}
+		w, known := before[key]
+		if !known {
+			w.since = time.Now()
+		}
+		if e.untilEvent(w, conflict) <= 0 {
+			e.tell(ctx, conflict)
+			w.told, w.since = &conflict, time.Now()
+		}
+		e.queue.AddAfter(id, e.untilEvent(w, conflict))
+		w.cause = conflict.Cause
+		after[key] = w
+		e.conflicts.WithLabelValues(string(w.cause)).Inc()
+	}
+	for _, w := range before {
+		e.conflicts.WithLabelValues(string(w.cause)).Dec()
+	}
+	if e.waits[id] = after; len(after) == 0 {
+		delete(e.waits, id)
+	}
+}
+
+// untilEvent returns how long it is until the Pod's next Event. A blocker that
+// leaves is no news, but a new one is.
+func (e *explainer) untilEvent(w wait, now Conflict) time.Duration {
+	unheardOf := func(blocker types.NamespacedName) bool { return !slices.Contains(w.told.Blockers, blocker) }
+	if w.told == nil || w.told.Cause != now.Cause || slices.ContainsFunc(now.Blockers, unheardOf) && w.told.Message() != now.Message() {
+		return e.opts.Delay - time.Since(w.since)
+	}
+	return e.opts.RenewPeriod - time.Since(w.since)
+}
+
+func (e *explainer) tell(ctx context.Context, c Conflict) {
+	about := &v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: c.Pod.Namespace, Name: c.Pod.Name, UID: c.PodUID}
+	e.events.Warning(about, reasonBlocked, c.Message())
+	klog.FromContext(ctx).Info("A Pod waits for a volume that another Node holds", "pod", c.Pod, "node", c.Node, "persistentVolume", c.Volume,
+		"holder", c.Holder, "volumeAttachment", c.Attachment, "blockers", c.Blockers, "cause", c.Cause, "detachError", c.DetachError)
+}

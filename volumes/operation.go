@@ -1,0 +1,248 @@
+package volumes
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// maxDelay caps the wait between two looks, unless FirstDelay is longer.
+const maxDelay = 10 * time.Second
+
+// direction is what an operation does. It is also a metric's label.
+type direction string
+
+const (
+	attach direction = "attach"
+	detach direction = "detach"
+)
+
+func (d direction) describe(p pair) string {
+	if d == attach {
+		return fmt.Sprintf("attach disk %s to instance %s", p.disk, p.instance)
+	}
+	return fmt.Sprintf("detach disk %s from instance %s", p.disk, p.instance)
+}
+
+// role says whether an operation writes to the cloud.
+type role int
+
+const (
+	acting role = iota
+	watching
+)
+
+// pair names an attachment, whether or not it exists.
+type pair struct {
+	disk     cloudprovider.DiskID
+	instance cloudprovider.InstanceID
+}
+
+// goal is the part of an operation that differs between attach and detach.
+type goal interface {
+	// expected says to people what the cloud should show.
+	expected() string
+	// conclude ends the operation on what no lag can explain.
+	conclude(answer) (done bool, err error)
+	// horizon is the time from which answers cannot predate the opposite operation.
+	horizon() time.Time
+	// advance judges an answer from after the horizon, and writes if it is time.
+	advance(context.Context, answer) (done bool, err error)
+	// end lets go of what the goal holds, before the disk's next operation.
+	end()
+}
+
+// surprise is an error that the next answer may take back.
+type surprise struct{ error }
+
+func (s surprise) Unwrap() error { return s.error }
+
+// operation is one call of the engine.
+type operation struct {
+	*Engine
+	direction direction
+	role      role
+	// asked is the caller's spelling, and pair the cloud's once it has answered.
+	asked, pair pair
+
+	deadline *time.Timer
+	delay    time.Duration
+	// found is the last state seen, for errors.
+	found    string
+	calls    calls
+	releases []func()
+}
+
+func (e *Engine) newOperation(d direction, r role, p pair) *operation {
+	return &operation{Engine: e, direction: d, role: r, asked: p, pair: p, delay: e.opts.FirstDelay, found: "no answer"}
+}
+
+func (o *operation) run(ctx context.Context, g goal, check Check, cleanUp func(context.Context) error) error {
+	start := time.Now()
+	err := o.inTurn(ctx, g, check, cleanUp)
+	if o.role == acting {
+		o.metrics.observe(ctx, o.direction, err, time.Since(start))
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", o.direction.describe(o.asked), err)
+	}
+	return nil
+}
+
+func (o *operation) inTurn(ctx context.Context, g goal, check Check, cleanUp func(context.Context) error) error {
+	if o.asked.disk == "" || o.asked.instance == "" {
+		return fmt.Errorf("the request is %w; name both a disk and an instance", cloudprovider.ErrInvalid)
+	}
+	defer o.release(g)
+	if err := o.takeTurn(ctx, o.asked.disk); err != nil {
+		return err
+	}
+
+	// A timer, since the deadline moves when the operation has to sit out MaxLag.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	o.deadline = time.AfterFunc(o.opts.Timeout, func() {
+		cancel(fmt.Errorf("%w after %v", context.DeadlineExceeded, o.opts.Timeout))
+	})
+	defer o.deadline.Stop()
+
+	if err := o.await(ctx, g); err != nil {
+		return err
+	}
+	if err := o.pass(ctx, check); err != nil || cleanUp == nil {
+		return err
+	}
+	if err := cleanUp(ctx); err != nil {
+		return fmt.Errorf("the disk is detached, but the clean-up failed: %w", err)
+	}
+	return nil
+}
+
+func (o *operation) takeTurn(ctx context.Context, disk cloudprovider.DiskID) error {
+	if o.role == watching {
+		return nil
+	}
+	release, err := o.turns.take(ctx, disk)
+	if err != nil {
+		return fmt.Errorf("wait for another operation on the disk: %w", err)
+	}
+	o.releases = append(o.releases, release)
+	return nil
+}
+
+func (o *operation) release(g goal) {
+	if o.calls.issued {
+		o.history.end(o.direction, o.pair, o.showsBy())
+	}
+	g.end()
+	for _, release := range o.releases {
+		release()
+	}
+}
+
+// showsBy is when every answer will show what the operation did. It is zero if
+// the cloud refused every call.
+func (o *operation) showsBy() time.Time {
+	if !o.calls.mayLand {
+		return time.Time{}
+	}
+	return time.Now().Add(o.opts.MaxLag)
+}
+
+// await polls until the cloud shows the goal.
+func (o *operation) await(ctx context.Context, g goal) error {
+	surprises := 0
+	for {
+		a := o.poller.ask(ctx, o.asked)
+		if ctx.Err() != nil {
+			return o.unmet(g, context.Cause(ctx))
+		}
+		done, err := o.judge(ctx, g, a)
+		switch _, tolerable := errors.AsType[surprise](err); {
+		case done:
+			return nil
+		case err == nil:
+			surprises = 0
+		case !tolerable:
+			return err
+		case surprises == o.opts.Tolerance:
+			return o.unmet(g, fmt.Errorf("%d polls in a row: %w", surprises+1, err))
+		default:
+			surprises++
+		}
+		if !o.backOff(ctx) {
+			return o.unmet(g, context.Cause(ctx))
+		}
+	}
+}
+
+func (o *operation) judge(ctx context.Context, g goal, a answer) (done bool, err error) {
+	if err := a.fault(); err != nil {
+		return false, err
+	}
+	o.found = a.String()
+	if known := o.pair.disk; a.pair.disk != known && known == o.asked.disk {
+		// Another spelling of the disk must not get a turn of its own. The
+		// answer may be from during that spelling's turn, so look again.
+		o.pair = a.pair
+		return false, o.takeTurn(ctx, a.pair.disk)
+	}
+	if !o.calls.issued {
+		o.pair.instance = a.pair.instance
+	}
+	if done, err := g.conclude(a); done || err != nil {
+		return done, err
+	}
+	if horizon := g.horizon(); a.asked.Before(horizon) {
+		o.sitOut(ctx, horizon)
+		return false, nil
+	}
+	return g.advance(ctx, a)
+}
+
+// sitOut waits, off the deadline's clock, until the next look would be at horizon.
+func (o *operation) sitOut(ctx context.Context, horizon time.Time) {
+	o.deadline.Reset(max(time.Until(horizon), 0) + o.opts.Timeout)
+	o.delay = o.opts.FirstDelay
+	sleep(ctx, time.Until(horizon)-o.delay)
+}
+
+// pass repeats a check until it passes.
+func (o *operation) pass(ctx context.Context, check Check) error {
+	for o.delay = o.opts.FirstDelay; check != nil; {
+		err := check(ctx)
+		if err == nil {
+			break
+		}
+		if !o.backOff(ctx) {
+			return fmt.Errorf("the cloud is done, but %w: %w", err, context.Cause(ctx))
+		}
+	}
+	return nil
+}
+
+func (o *operation) backOff(ctx context.Context) bool {
+	delay := o.delay
+	o.delay = max(min(delay+delay/10, maxDelay), delay)
+	return sleep(ctx, delay)
+}
+
+func (o *operation) unmet(g goal, cause error) error {
+	err := fmt.Errorf("expected the disk %s, found %s: %w", g.expected(), o.found, cause)
+	if last := o.calls.lastErr; last != nil && !errors.Is(cause, last) {
+		return fmt.Errorf("%w; the last call failed: %w", err, last)
+	}
+	return err
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
