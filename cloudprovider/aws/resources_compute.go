@@ -1,0 +1,180 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/autoscaling"
+	astypes "github.com/aws/aws-sdk-go-v2/service/autoscaling/types"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// groupTag is put on its instances by a group. Users cannot set tags in aws:.
+const groupTag = "aws:autoscaling:groupName"
+
+func (c *clients) listGroups(ctx context.Context, _ []string) ([]*item, error) {
+	return allPages(ctx, autoscaling.NewDescribeAutoScalingGroupsPaginator(c.autoscaling, &autoscaling.DescribeAutoScalingGroupsInput{MaxRecords: aws.Int32(100)}),
+		func(page *autoscaling.DescribeAutoScalingGroupsOutput) []*item {
+			return mapSlice(page.AutoScalingGroups, groupItem)
+		})
+}
+
+func groupItem(group astypes.AutoScalingGroup) *item {
+	it := newItem(typeGroup, group.AutoScalingGroupName, nil, tagsOf(group.Tags, func(t astypes.TagDescription) (*string, *string) { return t.Key, t.Value }))
+	it.RunsCode = true
+	templates := []*astypes.LaunchTemplateSpecification{group.LaunchTemplate}
+	if mixed := group.MixedInstancesPolicy; mixed != nil && mixed.LaunchTemplate != nil {
+		templates = append(templates, mixed.LaunchTemplate.LaunchTemplateSpecification)
+		for _, override := range mixed.LaunchTemplate.Overrides {
+			templates = append(templates, override.LaunchTemplateSpecification)
+		}
+	}
+	for _, template := range templates {
+		if template != nil {
+			it.blocks(typeLaunchTemplate, aws.ToString(template.LaunchTemplateId))
+		}
+	}
+	for subnet := range strings.SplitSeq(aws.ToString(group.VPCZoneIdentifier), ",") {
+		it.blocks(typeSubnet, strings.TrimSpace(subnet))
+	}
+	return it.blocks(typeTargetGroup, group.TargetGroupARNs...)
+}
+
+// deleteGroup also terminates the group's instances.
+func (c *clients) deleteGroup(ctx context.Context, r cloudprovider.Resource) error {
+	if err := c.keepVolumes(ctx, r); err != nil {
+		return err
+	}
+	_, err := c.autoscaling.DeleteAutoScalingGroup(ctx, &autoscaling.DeleteAutoScalingGroupInput{AutoScalingGroupName: &r.ID, ForceDelete: aws.Bool(true)})
+	return err
+}
+
+func (c *clients) listLaunchTemplates(ctx context.Context, _ []string) ([]*item, error) {
+	return allPages(ctx, ec2.NewDescribeLaunchTemplatesPaginator(c.ec2, &ec2.DescribeLaunchTemplatesInput{MaxResults: aws.Int32(200)}),
+		func(page *ec2.DescribeLaunchTemplatesOutput) []*item {
+			return mapSlice(page.LaunchTemplates, func(template types.LaunchTemplate) *item {
+				it := newItem(typeLaunchTemplate, template.LaunchTemplateId, nil, ec2Tags(template.Tags))
+				it.Name = aws.ToString(template.LaunchTemplateName)
+				return it
+			})
+		})
+}
+
+func (c *clients) deleteLaunchTemplate(ctx context.Context, r cloudprovider.Resource) error {
+	_, err := c.ec2.DeleteLaunchTemplate(ctx, &ec2.DeleteLaunchTemplateInput{LaunchTemplateId: &r.ID})
+	return err
+}
+
+func (c *clients) listInstances(ctx context.Context, ids []string) ([]*item, error) {
+	in := &ec2.DescribeInstancesInput{Filters: filterBy("instance-id", ids...), MaxResults: aws.Int32(maxPage)}
+	return describeInstances(ctx, c.ec2, in, func(instance *types.Instance) *item {
+		it := newItem(typeInstance, instance.InstanceId, instance.VpcId, ec2Tags(instance.Tags))
+		it.RunsCode, it.Group, it.Done = true, string(typeInstance), stateOf(instance) == types.InstanceStateNameTerminated
+		it.holder, it.goesWithHolder = ref{Type: typeGroup, ID: it.tags[groupTag]}, true
+		it.public = aws.ToString(instance.PublicIpAddress) != ""
+		for _, group := range instance.SecurityGroups {
+			it.blocks(typeSecurityGroup, aws.ToString(group.GroupId))
+		}
+		return it.blocks(typeSubnet, aws.ToString(instance.SubnetId))
+	})
+}
+
+// termination is one instance of a DeleteResources call.
+type termination struct {
+	instance cloudprovider.Resource
+	result   *cloudprovider.DeleteResult
+}
+
+func (c *clients) terminate(ctx context.Context, all []termination) {
+	ready := slices.DeleteFunc(all, func(t termination) bool {
+		t.result.Err = c.keepVolumes(ctx, t.instance)
+		return t.result.Err != nil
+	})
+	for batch := range slices.Chunk(ready, maxInstanceIDs) {
+		c.terminateBatch(ctx, batch)
+	}
+}
+
+// terminateBatch halves a batch that EC2 refuses for the sake of some instances,
+// until those fail alone. Terminating twice is harmless.
+func (c *clients) terminateBatch(ctx context.Context, batch []termination) {
+	_, err := c.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: mapSlice(batch, func(t termination) string { return t.instance.ID })})
+	if _, ofSome := refusedWith(err, "InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed", "OperationNotPermitted", "UnauthorizedOperation"); ofSome && len(batch) > 1 {
+		c.terminateBatch(ctx, batch[:len(batch)/2])
+		c.terminateBatch(ctx, batch[len(batch)/2:])
+		return
+	}
+	for _, t := range batch {
+		t.result.Err = err
+	}
+}
+
+// keepVolumes turns DeleteOnTermination off for the volumes that an instance or a
+// group blocks. Those have a fate of their own, and must not go with it.
+func (c *clients) keepVolumes(ctx context.Context, r cloudprovider.Resource) error {
+	var ids []string
+	for _, blocked := range r.Blocks {
+		if blocked.Type == typeVolume {
+			ids = append(ids, blocked.ID)
+		}
+	}
+	for chunk := range slices.Chunk(ids, maxFilterValues) {
+		volumes, err := describeVolumes(ctx, c.ec2, chunk)
+		if err != nil {
+			return err
+		}
+		for _, volume := range volumes {
+			for _, a := range volume.Attachments {
+				if instance := refTo(typeInstance, a.InstanceId); aws.ToBool(a.DeleteOnTermination) && (instance == r.ResourceRef || slices.Contains(r.Blocks, instance)) {
+					if err := c.keepVolume(ctx, a); err != nil {
+						return fmt.Errorf("keep %s from being deleted with %s: %w", aws.ToString(volume.VolumeId), instance.ID, err)
+					}
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (c *clients) keepVolume(ctx context.Context, a types.VolumeAttachment) error {
+	_, err := c.ec2.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{
+		InstanceId: a.InstanceId,
+		BlockDeviceMappings: []types.InstanceBlockDeviceMappingSpecification{{
+			DeviceName: a.Device, Ebs: &types.EbsInstanceBlockDeviceSpecification{VolumeId: a.VolumeId, DeleteOnTermination: aws.Bool(false)},
+		}},
+	})
+	if errors.Is(err, cloudprovider.ErrNotFound) {
+		// The kind would say that the instance or group is gone.
+		return errors.New(err.Error())
+	}
+	return err
+}
+
+func (c *clients) listVolumes(ctx context.Context, ids []string) ([]*item, error) {
+	volumes, err := describeVolumes(ctx, c.ec2, ids)
+	return mapSlice(volumes, func(volume types.Volume) *item {
+		it := newItem(typeVolume, volume.VolumeId, nil, ec2Tags(volume.Tags))
+		it.Done = volume.State == types.VolumeStateDeleted
+		it.HoldsData = !it.Done && volume.State != types.VolumeStateDeleting
+		for _, a := range volume.Attachments {
+			it.after = append(it.after, refTo(typeInstance, a.InstanceId))
+			if aws.ToBool(a.DeleteOnTermination) {
+				it.holder, it.goesWithHolder = refTo(typeInstance, a.InstanceId), true
+			}
+		}
+		it.persistent = len(volume.Attachments) > 1 || it.tags["kubernetes.io/created-for/pv/name"] != "" || it.tags["CSIVolumeName"] != ""
+		return it
+	}), err
+}
+
+func (c *clients) deleteVolume(ctx context.Context, r cloudprovider.Resource) error {
+	_, err := c.ec2.DeleteVolume(ctx, &ec2.DeleteVolumeInput{VolumeId: &r.ID})
+	return err
+}
