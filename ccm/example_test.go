@@ -1,0 +1,44 @@
+package ccm_test
+
+import (
+	"fmt"
+	"log"
+
+	k8scloud "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/app"
+	"k8s.io/cloud-provider/app/config"
+	"k8s.io/cloud-provider/names"
+	"k8s.io/cloud-provider/options"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/ccmkit/ccmkit/ccm"
+	"github.com/ccmkit/ccmkit/cloudprovider/upstream"
+	"github.com/ccmkit/ccmkit/fake"
+)
+
+func ExampleReplace() {
+	constructors := ccm.Replace(app.DefaultInitFuncConstructors, ccm.Options{})
+
+	// Pass constructors to app.NewCloudControllerManagerCommand, as before.
+	fmt.Println(app.ControllerNames(constructors))
+	// Output: [cloud-node-controller cloud-node-lifecycle-controller node-route-controller service-lb-controller]
+}
+
+func ExampleExtend() {
+	opts, err := options.NewCloudControllerManagerOptions()
+	if err != nil {
+		log.Fatal(err)
+	}
+	newCloud := func(*config.CompletedConfig) k8scloud.Interface {
+		return upstream.To(fake.NewCloud(fake.CloudOptions{}))
+	}
+	stop := make(chan struct{})
+
+	var flags cliflag.NamedFlagSets
+	constructors := ccm.Extend(app.DefaultInitFuncConstructors, ccm.Options{}, &flags)
+	command := app.NewCloudControllerManagerCommand(opts, newCloud, constructors, names.CCMControllerAliases(), flags, stop)
+
+	// A real main now calls cli.Run(command).
+	fmt.Println(command.Flag("node-monitor-grace-period").DefValue)
+	// Output: 50s
+}

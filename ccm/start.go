@@ -1,0 +1,141 @@
+package ccm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/record"
+	k8scloud "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/app"
+	"k8s.io/cloud-provider/app/config"
+	ccmconfig "k8s.io/cloud-provider/config"
+	controllerapp "k8s.io/controller-manager/app"
+	"k8s.io/controller-manager/controller"
+	"k8s.io/controller-manager/pkg/healthz"
+	"k8s.io/klog/v2"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/events"
+)
+
+// kind is one of our controllers.
+type kind struct {
+	// source names it in Events, and metricName in running_managed_controllers.
+	source, metricName string
+	optional           bool
+	build              func(context.Context, parts) (runner, error)
+}
+
+// parts are what a controller is built from.
+type parts struct {
+	*settings
+	flags    *ccmconfig.CloudControllerManagerConfiguration
+	client   kubernetes.Interface
+	nodes    coreinformers.NodeInformer
+	cloud    cloudprovider.CloudProvider
+	recorder record.EventRecorder
+}
+
+type runner interface {
+	Run(context.Context) error
+}
+
+// errSkipped means that a controller has nothing to do here, which is no fault.
+var errSkipped = errors.New("not starting")
+
+func (m *manager) constructor(name string, k kind) app.InitFuncConstructor {
+	return func(initContext app.ControllerInitContext, cfg *config.CompletedConfig, cloud k8scloud.Interface) app.InitFunc {
+		if m.settings.DryRun {
+			m.confine(cfg)
+		}
+		return func(ctx context.Context, controllerContext controllerapp.ControllerContext) (controller.Interface, bool, error) {
+			if k.optional && !m.enabled(name, cfg) {
+				return nil, false, nil
+			}
+			ctx = klog.NewContext(ctx, klog.LoggerWithName(klog.FromContext(ctx), name))
+			c, stopEvents, err := m.assemble(ctx, k, initContext.ClientName, cfg, cloud)
+			if errors.Is(err, errSkipped) {
+				klog.FromContext(ctx).Info("Skipping the controller", "reason", err)
+				return nil, false, nil
+			} else if err != nil {
+				return nil, false, fmt.Errorf("%s: %w", name, err)
+			}
+			// The informers start only after every InitFunc has returned.
+			h := &health{name: name}
+			go func() {
+				defer stopEvents()
+				if running := controllerContext.ControllerManagerMetrics; running != nil {
+					running.ControllerStarted(k.metricName)
+					defer running.ControllerStopped(k.metricName)
+				}
+				h.watch(ctx, c)
+			}()
+			return h, true, nil
+		}
+	}
+}
+
+// enabled reads --controllers. Optional controllers are kept off here, and not
+// through app.ControllersDisabledByDefault, which the whole process shares.
+func (m *manager) enabled(name string, cfg *config.CompletedConfig) bool {
+	offByDefault := sets.NewString() //nolint:staticcheck // Upstream's signature asks for the deprecated type.
+	if k, _ := m.kindOf(name); k.optional || app.ControllersDisabledByDefault.Has(name) {
+		offByDefault.Insert(name)
+	}
+	return controllerapp.IsControllerEnabled(name, offByDefault, cfg.ComponentConfig.Generic.Controllers)
+}
+
+func (m *manager) assemble(ctx context.Context, k kind, clientName string, cfg *config.CompletedConfig, cloud k8scloud.Interface) (c runner, stopEvents func(), err error) {
+	p := parts{settings: &m.settings, flags: &cfg.ComponentConfig, nodes: cfg.SharedInformers.Core().V1().Nodes()}
+	if p.cloud, err = m.clouds.get(ctx, cfg, cloud, m.settings.Options); err != nil {
+		return nil, nil, err
+	}
+	if p.client, err = cfg.ClientBuilder.Client(clientName); err != nil {
+		return nil, nil, fmt.Errorf("build the client %q: %w", clientName, err)
+	}
+	// Each client has a rate limit of its own, so Events take no request from the work.
+	eventClient, err := cfg.ClientBuilder.Client(clientName)
+	if err != nil {
+		return nil, nil, fmt.Errorf("build the client %q for Events: %w", clientName, err)
+	}
+	p.recorder, stopEvents = events.Broadcast(ctx, eventClient, k.source)
+	if c, err = k.build(ctx, p); err != nil {
+		stopEvents()
+		return nil, nil, err
+	}
+	return c, stopEvents, nil
+}
+
+// health is a controller's entry in /healthz. A failing cloud does not fail it,
+// since a restart would only add to the cloud's load.
+type health struct {
+	name  string
+	fault atomic.Pointer[error]
+}
+
+var _ controller.HealthCheckable = (*health)(nil)
+
+func (h *health) watch(ctx context.Context, c runner) {
+	fault := errors.New("the controller has stopped")
+	if err := c.Run(ctx); err != nil {
+		klog.FromContext(ctx).Error(err, "The controller cannot run")
+		fault = err
+	}
+	h.fault.Store(&fault)
+}
+
+func (h *health) Name() string                                { return h.name }
+func (h *health) HealthChecker() healthz.UnnamedHealthChecker { return h }
+
+func (h *health) Check(*http.Request) error {
+	if fault := h.fault.Load(); fault != nil {
+		return *fault
+	}
+	return nil
+}
