@@ -26,6 +26,9 @@ type watchClock struct {
 	failed bool
 	// probeDue is when the cluster will have been quiet for too long.
 	probeDue time.Time
+	// heartbeat is when any Node was last heard, and refusedSince when the API
+	// server began to refuse writes with none heard, if it has.
+	heartbeat, refusedSince time.Time
 	// reprieveEnd is the reading before which no grace period ends.
 	reprieveEnd reading
 }
@@ -77,17 +80,41 @@ func (c *watchClock) prove(now time.Time) (gap time.Duration) {
 		gap = now.Sub(c.proof)
 	}
 	c.origin, c.proof, c.failed = c.origin.Add(gap), now, false
-	c.reprieve(now, min(gap, c.gracePeriod))
+	c.reprieve(now, gap)
 	return gap
 }
 
 // fail takes note of a read that got no answer.
 func (c *watchClock) fail() { c.failed = true }
 
-// reprieve lets no grace period end for a while.
+// wrote takes note of how a write went. A server that only reads, as when its
+// disk is full, passes every probe and yet takes no heartbeat. So while the
+// cluster is quiet, refused writes are spaced out for all Nodes together, and
+// the kubelets are the likelier to be first when it is over.
+func (c *watchClock) wrote(now time.Time, refused bool) {
+	if !refused || now.Sub(c.heartbeat) <= c.quietLimit() {
+		c.refusedSince = time.Time{}
+		return
+	}
+	if c.refusedSince.IsZero() {
+		c.refusedSince = now
+	}
+	c.reprieve(now, now.Sub(c.refusedSince))
+}
+
+// hear takes note of a heartbeat. The first after refused writes gives the other
+// Nodes time to follow.
+func (c *watchClock) hear(now time.Time) {
+	if !c.refusedSince.IsZero() {
+		c.reprieve(now, now.Sub(c.heartbeat))
+	}
+	c.heartbeat, c.refusedSince = now, time.Time{}
+}
+
+// reprieve lets no grace period end for a while, and for one at most.
 func (c *watchClock) reprieve(now time.Time, d time.Duration) {
 	if d > 0 {
-		c.reprieveEnd = max(c.reprieveEnd, c.read(now)+reading(d))
+		c.reprieveEnd = max(c.reprieveEnd, c.read(now)+reading(min(d, c.gracePeriod)))
 	}
 }
 

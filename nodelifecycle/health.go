@@ -80,18 +80,20 @@ func (m *monitor) decide(ctx context.Context, rec *nodeRecord) verdict {
 // markUnknown writes only to the version that was judged, so it cannot cover a
 // status that the kubelet has posted since, or land on a namesake.
 func (m *monitor) markUnknown(ctx context.Context, rec *nodeRecord, v verdict) error {
+	var err error
 	written := v.node
 	if !m.opts.DryRun {
 		request, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
-		var err error
-		if written, err = nodes.PatchConditions(request, m.client, v.node, nodes.SameVersion, v.Conditions...); err != nil {
-			return fmt.Errorf("mark node %s Unknown: %w", rec.name, err)
-		}
+		written, err = nodes.PatchConditions(request, m.client, v.node, nodes.SameVersion, v.Conditions...)
 	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.clock.wrote(time.Now(), err != nil && !nodes.IsStale(err))
+	if err != nil {
+		return fmt.Errorf("mark node %s Unknown: %w", rec.name, err)
+	}
 	m.overtake(v.node, written)
 	if rec.heard == v.heard {
 		m.settle(rec, true)

@@ -153,6 +153,7 @@ func isUnknown(node *v1.Node) bool { return nodes.Readiness(node) == v1.Conditio
 func (m *monitor) hear(rec *nodeRecord) {
 	now := time.Now()
 	m.prove(now)
+	m.clock.hear(now)
 	rec.heard, rec.inquiry, rec.podsReported, rec.revived = m.clock.read(now), nil, false, isUnknown(rec.node)
 	if rec.settled {
 		m.settle(rec, false)

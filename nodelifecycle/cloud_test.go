@@ -1,0 +1,146 @@
+package nodelifecycle_test
+
+import (
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/nodelifecycle"
+)
+
+func TestWhatTheCloudSaysDecidesWhenANodeTurnsUnknown(t *testing.T) {
+	for name, tc := range map[string]struct {
+		state fake.State
+		fault fake.Fault
+		want  time.Duration
+		event string
+	}{
+		"stopped":         {state: fake.Stopped, want: 20 * s, event: "a MachineNotRunning: Node a turns Unknown after 20s of silence, before its grace period ends, because its machine is stopped"},
+		"suspended":       {state: fake.Suspended, want: 20 * s, event: "its machine is stopped"},
+		"terminated":      {state: fake.Terminated, want: 20 * s, event: "its machine is terminated"},
+		"running":         {state: fake.Running, want: 50 * s},
+		"stopping":        {state: fake.Stopping, want: 50 * s},
+		"only not found":  {state: fake.Vanished, want: 50 * s},
+		"denied":          {state: fake.Stopped, fault: fake.Fault{Err: cloudprovider.ErrDenied}, want: 50 * s, event: "a InstanceLookupFailed"},
+		"hangs":           {state: fake.Stopped, fault: fake.Fault{Hang: true}, want: 50 * s, event: "a InstanceLookupFailed"},
+		"too slow to use": {state: fake.Stopped, fault: fake.Fault{Latency: 12 * s}, want: 50 * s},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				w.join("a", "healthy")
+				w.addPod("web", "a", v1.ConditionTrue)
+				w.start(nodelifecycle.Options{Cloud: w.cloud, Workers: 1})
+				w.silence("a")
+				w.cloud.SetState("a", tc.state)
+				w.cloud.Inject(tc.fault)
+				w.wantUnknown("a", tc.want)
+				w.check(nodelifecycle.VerifyCondition(w.node("a"), v1.NodeCondition{
+					Type: v1.NodeReady, Reason: "NodeStatusUnknown", Message: "Kubelet stopped posting node status.",
+				}))
+				w.wantPod("web", v1.ConditionFalse)
+
+				w.cloud.ResetCalls()
+				w.until(10 * time.Minute)
+				if calls := w.cloud.Calls(); len(calls) > 0 {
+					t.Errorf("an Unknown and a healthy Node cost the calls %+v", calls)
+				}
+				if tc.event == "" {
+					w.wantEvents(2, "")
+				} else {
+					w.wantEvents(3, "")
+					w.wantEvents(1, tc.event)
+				}
+			})
+		})
+	}
+}
+
+func TestAMachineThatStopsSlowlyIsAskedAboutAgain(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.join("a")
+		w.start(nodelifecycle.Options{Cloud: w.cloud})
+		w.silence("a")
+		w.until(27 * s)
+		w.cloud.SetState("a", fake.Stopped)
+		w.wantUnknownBetween("a", 29*s, 30*s)
+	})
+}
+
+func TestAnAnswerIsVoidOnceTheMachineIsHeardAgain(t *testing.T) {
+	for name, stalled := range map[string]bool{"through the watch": false, "through the live Lease": true} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				w.join("a")
+				w.joinWith("chatty", nil, fake.KubeletOptions{NoLease: true})
+				w.start(nodelifecycle.Options{Cloud: w.cloud, AskCloudAfter: 12 * s})
+				w.silence("a")
+				w.cloud.SetState("a", fake.Stopped)
+				w.cloud.Inject(fake.Fault{Latency: 3 * s, Lag: 5 * s})
+				if stalled {
+					w.stall("leases", time.Minute)
+				}
+				w.until(13 * s)
+				w.cloud.SetState("a", fake.Running)
+				w.resume("a")
+				w.until(5 * time.Minute)
+				w.wantNeverUnknown("a")
+			})
+		})
+	}
+}
+
+func TestAnAnswerDoesNotOutliveItsSilence(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.join("a")
+		w.start(nodelifecycle.Options{Cloud: w.cloud, AskCloudAfter: 2 * s})
+		w.silence("a")
+		w.cloud.Inject(fake.Fault{Latency: s, Answer: &cloudprovider.InstanceStatus{State: cloudprovider.InstanceStopped}, Times: 1})
+		w.until(3 * s)
+		w.resume("a")
+		w.until(4 * s)
+		w.silence("a")
+		w.wantUnknown("a", 53*s)
+	})
+}
+
+func TestAnExcludedNodeIsWatchedButNotAskedAbout(t *testing.T) {
+	simulate(t, func(w *world) {
+		metal := map[string]string{"metal": "true"}
+		w.joinWith("a", metal, fake.KubeletOptions{})
+		w.start(nodelifecycle.Options{Cloud: w.cloud, ExcludeNodes: labels.SelectorFromSet(metal)})
+		w.cloud.SetState("a", fake.Stopped)
+		w.wantUnknown("a", 50*s)
+		if calls := w.cloud.Calls(); len(calls) > 0 {
+			t.Errorf("got the calls %+v, want none", calls)
+		}
+	})
+}
+
+func TestAPartitionOfAThousandNodesCostsFewLookups(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.start(nodelifecycle.Options{Cloud: w.cloud, Conditions: []v1.NodeConditionType{v1.NodeReady}})
+		cutOff := names("node-", 1000)
+		for _, name := range cutOff {
+			node := w.cloud.AddInstance(fake.Instance{Name: name}).Node()
+			node.Status = readyNode(name).Status
+			w.cluster.Add(node)
+			time.Sleep(10 * time.Millisecond)
+		}
+		w.until(50*s - time.Millisecond)
+		w.wantNeverUnknown(cutOff...)
+		w.wantUnknown("node-999", 59990*time.Millisecond)
+
+		asked := 0
+		for _, call := range w.cloud.Calls() {
+			asked += len(call.Targets)
+		}
+		if calls := w.cloud.CallCount(); calls > 50 || asked < 1000 || asked > 4000 {
+			t.Errorf("got %d calls with %d questions, want at most 50, and 1 to 4 questions a Node", calls, asked)
+		}
+		t.Logf("%d calls, %d questions", w.cloud.CallCount(), asked)
+	})
+}

@@ -1,0 +1,162 @@
+package nodelifecycle_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/nodelifecycle"
+)
+
+// Whenever an outage ends, some deadline is near, and the controller may be back
+// before the kubelets, which back off.
+func TestAnOutageThatSilencedTheKubeletsMarksNobody(t *testing.T) {
+	faults := map[string]fake.APIFault{"refused": {Err: errAway}, "hung": {Hang: true}}
+	for kind, fault := range faults {
+		for _, cluster := range [][]string{{"a"}, {"a", "b", "c"}} {
+			for _, outage := range []time.Duration{30 * s, 44 * s, 46 * s, 94 * s, 5 * time.Minute} {
+				t.Run(fmt.Sprint(kind, cluster, outage), func(t *testing.T) {
+					simulate(t, func(w *world) {
+						w.join(cluster...)
+						w.start(nodelifecycle.Options{})
+						w.until(25 * s)
+						fault.For = outage
+						w.client.Inject(fault)
+						w.kubeletClient.Inject(fake.APIFault{Err: errAway, For: outage + 20*s})
+						w.until(outage + 4*time.Minute)
+						w.wantNeverUnknown(cluster...)
+						w.wantWrites(0)
+					})
+				})
+			}
+		}
+	}
+}
+
+func TestAfterAnOutageOfWritesTheFirstHeartbeatBuysTimeForAll(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.join("quick", "slow", "dead")
+		w.start(nodelifecycle.Options{})
+		w.silence("quick", "slow", "dead")
+		w.client.Inject(fake.APIFault{Verbs: fake.Writes(), Err: errAway, For: time.Hour})
+		w.until(time.Hour)
+		if writes := w.client.RequestCount(fake.Writes()...); writes > 300 {
+			t.Errorf("got %d attempts, want little more than one a Node and grace period", writes)
+		}
+		w.resume("quick")
+		w.until(time.Hour + 49*s)
+		w.resume("slow")
+		w.wantUnknown("dead", time.Hour+50*s)
+		w.wantNeverUnknown("quick", "slow")
+	})
+}
+
+func TestANodeThatDiedInAGapIsMarkedAGracePeriodAfterIt(t *testing.T) {
+	const gap = 5 * time.Minute
+	for name, open := range map[string]func(w *world){
+		"refused": func(w *world) { w.client.Inject(fake.APIFault{Err: errAway, For: gap}) },
+		// To the controller this is also what a pause of its own process looks like.
+		"hung": func(w *world) { w.client.Inject(fake.APIFault{Hang: true, For: gap}) },
+		"restart": func(w *world) {
+			w.stop()
+			time.Sleep(gap)
+			w.start(nodelifecycle.Options{})
+		},
+		"restart into an outage": func(w *world) {
+			w.stop()
+			w.client.Inject(fake.APIFault{Err: errAway, Resource: "leases", For: gap})
+			w.start(nodelifecycle.Options{})
+		},
+	} {
+		for _, healthy := range [][]string{nil, {"healthy"}} {
+			t.Run(fmt.Sprint(name, healthy), func(t *testing.T) {
+				simulate(t, func(w *world) {
+					w.join(append(healthy, "dead")...)
+					w.start(nodelifecycle.Options{})
+					w.until(5 * s)
+					w.silence("dead")
+					w.until(45 * s)
+					open(w)
+					w.wantUnknownBetween("dead", 45*s+gap+50*s, 45*s+gap+55*s)
+					w.until(15 * time.Minute)
+					w.wantNeverUnknown(healthy...)
+				})
+			})
+		}
+	}
+}
+
+func TestAShortOutageIsTakenOffTheSilence(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.join("dead")
+		w.start(nodelifecycle.Options{})
+		w.silence("dead")
+		w.until(16 * s)
+		w.client.Inject(fake.APIFault{Err: errAway, For: 8 * s})
+		// The probes at 15 s and 25 s bound the gap.
+		w.wantUnknown("dead", 60*s)
+		w.wantMetric("ccmkit_node_health_blind_seconds_total", 10)
+	})
+}
+
+func TestAFlakyServerDoesNotHideADeadNode(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.join("dead")
+		w.start(nodelifecycle.Options{})
+		w.silence("dead")
+		for at := 16 * s; at < 100*s; at += 20 * s {
+			w.until(at)
+			w.client.Inject(fake.APIFault{Err: errAway, For: 3 * s})
+		}
+		w.wantUnknownBetween("dead", 56*s, 100*s)
+	})
+}
+
+func TestAnUnreadableLeaseMarksNobody(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.join("dead", "healthy")
+		w.start(nodelifecycle.Options{})
+		w.silence("dead")
+		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get}, Resource: "leases", Err: errAway, For: 200 * s})
+		w.wantUnknownBetween("dead", 200*s, 230*s)
+	})
+}
+
+func TestStalledWatchesMarkOnlyTheDead(t *testing.T) {
+	for _, stalled := range [][]string{{"leases"}, {"nodes"}, {"leases", "nodes"}} {
+		// A Node without a Lease keeps the cluster from falling quiet, so that the
+		// live reads at each deadline are all that protects the others.
+		for _, noLease := range []bool{false, true} {
+			t.Run(fmt.Sprint(stalled, noLease), func(t *testing.T) {
+				simulate(t, func(w *world) {
+					w.join("healthy", "dead")
+					w.joinWith("other", nil, fake.KubeletOptions{NoLease: noLease})
+					w.start(nodelifecycle.Options{})
+					w.until(5 * s)
+					for _, resource := range stalled {
+						w.stall(resource, 5*time.Minute)
+					}
+					w.until(125 * s)
+					w.silence("dead")
+					w.wantUnknownBetween("dead", 170*s, 220*s)
+					w.until(15 * time.Minute)
+					w.wantNeverUnknown("healthy", "other")
+					w.wantWrites(1)
+				})
+			})
+		}
+	}
+}
+
+func TestAStalledLeaseWatchCostsListingsAndNoReadOfEachNode(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.join(names("node-", 20)...)
+		w.start(nodelifecycle.Options{Cloud: w.cloud})
+		w.stall("leases", 5*time.Minute)
+		w.until(10 * time.Minute)
+		if gets, lists, calls := w.client.RequestCount(fake.Get), w.client.RequestCount(fake.List), w.cloud.CallCount(); gets > 0 || lists > 24 || calls > 0 {
+			t.Errorf("got %d gets, %d listings and %d cloud calls, want 24 listings at most and nothing else", gets, lists, calls)
+		}
+	})
+}
