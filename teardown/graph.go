@@ -11,6 +11,7 @@ import (
 type graph struct {
 	account, region string
 	nodes           []node
+	edges           int
 	// order holds the doomed nodes, each after its blockers.
 	order []int
 }
@@ -44,17 +45,25 @@ func newGraph(inventory cloudprovider.Inventory, policy Policy) (*graph, error) 
 	}
 	g.link(index)
 	g.judge(policy)
-	if err := g.sort(); err != nil {
+	if err := g.measureDepths(); err != nil {
 		return nil, err
 	}
+	g.orderByDepth()
 	return g, nil
 }
 
 // link resolves the dependencies, whichever side states them.
 func (g *graph) link(index map[cloudprovider.ResourceRef]int) {
+	type edge struct{ blocker, blocked int }
+	stated := 0
+	for _, n := range g.nodes {
+		stated += len(n.Blocks) + len(n.BlockedBy)
+	}
+	edges, counts := make([]edge, 0, stated), make([]int, len(g.nodes))
 	add := func(blocker, blocked int) {
 		if blocker != blocked && !g.nodes[blocker].Done {
-			g.nodes[blocked].blockers = append(g.nodes[blocked].blockers, blocker)
+			edges = append(edges, edge{blocker, blocked})
+			counts[blocked]++
 		}
 	}
 	for i, n := range g.nodes {
@@ -69,6 +78,15 @@ func (g *graph) link(index map[cloudprovider.ResourceRef]int) {
 			}
 		}
 	}
+	// One array for all the lists spares a large plan most of its garbage.
+	g.edges = len(edges)
+	room := make([]int, len(edges))
+	for i, count := range counts {
+		g.nodes[i].blockers, room = room[:0:count], room[count:]
+	}
+	for _, e := range edges {
+		g.nodes[e.blocked].blockers = append(g.nodes[e.blocked].blockers, e.blocker)
+	}
 	for i := range g.nodes {
 		n := &g.nodes[i]
 		slices.Sort(n.blockers)
@@ -76,33 +94,31 @@ func (g *graph) link(index map[cloudprovider.ResourceRef]int) {
 	}
 }
 
-// sort fills in order and depth with a depth-first walk. The walk keeps its own
-// stack, which is also the cycle if it meets one.
-func (g *graph) sort() error {
+// measureDepths walks the doomed nodes depth first. The walk keeps its own stack,
+// which also holds the cycle if it meets one.
+func (g *graph) measureDepths() error {
 	type frame struct{ node, next int }
 	var path []frame
-	entered, placed := make([]bool, len(g.nodes)), make([]bool, len(g.nodes))
+	entered, measured := make([]bool, len(g.nodes)), make([]bool, len(g.nodes))
 	enter := func(i int) {
 		if g.nodes[i].doomed && !entered[i] {
 			entered[i] = true
 			path = append(path, frame{node: i})
 		}
 	}
-	g.order = make([]int, 0, len(g.nodes))
 	for root := range g.nodes {
 		for enter(root); len(path) > 0; {
 			top := &path[len(path)-1]
 			n := &g.nodes[top.node]
 			if top.next == len(n.blockers) {
-				placed[top.node] = true
-				g.order = append(g.order, top.node)
+				measured[top.node] = true
 				path = path[:len(path)-1]
 				continue
 			}
 			switch b := n.blockers[top.next]; {
 			case !g.nodes[b].doomed:
 				top.next++
-			case placed[b]:
+			case measured[b]:
 				n.depth = max(n.depth, g.nodes[b].depth+1)
 				top.next++
 			case !entered[b]:
@@ -117,4 +133,24 @@ func (g *graph) sort() error {
 		}
 	}
 	return nil
+}
+
+// orderByDepth is a counting sort, which keeps the listing's order within a depth.
+func (g *graph) orderByDepth() {
+	next := make([]int, len(g.nodes)+1) // For each depth, where its next node goes.
+	for _, n := range g.nodes {
+		if n.doomed {
+			next[n.depth+1]++
+		}
+	}
+	for depth := range g.nodes {
+		next[depth+1] += next[depth]
+	}
+	g.order = make([]int, next[len(g.nodes)])
+	for i, n := range g.nodes {
+		if n.doomed {
+			g.order[next[n.depth]] = i
+			next[n.depth]++
+		}
+	}
 }

@@ -55,12 +55,15 @@ func (t *Teardown) firstListing(ctx context.Context, retrying func(error)) (clou
 	for tries := 1; ; tries++ {
 		inventory, err := t.list(ctx)
 		spent := tries >= firstListingTries && !hasKind(err, cloudprovider.ErrThrottled) || time.Now().After(giveUp)
-		if err == nil || final(err) || spent || ctx.Err() != nil {
+		switch {
+		case cutShort(ctx, err):
+			return inventory, interrupted(ctx)
+		case err == nil || final(err) || spent:
 			return inventory, err
 		}
 		retrying(err)
 		if !sleep(ctx, backoff(tries)) {
-			return inventory, fmt.Errorf("%w after: %w", context.Cause(ctx), err)
+			return inventory, fmt.Errorf("%w: %w", interrupted(ctx), err)
 		}
 	}
 }

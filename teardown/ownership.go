@@ -8,7 +8,6 @@ import (
 
 // judge decides which nodes go. Nothing else in the package dooms a resource.
 func (g *graph) judge(policy Policy) {
-	var inTheWay []int
 	for i := range g.nodes {
 		n := &g.nodes[i]
 		if n.Done {
@@ -24,19 +23,22 @@ func (g *graph) judge(policy Policy) {
 		case n.HoldsData && !policy.DeleteData:
 			n.reason = ReasonData
 		default:
-			n.doomed, n.reason = true, ""
-			inTheWay = append(inTheWay, n.blockers...)
+			n.doomed = true
 		}
 	}
-	g.judgeLeftovers(inTheWay, policy)
+	for _, n := range g.nodes {
+		if n.doomed {
+			g.judgeLeftovers(n.blockers, policy)
+		}
+	}
 }
 
 // judgeLeftovers follows blockers back from what is owned. A leftover that they
 // do not lead to stays foreign, because nothing shows that its network goes.
 func (g *graph) judgeLeftovers(inTheWay []int, policy Policy) {
-	for i := 0; i < len(inTheWay); i++ {
-		n := &g.nodes[inTheWay[i]]
-		if n.Ownership != cloudprovider.OwnershipLeftover || n.reason != ReasonForeign {
+	for _, i := range inTheWay {
+		n := &g.nodes[i]
+		if n.reason != ReasonForeign || n.Ownership != cloudprovider.OwnershipLeftover {
 			continue
 		}
 		switch {
@@ -47,7 +49,7 @@ func (g *graph) judgeLeftovers(inTheWay []int, policy Policy) {
 		default:
 			n.doomed, n.reason = true, ""
 		}
-		inTheWay = append(inTheWay, n.blockers...)
+		g.judgeLeftovers(n.blockers, policy)
 	}
 }
 

@@ -2,6 +2,7 @@ package teardown
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
@@ -22,7 +23,7 @@ type Policy struct {
 type Plan struct {
 	// Account and Region say where the provider looked.
 	Account, Region string
-	// Delete is in an order in which each resource follows its blockers.
+	// Delete is ordered by Depth, so that each resource follows its blockers.
 	Delete []Step
 	// Keep is in the order of the listing.
 	Keep []Kept
@@ -95,15 +96,19 @@ func NewPlan(inventory cloudprovider.Inventory, policy Policy) (Plan, error) {
 
 func (g *graph) plan() Plan {
 	plan := Plan{Account: g.account, Region: g.region, Delete: make([]Step, len(g.order))}
+	refs := make([]cloudprovider.ResourceRef, 0, g.edges) // One array backs every After.
 	for at, i := range g.order {
-		n, step := &g.nodes[i], &plan.Delete[at]
+		n, step, start := &g.nodes[i], &plan.Delete[at], len(refs)
 		step.Resource, step.Depth = *n.Resource, n.depth
 		for _, b := range n.blockers {
 			if blocker := &g.nodes[b]; blocker.doomed {
-				step.After = append(step.After, blocker.ResourceRef)
+				refs = append(refs, blocker.ResourceRef)
 			} else {
 				step.HeldBy = append(step.HeldBy, blocker.ResourceRef)
 			}
+		}
+		if len(refs) > start {
+			step.After = slices.Clip(refs[start:])
 		}
 	}
 	for _, n := range g.nodes {

@@ -109,7 +109,7 @@ func (r Report) err(cause error) error {
 	roots := slices.DeleteFunc(slices.Clone(r.Left), func(l Left) bool {
 		return len(l.After) > 0 && len(l.HeldBy) == 0 && l.Err == nil
 	})
-	err := &leftError{message: fmt.Sprintf("%d left to delete: %s", len(r.Left),
+	err := &summary{message: fmt.Sprintf("%d left to delete: %s", len(r.Left),
 		nameSome(roots, func(l Left) string { return fmt.Sprintf("%v (%s)", l.ResourceRef, l.Why()) }))}
 	if cause != nil {
 		err.message, err.causes = fmt.Sprintf("%v; %s", cause, err.message), []error{cause}
@@ -122,14 +122,14 @@ func (r Report) err(cause error) error {
 	return err
 }
 
-// leftError wraps any number of errors behind a message of bounded length.
-type leftError struct {
+// summary wraps any number of errors behind a message of bounded length.
+type summary struct {
 	message string
 	causes  []error
 }
 
-func (e *leftError) Error() string   { return e.message }
-func (e *leftError) Unwrap() []error { return e.causes }
+func (e *summary) Error() string   { return e.message }
+func (e *summary) Unwrap() []error { return e.causes }
 
 func nameSome[T any](items []T, name func(T) string) string {
 	var names []string

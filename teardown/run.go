@@ -82,7 +82,7 @@ func (r *run) execute(ctx context.Context, first *graph) error {
 		case r.finished():
 			return r.listings.err
 		case ctx.Err() != nil:
-			return context.Cause(ctx)
+			return interrupted(ctx)
 		case !time.Now().Before(giveUp):
 			return r.stalled()
 		}
@@ -221,6 +221,11 @@ func final(err error) bool {
 // that also mentions "not found" is not taken for a success.
 func hasKind(err error, kinds ...error) bool {
 	return slices.Contains(kinds, cloudprovider.KindOf(err))
+}
+
+// interrupted reads like the context's cause, and wraps its error too.
+func interrupted(ctx context.Context) error {
+	return &summary{message: context.Cause(ctx).Error(), causes: []error{ctx.Err(), context.Cause(ctx)}}
 }
 
 // cutShort says whether err only echoes that the run is ending.

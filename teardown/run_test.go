@@ -349,8 +349,8 @@ func TestInterruptedRunReportsAndTheNextFinishes(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.AddResources(owned("quick"), taking(time.Minute, owned("vm", "net")), owned("hung"), owned("net"))
 		w.Inject(fake.Fault{Operations: deletes, Target: "hung", Hang: true, Times: 1})
-		ctx, cancel := context.WithCancel(t.Context())
-		time.AfterFunc(10*time.Second, cancel)
+		ctx, cancel := context.WithCancelCause(t.Context())
+		time.AfterFunc(10*time.Second, func() { cancel(errors.New("interrupt signal received")) })
 		if err := w.runContext(ctx); !errors.Is(err, context.Canceled) {
 			t.Errorf("got %v, want context.Canceled", err)
 		}

@@ -24,9 +24,10 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
+// The defaults of [Options].
 const (
-	defaultMaxInFlight  = 64
-	defaultStallTimeout = 7 * time.Minute
+	DefaultMaxInFlight  = 64
+	DefaultStallTimeout = 7 * time.Minute
 )
 
 // Options configure a [Teardown]. Only ClusterName is required.
@@ -75,8 +76,8 @@ func New(cloud cloudprovider.CloudProvider, opts Options) (*Teardown, error) {
 		return nil, fmt.Errorf("teardown needs the Resources capability, which provider %q lacks: %w", cloud.Name(), errors.ErrUnsupported)
 	}
 	opts.ClusterCIDRs, opts.Claimed = slices.Clone(opts.ClusterCIDRs), slices.Clone(opts.Claimed)
-	opts.MaxInFlight = cmp.Or(opts.MaxInFlight, defaultMaxInFlight)
-	opts.StallTimeout = cmp.Or(opts.StallTimeout, defaultStallTimeout)
+	opts.MaxInFlight = cmp.Or(opts.MaxInFlight, DefaultMaxInFlight)
+	opts.StallTimeout = cmp.Or(opts.StallTimeout, DefaultStallTimeout)
 	return &Teardown{cloud: resources, opts: opts}, nil
 }
 
@@ -92,9 +93,9 @@ func (o Options) Validate() error {
 	case strings.TrimSpace(name) != name || strings.ContainsFunc(name, unprintable):
 		return fmt.Errorf("the cluster name %q has a space at one end or an unprintable character; remove it", name)
 	case o.MaxInFlight < 0:
-		return fmt.Errorf("MaxInFlight is %d; use a positive number, or zero for %d", o.MaxInFlight, defaultMaxInFlight)
+		return fmt.Errorf("MaxInFlight is %d; use a positive number, or zero for %d", o.MaxInFlight, DefaultMaxInFlight)
 	case o.StallTimeout < 0:
-		return fmt.Errorf("StallTimeout is %v; use a positive duration, or zero for %v", o.StallTimeout, defaultStallTimeout)
+		return fmt.Errorf("StallTimeout is %v; use a positive duration, or zero for %v", o.StallTimeout, DefaultStallTimeout)
 	}
 	for _, cidr := range o.ClusterCIDRs {
 		switch {

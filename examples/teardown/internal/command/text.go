@@ -1,0 +1,119 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/text"
+	"github.com/ccmkit/ccmkit/teardown"
+)
+
+func planText(target target, plan teardown.Plan) string {
+	var deleted, held [][]string
+	for _, step := range plan.Delete {
+		deleted = append(deleted, append([]string{fmt.Sprint(step.Depth + 1)}, row(step.Resource, whyDeleted(step.Resource))...))
+		for _, blocker := range step.HeldBy {
+			held = append(held, []string{step.String(), blocker.String()})
+		}
+	}
+	s := target.describe(plan) + "\n" +
+		table(fmt.Sprintf("To delete (%d):", len(deleted)), []string{"ORDER", "TYPE", "ID", "NAME", "WHY"}, deleted) +
+		keptTable(plan.Keep) +
+		table("These can go only once something that is kept has gone:", []string{"RESOURCE", "HELD BY"}, held)
+	switch {
+	case len(plan.Delete)+len(plan.Keep) == 0:
+		s += "\nNothing to delete: nothing here is marked for this cluster.\n"
+	case len(plan.Delete) == 0:
+		s += "\nNothing to delete.\n"
+	}
+	return s
+}
+
+func planAdvice(plan teardown.Plan) string {
+	if len(plan.Delete) == 0 {
+		return ""
+	}
+	return "\nNothing was deleted. Add --yes to carry out this plan.\n"
+}
+
+func reportText(report teardown.Report, took time.Duration, complete bool) string {
+	var left [][]string
+	for _, l := range report.Left {
+		left = append(left, row(l.Resource, l.Why()))
+	}
+	ending := "Nothing is left to delete."
+	if !complete {
+		ending = "It is safe to run the command again."
+	}
+	return keptTable(report.Kept) +
+		table(fmt.Sprintf("Left (%d):", len(left)), []string{"TYPE", "ID", "NAME", "WHY"}, left) +
+		fmt.Sprintf("\nDeleted %d, kept %d and left %d in %v. %s\n", len(report.Deleted), len(report.Kept), len(left), took.Round(time.Second), ending)
+}
+
+func keptTable(kept []teardown.Kept) string {
+	var rows [][]string
+	for _, k := range kept {
+		rows = append(rows, row(k.Resource, whyKept(k)))
+	}
+	return table(fmt.Sprintf("Kept (%d):", len(rows)), []string{"TYPE", "ID", "NAME", "WHY"}, rows)
+}
+
+func whyDeleted(r cloudprovider.Resource) string {
+	switch {
+	case r.HoldsData:
+		return withEvidence("HOLDS DATA", r)
+	case r.Ownership == cloudprovider.OwnershipLeftover:
+		return withEvidence("leftover", r)
+	default:
+		return cmp.Or(r.Evidence, "owned")
+	}
+}
+
+func whyKept(k teardown.Kept) string {
+	switch k.Reason {
+	case teardown.ReasonShared:
+		return withEvidence("shared", k.Resource)
+	case teardown.ReasonData:
+		return "holds data; --delete-data deletes it"
+	case teardown.ReasonLeftover:
+		return withEvidence("leftover", k.Resource) + "; --delete-leftovers deletes it"
+	case teardown.ReasonRunsCode:
+		return "unmarked and runs code, so no flag deletes it"
+	default:
+		return withEvidence("not this cluster's", k.Resource)
+	}
+}
+
+func withEvidence(why string, r cloudprovider.Resource) string {
+	if r.Evidence == "" {
+		return why
+	}
+	return why + " (" + r.Evidence + ")"
+}
+
+func row(r cloudprovider.Resource, why string) []string {
+	return []string{string(r.Type), r.ID, cmp.Or(r.Name, "-"), why}
+}
+
+// table is empty if it has no rows.
+func table(title string, header []string, rows [][]string) string {
+	if len(rows) == 0 {
+		return ""
+	}
+	var b strings.Builder
+	b.WriteString("\n" + title + "\n")
+	w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	for _, cells := range slices.Concat([][]string{header}, rows) {
+		for _, cell := range cells {
+			fmt.Fprint(w, "\t", text.Line(cell))
+		}
+		fmt.Fprintln(w)
+	}
+	_ = w.Flush() // A strings.Builder never fails.
+	return b.String()
+}
