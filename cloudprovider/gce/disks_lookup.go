@@ -1,0 +1,134 @@
+package gce
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+const diskFields = "selfLink,accessMode,users"
+
+func (p diskAPI) LookupDisks(ctx context.Context, req cloudprovider.LookupDisksRequest) (cloudprovider.DiskReport, error) {
+	h, err := p.home(ctx)
+	if err != nil {
+		return cloudprovider.DiskReport{}, err
+	}
+	report := cloudprovider.DiskReport{Disks: p.describeDisks(ctx, h, req.Disks)}
+
+	// Only its holders know whether a disk is read-only, so they are asked too.
+	asked := slices.Clone(req.Instances)
+	for _, disk := range report.Disks {
+		for _, a := range disk.Attachments {
+			asked = append(asked, a.Instance)
+		}
+	}
+	instances := p.describeInstances(ctx, asked)
+	report.Instances, instances = slices.Clip(instances[:len(req.Instances)]), instances[len(req.Instances):]
+	for i := range report.Disks {
+		disk := &report.Disks[i]
+		completeDisk(disk, instances[:len(disk.Attachments)])
+		instances = instances[len(disk.Attachments):]
+	}
+	return report, nil
+}
+
+// completeDisk adds what the holders know. Any disk may be shared among readers.
+func completeDisk(disk *cloudprovider.DiskStatus, holders []cloudprovider.InstanceDisks) {
+	allRead := len(holders) > 0
+	for i, holder := range holders {
+		if j := slices.IndexFunc(holder.Attachments, func(a cloudprovider.Attachment) bool { return a.Disk == disk.ID }); j >= 0 {
+			disk.Attachments[i] = holder.Attachments[j]
+		}
+		allRead = allRead && disk.Attachments[i].ReadOnly
+	}
+	disk.MultiAttach = disk.MultiAttach || allRead
+}
+
+func (p diskAPI) describeDisks(ctx context.Context, h *home, ids []cloudprovider.DiskID) []cloudprovider.DiskStatus {
+	refs, answers := findParsed(ctx, catalog[compute.Disk]{list: p.listDisks, get: p.getDisk}, ids,
+		func(id cloudprovider.DiskID) (ref, error) { return parseDiskID(id, h.project) })
+	statuses := make([]cloudprovider.DiskStatus, len(ids))
+	for i, answer := range answers {
+		status := &statuses[i]
+		status.ID = ids[i]
+		if refs[i] != (ref{}) && !refs[i].isVague() {
+			status.ID = cloudprovider.DiskID(refs[i].String())
+		}
+		switch r, disk := answer.only(); {
+		case answer.err != nil:
+			status.Err = answer.err
+		case len(answer.matches) > 1:
+			status.Err = invalidf("%d places have a disk named %s; name the zone in the volume's handle", len(answer.matches), refs[i].name)
+		case disk == nil:
+			status.NotFound = true
+		default:
+			*status = describeDisk(r, disk)
+		}
+	}
+	return statuses
+}
+
+func describeDisk(r ref, disk *compute.Disk) cloudprovider.DiskStatus {
+	status := cloudprovider.DiskStatus{ID: cloudprovider.DiskID(r.String()), MultiAttach: strings.HasSuffix(disk.AccessMode, "_MANY")}
+	for _, user := range disk.Users {
+		status.Attachments = append(status.Attachments, cloudprovider.Attachment{
+			Disk: status.ID, Instance: cloudprovider.InstanceID(linkTo(user).String()), State: cloudprovider.AttachmentAttached,
+		})
+	}
+	return status
+}
+
+func (p diskAPI) describeInstances(ctx context.Context, ids []cloudprovider.InstanceID) []cloudprovider.InstanceDisks {
+	refs, answers := findParsed(ctx, p.instanceCatalog(), ids, parseInstanceID)
+	described := make([]cloudprovider.InstanceDisks, len(ids))
+	for i, answer := range answers {
+		r, instance := answer.only()
+		described[i] = cloudprovider.InstanceDisks{ID: ids[i], Status: machine{instance: instance, err: answer.err}.status()}
+		if instance != nil {
+			described[i].ID, described[i].Attachments = cloudprovider.InstanceID(r.String()), attachments(r, instance)
+		} else if refs[i] != (ref{}) {
+			described[i].ID = cloudprovider.InstanceID(refs[i].String())
+		}
+	}
+	return described
+}
+
+func attachments(r ref, instance *compute.Instance) []cloudprovider.Attachment {
+	var all []cloudprovider.Attachment
+	for _, attached := range instance.Disks {
+		// A local SSD has no source.
+		if disk, ok := parseLink(attached.Source); ok {
+			all = append(all, cloudprovider.Attachment{
+				Disk: cloudprovider.DiskID(disk.String()), Instance: cloudprovider.InstanceID(r.String()), State: cloudprovider.AttachmentAttached,
+				Device: attached.DeviceName, DevicePath: "/dev/disk/by-id/google-" + attached.DeviceName, ReadOnly: attached.Mode == readOnly,
+			})
+		}
+	}
+	return all
+}
+
+func (p diskAPI) listDisks(ctx context.Context, project, filter string) (map[ref]*compute.Disk, gaps, error) {
+	call := p.api.Disks.AggregatedList(project).IncludeAllScopes(true).Filter(filter).Fields(pageFields + ",items/*/disks(" + diskFields + ")")
+	disks, missed, err := collect[compute.Disk](ctx, call)
+	if err != nil {
+		return nil, nil, fmt.Errorf("list disks: %w", classifyListing(err, "compute.disks.list"))
+	}
+	return disks, missed, nil
+}
+
+func (p diskAPI) getDisk(ctx context.Context, r ref) (disk *compute.Disk, err error) {
+	if r.scope == regional {
+		disk, err = p.api.RegionDisks.Get(r.project, r.location, r.name).Fields(diskFields).Context(ctx).Do()
+	} else {
+		disk, err = p.api.Disks.Get(r.project, r.location, r.name).Fields(diskFields).Context(ctx).Do()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("get disk %s: %w", r.name, classify(err, "compute.disks.get"))
+	}
+	return disk, nil
+}

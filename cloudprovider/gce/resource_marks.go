@@ -1,0 +1,93 @@
+package gce
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+const (
+	// kOps names the cluster in this label's value.
+	kopsLabel = "k8s-io-cluster-name"
+	// GKE does so in this one. Its clusters are not ours to delete, whatever their name.
+	gkeLabel = "goog-k8s-cluster-name"
+	// Cluster API uses this label's key as the whole description of other resources.
+	clusterAPIPrefix = "capg-cluster-"
+)
+
+// markPrefixes are followed by a cluster's name, in a key whose value is "owned" or
+// "shared". A label's key cannot hold the dots and slashes of the first.
+var markPrefixes = []string{"kubernetes.io/cluster/", "kubernetes-io-cluster-", clusterAPIPrefix}
+
+// pairSyntax finds KEY, KEY=VALUE and "KEY":"VALUE" in a description.
+var pairSyntax = regexp.MustCompile(`([\w./-]+)(?:"?\s*[=:]\s*"?([\w.-]*))?`)
+
+// mark ties a resource to a cluster.
+type mark struct {
+	cluster string
+	owned   bool
+	// source says to people where the mark is.
+	source string
+}
+
+func parseMark(where, key, value string) (mark, bool) {
+	m := mark{source: strings.TrimSuffix(fmt.Sprintf("%s %s=%s", where, key, value), "=")}
+	switch key {
+	case kopsLabel:
+		m.cluster, m.owned = value, true
+		return m, true
+	case gkeLabel:
+		return m, true
+	}
+	for _, prefix := range markPrefixes {
+		if cluster, ok := strings.CutPrefix(key, prefix); ok {
+			m.cluster, m.owned = cluster, value == "owned"
+			return m, true
+		}
+	}
+	return mark{}, false
+}
+
+func (o *object) marks() []mark {
+	var marks []mark
+	for _, key := range slices.Sorted(maps.Keys(o.Labels)) {
+		if m, ok := parseMark("label", key, o.Labels[key]); ok {
+			marks = append(marks, m)
+		}
+	}
+	for _, pair := range pairSyntax.FindAllStringSubmatch(o.Description, -1) {
+		// A mark may end a sentence.
+		if m, ok := parseMark("description", pair[1], strings.TrimSuffix(pair[2], ".")); ok {
+			m.owned = m.owned || pair[1] == o.Description && strings.HasPrefix(pair[1], clusterAPIPrefix)
+			marks = append(marks, m)
+		}
+	}
+	return marks
+}
+
+// verdict is whose a resource is, and how that is known.
+type verdict struct {
+	ownership cloudprovider.Ownership
+	evidence  string
+}
+
+// judgeMarks gives the cluster only what no mark wants kept. It reports false if
+// there is no mark.
+func judgeMarks(marks []mark, cluster string) (verdict, bool) {
+	ours := slices.IndexFunc(marks, func(m mark) bool { return m.cluster == cluster })
+	keeps := slices.IndexFunc(marks, func(m mark) bool { return m.cluster != cluster || !m.owned })
+	switch {
+	case len(marks) == 0:
+		return verdict{}, false
+	case ours < 0:
+		return verdict{cloudprovider.OwnershipForeign, marks[0].source}, true
+	case keeps >= 0:
+		return verdict{cloudprovider.OwnershipShared, marks[keeps].source}, true
+	default:
+		return verdict{cloudprovider.OwnershipOwned, marks[ours].source}, true
+	}
+}

@@ -1,0 +1,175 @@
+package gce
+
+import (
+	"slices"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// link works out what must go before what.
+func (s *survey) link() {
+	var makers []*entry
+	for _, e := range s.sorted {
+		if e.ref.collection == collectionInstances {
+			s.linkToManager(e)
+		}
+	}
+	for _, e := range s.sorted {
+		for _, r := range e.uses {
+			s.linkUse(e, s.entries[r])
+		}
+		for _, user := range e.Users {
+			s.linkUse(s.entries[linkTo(user)], e)
+		}
+		if e.owned() && e.runsCode() && s.managerOf(e) == nil {
+			makers = append(makers, e)
+		}
+	}
+	// A control plane that still runs would create its Pod routes again.
+	for _, e := range s.sorted {
+		if e.owned() && e.isPodRoute() {
+			e.blockers = append(e.blockers, makers...)
+		}
+	}
+}
+
+func (s *survey) managerOf(instance *entry) *entry {
+	return s.entries[instance.manager(instance.ref.project)]
+}
+
+// linkToManager puts a group before its instances, which it would replace. Deleting
+// it deletes them, so one that must stay holds the group instead.
+func (s *survey) linkToManager(instance *entry) {
+	switch group := s.managerOf(instance); {
+	case group == nil:
+	case instance.owned() || !group.owned():
+		block(group, instance)
+	case instance.unmarked:
+		instance.partOf = group
+	default:
+		instance.evidence += "; deleting its group would delete it"
+		block(instance, group)
+	}
+}
+
+func (s *survey) linkUse(user, used *entry) {
+	switch {
+	case user == nil || used == nil:
+	case user.ref.collection == collectionTemplates:
+		// A template only describes instances, and holds on to nothing.
+	case used.bootsOnce(user) && !used.owned() && !used.unmarked && (user.owned() || user.partOf.owned()):
+		if !slices.Contains(user.whole().blockers, used) {
+			used.evidence += "; deleting its instance would delete it, until its auto-delete is turned off"
+		}
+		block(used, user)
+		if group := s.managerOf(user); group.owned() {
+			block(used, group)
+		}
+	default:
+		block(user, used)
+	}
+}
+
+// attachment returns how an instance holds the disk, if it does.
+func (e *entry) attachment(instance *entry) attachedDisk {
+	if instance != nil {
+		for _, attached := range instance.Disks {
+			if linkTo(attached.Source) == e.ref {
+				return attached
+			}
+		}
+	}
+	return attachedDisk{}
+}
+
+// bootsOnce reports whether e is a boot disk that goes with the instance. Other
+// disks never do: see spareDisks.
+func (e *entry) bootsOnce(instance *entry) bool {
+	attached := e.attachment(instance)
+	return attached.Boot && attached.AutoDelete
+}
+
+// whole returns the resource that stands for e in the report.
+func (e *entry) whole() *entry {
+	if e.partOf != nil {
+		return e.partOf
+	}
+	return e
+}
+
+func block(first, then *entry) {
+	if first, then = first.whole(), then.whole(); first != then {
+		then.blockers = append(then.blockers, first)
+	}
+}
+
+// report returns the cluster's resources, what stands in their way, and the
+// unmarked ones that they would leave behind.
+func (s *survey) report() []cloudprovider.Resource {
+	var inTheWay []*entry
+	for _, e := range s.sorted {
+		if e.owned() && e.partOf == nil {
+			inTheWay = append(inTheWay, e)
+		}
+		if e.whole().owned() {
+			s.nameOrphans(e)
+		}
+	}
+	reached := map[*entry]bool{}
+	for i := 0; i < len(inTheWay); i++ {
+		if e := inTheWay[i]; !reached[e] {
+			reached[e] = true
+			if e.owned() || e.unmarked {
+				inTheWay = append(inTheWay, e.blockers...)
+			}
+		}
+	}
+	var resources []cloudprovider.Resource
+	for _, e := range s.sorted {
+		if e.partOf == nil && (reached[e] || e.named || e.ownership == cloudprovider.OwnershipShared) {
+			resources = append(resources, s.describe(e))
+		}
+	}
+	return resources
+}
+
+// nameOrphans tells the user of unmarked things that e uses, which may be meant to
+// go with it and need a claim or a label for that.
+func (s *survey) nameOrphans(e *entry) {
+	for _, r := range e.uses {
+		used := s.entries[r]
+		if used == nil || !used.unmarked || used.named || used.partOf != nil || used.ownership != cloudprovider.OwnershipForeign || used.bootsOnce(e) {
+			continue
+		}
+		used.named, used.evidence = true, "no mark; used by "+e.ref.name
+		if r.collection != collectionNetworks && r.collection != collectionSubnetworks && !used.runsCode() {
+			s.nameOrphans(used)
+		}
+	}
+}
+
+func (s *survey) describe(e *entry) cloudprovider.Resource {
+	boots := slices.ContainsFunc(e.Users, func(user string) bool { return e.attachment(s.entries[linkTo(user)]).Boot })
+	r := cloudprovider.Resource{
+		ResourceRef: e.resourceRef(), Name: e.ref.name, Ownership: e.ownership, Evidence: e.evidence,
+		RunsCode: e.runsCode(), HoldsData: e.ref.collection == collectionDisks && !boots,
+	}
+	if e.owned() && e.ref.collection == collectionManagedGroups {
+		r.Evidence += "; its instances go with it"
+	}
+	if !e.owned() && !e.unmarked {
+		return r // It stays, whatever blocks it.
+	}
+	seen := map[*entry]bool{}
+	for _, blocker := range e.blockers {
+		if !seen[blocker] {
+			seen[blocker] = true
+			r.BlockedBy = append(r.BlockedBy, blocker.resourceRef())
+		}
+	}
+	return r
+}
+
+func (e *entry) resourceRef() cloudprovider.ResourceRef {
+	return cloudprovider.ResourceRef{Type: e.typeName, ID: e.ref.String()}
+}

@@ -1,0 +1,138 @@
+package gce
+
+import (
+	"context"
+	"strings"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// The collections that have rules of their own.
+const (
+	collectionAutoscalers     = "autoscalers"
+	collectionBackendServices = "backendServices"
+	collectionDisks           = "disks"
+	collectionFirewalls       = "firewalls"
+	collectionInstances       = "instances"
+	collectionManagedGroups   = "instanceGroupManagers"
+	collectionNetworks        = "networks"
+	collectionRoutes          = "routes"
+	collectionSubnetworks     = "subnetworks"
+	collectionTemplates       = "instanceTemplates"
+)
+
+// resourceType is how to list and delete one collection.
+type resourceType struct {
+	name       cloudprovider.ResourceType
+	collection string
+	list       lister
+	delete     map[scope]deleter
+}
+
+type (
+	lister  func(ctx context.Context, project, filter string) (map[ref]*object, gaps, error)
+	deleter func(ctx context.Context, api *compute.Service, r ref) error
+	// in has a deleter for each scope that the type occurs in.
+	in = map[scope]deleter
+)
+
+func resourceTypes(api *compute.Service) []resourceType {
+	return []resourceType{
+		{"autoscaler", collectionAutoscalers, aggregated(api.Autoscalers.AggregatedList), in{
+			zonal: local(api.Autoscalers.Delete, ""), regional: local(api.RegionAutoscalers.Delete, "")}},
+		{"managed-instance-group", collectionManagedGroups, aggregated(api.InstanceGroupManagers.AggregatedList), in{
+			zonal: local(api.InstanceGroupManagers.Delete, ""), regional: local(api.RegionInstanceGroupManagers.Delete, "")}},
+		{"instance-group", "instanceGroups", aggregated(api.InstanceGroups.AggregatedList), in{
+			zonal: local(api.InstanceGroups.Delete, "")}},
+		{"instance-template", collectionTemplates, aggregated(api.InstanceTemplates.AggregatedList), in{
+			global: whole(api.InstanceTemplates.Delete, ""), regional: local(api.RegionInstanceTemplates.Delete, "")}},
+		{"instance", collectionInstances, aggregated(api.Instances.AggregatedList), in{
+			zonal: local(api.Instances.Delete, "")}},
+		{"disk", collectionDisks, aggregated(api.Disks.AggregatedList), in{
+			zonal: local(api.Disks.Delete, ""), regional: local(api.RegionDisks.Delete, "")}},
+
+		{"forwarding-rule", "forwardingRules", aggregated(api.ForwardingRules.AggregatedList), in{
+			global: whole(api.GlobalForwardingRules.Delete, "global"), regional: local(api.ForwardingRules.Delete, "")}},
+		{"target-pool", "targetPools", aggregated(api.TargetPools.AggregatedList), in{
+			regional: local(api.TargetPools.Delete, "")}},
+		{"target-instance", "targetInstances", aggregated(api.TargetInstances.AggregatedList), in{
+			zonal: local(api.TargetInstances.Delete, "")}},
+		{"target-http-proxy", "targetHttpProxies", aggregated(api.TargetHttpProxies.AggregatedList), in{
+			global: whole(api.TargetHttpProxies.Delete, ""), regional: local(api.RegionTargetHttpProxies.Delete, "region")}},
+		{"target-https-proxy", "targetHttpsProxies", aggregated(api.TargetHttpsProxies.AggregatedList), in{
+			global: whole(api.TargetHttpsProxies.Delete, ""), regional: local(api.RegionTargetHttpsProxies.Delete, "region")}},
+		{"target-tcp-proxy", "targetTcpProxies", aggregated(api.TargetTcpProxies.AggregatedList), in{
+			global: whole(api.TargetTcpProxies.Delete, ""), regional: local(api.RegionTargetTcpProxies.Delete, "region")}},
+		{"target-ssl-proxy", "targetSslProxies", plain(api.TargetSslProxies.List), in{
+			global: whole(api.TargetSslProxies.Delete, "")}},
+		{"url-map", "urlMaps", aggregated(api.UrlMaps.AggregatedList), in{
+			global: whole(api.UrlMaps.Delete, ""), regional: local(api.RegionUrlMaps.Delete, "region")}},
+		{"backend-service", collectionBackendServices, aggregated(api.BackendServices.AggregatedList), in{
+			global: whole(api.BackendServices.Delete, ""), regional: local(api.RegionBackendServices.Delete, "region")}},
+		{"network-endpoint-group", "networkEndpointGroups", aggregated(api.NetworkEndpointGroups.AggregatedList), in{
+			global: whole(api.GlobalNetworkEndpointGroups.Delete, "global"), regional: local(api.RegionNetworkEndpointGroups.Delete, "region"),
+			zonal: local(api.NetworkEndpointGroups.Delete, "")}},
+		{"health-check", "healthChecks", aggregated(api.HealthChecks.AggregatedList), in{
+			global: whole(api.HealthChecks.Delete, ""), regional: local(api.RegionHealthChecks.Delete, "region")}},
+		{"http-health-check", "httpHealthChecks", plain(api.HttpHealthChecks.List), in{
+			global: whole(api.HttpHealthChecks.Delete, "")}},
+
+		{"address", "addresses", aggregated(api.Addresses.AggregatedList), in{
+			global: whole(api.GlobalAddresses.Delete, "global"), regional: local(api.Addresses.Delete, "")}},
+		{"firewall", collectionFirewalls, plain(api.Firewalls.List), in{
+			global: whole(api.Firewalls.Delete, "")}},
+		{"route", collectionRoutes, plain(api.Routes.List), in{
+			global: whole(api.Routes.Delete, "")}},
+		{"router", "routers", aggregated(api.Routers.AggregatedList), in{
+			regional: local(api.Routers.Delete, "")}},
+		{"subnetwork", collectionSubnetworks, aggregated(api.Subnetworks.AggregatedList), in{
+			regional: local(api.Subnetworks.Delete, "")}},
+		{"network", collectionNetworks, plain(api.Networks.List), in{
+			global: whole(api.Networks.Delete, "")}},
+	}
+}
+
+// carriesLabels reports whether the API has labels for a collection.
+func carriesLabels(collection string) bool {
+	return collection == collectionInstances || collection == collectionDisks || collection == "addresses" || collection == "forwardingRules"
+}
+
+type listCall[C, P any] interface {
+	pager[P]
+	Filter(string) C
+}
+
+type aggregatedCall[C, P any] interface {
+	listCall[C, P]
+	IncludeAllScopes(bool) C
+}
+
+func plain[C listCall[C, P], P any](list func(project string) C) lister {
+	return func(ctx context.Context, project, filter string) (map[ref]*object, gaps, error) {
+		return collect[object, P](ctx, list(project).Filter(filter))
+	}
+}
+
+// aggregated asks for all scopes, or older types leave out their newer ones.
+func aggregated[C aggregatedCall[C, P], P any](list func(project string) C) lister {
+	return plain[C, P](func(project string) C { return list(project).IncludeAllScopes(true) })
+}
+
+// local deletes in a zone or region. Some permissions put a prefix before the
+// collection, as in compute.regionUrlMaps.delete.
+func local[C writeCall[C]](call func(project, location, name string) C, prefix string) deleter {
+	return func(ctx context.Context, api *compute.Service, r ref) error {
+		collection := r.collection
+		if prefix != "" {
+			collection = prefix + strings.ToUpper(collection[:1]) + collection[1:]
+		}
+		return write(ctx, api, call(r.project, r.location, r.name), r, "compute."+collection+".delete")
+	}
+}
+
+// whole is local for a global resource.
+func whole[C writeCall[C]](call func(project, name string) C, prefix string) deleter {
+	return local(func(project, _, name string) C { return call(project, name) }, prefix)
+}

@@ -1,0 +1,195 @@
+package gce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// resourceAPI implements Resources.
+type resourceAPI struct{ *Provider }
+
+func (p resourceAPI) ListResources(ctx context.Context, req cloudprovider.ListResourcesRequest) (cloudprovider.Inventory, error) {
+	if req.ClusterName == "" {
+		return cloudprovider.Inventory{}, invalidf("the cluster name is empty; name the cluster as its marks do")
+	}
+	for _, claim := range req.Claimed {
+		if _, err := p.typeNamed(claim.Type); err != nil {
+			return cloudprovider.Inventory{}, err
+		}
+	}
+	h, err := p.home(ctx)
+	if err != nil {
+		return cloudprovider.Inventory{}, err
+	}
+	entries, err := p.listEverything(ctx, h)
+	if err != nil {
+		return cloudprovider.Inventory{}, err
+	}
+	resources, err := takeStock(req, h, entries)
+	return cloudprovider.Inventory{Account: h.project, Region: "all regions", Resources: resources}, err
+}
+
+// listEverything uses no filter, since what blocks a resource can have any mark.
+func (p resourceAPI) listEverything(ctx context.Context, h *home) (map[ref]*entry, error) {
+	var mu sync.Mutex
+	entries := map[ref]*entry{}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxRequests)
+	for _, t := range resourceTypes(p.api) {
+		projects := []string{h.project}
+		if h.sharedVPC() && (t.collection == collectionRoutes || t.collection == collectionFirewalls) {
+			projects = append(projects, h.network.project)
+		}
+		for _, project := range projects {
+			group.Go(func() error {
+				objects, err := t.listWhole(ctx, project)
+				mu.Lock()
+				defer mu.Unlock()
+				for r, o := range objects {
+					entries[r] = &entry{object: o, ref: r, typeName: t.name}
+				}
+				return err
+			})
+		}
+	}
+	return entries, group.Wait()
+}
+
+func (t resourceType) listFiltered(ctx context.Context, project, filter string) (map[ref]*object, gaps, error) {
+	objects, missed, err := t.list(ctx, project, filter)
+	if err != nil {
+		return nil, nil, fmt.Errorf("list type %s: %w", t.name, classifyListing(err, "compute."+t.collection+".list"))
+	}
+	return objects, missed, nil
+}
+
+// listWhole fails if any zone is missing.
+func (t resourceType) listWhole(ctx context.Context, project string) (map[ref]*object, error) {
+	objects, missed, err := t.listFiltered(ctx, project, "")
+	if err == nil && missed.err() != nil {
+		return nil, fmt.Errorf("list type %s: %w", t.name, missed.err())
+	}
+	return objects, err
+}
+
+func (p resourceAPI) typeNamed(name cloudprovider.ResourceType) (resourceType, error) {
+	var names []string
+	for _, t := range resourceTypes(p.api) {
+		if t.name == name {
+			return t, nil
+		}
+		names = append(names, string(t.name))
+	}
+	slices.Sort(names)
+	return resourceType{}, invalidf("there is no resource type %q; use one of %s", name, strings.Join(names, ", "))
+}
+
+func (t resourceType) parse(r cloudprovider.Resource) (ref, error) {
+	parsed, ok := parseLink(r.ID)
+	if !ok || r.Type != t.name || parsed.collection != t.collection || t.delete[parsed.scope] == nil {
+		return ref{}, invalidf("%q is not the ID of a %s; pass the resource as it was listed", r.ID, t.name)
+	}
+	return parsed, nil
+}
+
+func (p resourceAPI) LookupResources(ctx context.Context, req cloudprovider.LookupResourcesRequest) ([]cloudprovider.ResourceStatus, error) {
+	if len(req.Resources) == 0 {
+		return nil, nil
+	}
+	t, err := p.typeNamed(req.Resources[0].Type)
+	if err != nil {
+		return nil, err
+	}
+	_, answers := findParsed(ctx, catalog[object]{list: t.listFiltered}, req.Resources, t.parse)
+	statuses := make([]cloudprovider.ResourceStatus, len(answers))
+	for i, answer := range answers {
+		statuses[i] = cloudprovider.ResourceStatus{Gone: answer.err == nil && len(answer.matches) == 0, Err: answer.err}
+	}
+	return statuses, nil
+}
+
+// DeleteResources awaits each operation, since only its end tells that a resource
+// is in use. No resource has a Group, so there is usually one.
+func (p resourceAPI) DeleteResources(ctx context.Context, req cloudprovider.DeleteResourcesRequest) ([]cloudprovider.DeleteResult, error) {
+	results := make([]cloudprovider.DeleteResult, len(req.Resources))
+	for i, resource := range req.Resources {
+		results[i].Err = p.delete(ctx, resource)
+	}
+	return results, nil
+}
+
+func (p resourceAPI) delete(ctx context.Context, resource cloudprovider.Resource) error {
+	t, err := p.typeNamed(resource.Type)
+	if err != nil {
+		return err
+	}
+	r, err := t.parse(resource)
+	if err != nil {
+		return err
+	}
+	doomed, err := p.instancesLostWith(ctx, r)
+	if err != nil {
+		return err
+	}
+	for instance, o := range doomed {
+		if err := p.spareDisks(ctx, instance, o); err != nil {
+			return err
+		}
+	}
+	return t.delete[r.scope](ctx, p.api, r)
+}
+
+// instancesLostWith returns the instances that deleting r would delete.
+func (p resourceAPI) instancesLostWith(ctx context.Context, r ref) (map[ref]*object, error) {
+	switch r.collection {
+	case collectionInstances:
+		found, err := p.api.Instances.Get(r.project, r.location, r.name).Fields("deletionProtection,disks").Context(ctx).Do()
+		if err != nil {
+			return nil, classify(err, "compute.instances.get")
+		}
+		if found.DeletionProtection {
+			return nil, cloudprovider.WithKind(errors.New("the instance is protected against deletion; turn off its deletionProtection"), cloudprovider.ErrDenied)
+		}
+		o := &object{}
+		for _, d := range found.Disks {
+			o.Disks = append(o.Disks, attachedDisk{Source: d.Source, DeviceName: d.DeviceName, Boot: d.Boot, AutoDelete: d.AutoDelete})
+		}
+		return map[ref]*object{r: o}, nil
+	case collectionManagedGroups:
+		t, _ := p.typeNamed("instance")
+		instances, err := t.listWhole(ctx, r.project)
+		maps.DeleteFunc(instances, func(_ ref, o *object) bool { return o.manager(r.project) != r })
+		return instances, err
+	default:
+		return nil, nil
+	}
+}
+
+// spareDisks keeps an instance from taking any disk but its boot disk with it.
+// Whether those go is the plan's decision.
+func (p resourceAPI) spareDisks(ctx context.Context, instance ref, o *object) error {
+	for _, disk := range o.Disks {
+		if disk.Boot || !disk.AutoDelete || disk.Source == "" {
+			continue
+		}
+		call := p.api.Instances.SetDiskAutoDelete(instance.project, instance.location, instance.name, false, disk.DeviceName)
+		err := write(ctx, p.api, call, instance, "compute.instances.setDiskAutoDelete")
+		if errors.Is(err, cloudprovider.ErrNotFound) || errors.Is(err, cloudprovider.ErrInvalid) {
+			// The instance or device went meanwhile. That is no verdict on the delete.
+			err = cloudprovider.WithKind(errors.New(err.Error()), cloudprovider.ErrConflict)
+		}
+		if err != nil {
+			return fmt.Errorf("keep the disk %s of instance %s: %w", disk.DeviceName, instance.name, err)
+		}
+	}
+	return nil
+}
