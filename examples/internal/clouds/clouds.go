@@ -1,0 +1,68 @@
+// Package clouds opens a cloud provider by name, for the example commands.
+package clouds
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/cloudprovider/aws"
+	"github.com/ccmkit/ccmkit/cloudprovider/gce"
+)
+
+// Names returns the providers that [Open] knows.
+func Names() []string { return []string{"aws", "gce", "fake"} }
+
+// Options say which provider to open.
+type Options struct {
+	// Name is one of [Names].
+	Name string
+	// ConfigFile is the value of --cloud-config. Empty leaves every setting to the
+	// cloud SDK's own search.
+	ConfigFile string
+	// ClusterName is the value of --cluster-name.
+	ClusterName string
+}
+
+// Open returns a provider. The one named "fake" is a *fake.Cloud with no
+// instances, routes or disks, and with sample resources to tear down.
+func Open(ctx context.Context, opts Options) (cloudprovider.CloudProvider, error) {
+	var config io.Reader
+	if opts.ConfigFile != "" {
+		data, err := os.ReadFile(opts.ConfigFile)
+		if err != nil {
+			return nil, fmt.Errorf("read --cloud-config: %w", err)
+		}
+		config = bytes.NewReader(data)
+	}
+	switch opts.Name {
+	case "aws":
+		settings, err := aws.ReadConfig(ctx, config)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", opts.ConfigFile, err)
+		}
+		settings.ClusterName = opts.ClusterName
+		return opened(aws.New(ctx, settings))
+	case "gce":
+		settings, err := gce.ReadConfig(ctx, config)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", opts.ConfigFile, err)
+		}
+		return opened(gce.New(ctx, settings))
+	case "fake":
+		return sampleCloud(opts.ClusterName), nil
+	}
+	return nil, fmt.Errorf("there is no cloud provider %q; use one of %s", opts.Name, strings.Join(Names(), ", "))
+}
+
+// opened keeps a nil pointer out of the interface.
+func opened(provider cloudprovider.CloudProvider, err error) (cloudprovider.CloudProvider, error) {
+	if err != nil {
+		return nil, err
+	}
+	return provider, nil
+}

@@ -1,0 +1,39 @@
+package clouds
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/ccmkit/ccmkit/fake"
+)
+
+// sampleCloud holds a small cluster, things that it shares, and a neighbour with
+// a similar name. A teardown of it takes a few seconds.
+func sampleCloud(cluster string) *fake.Cloud {
+	const network, tick = "net-1", 300 * time.Millisecond
+	owned := []fake.Resource{
+		{Type: "network", ID: network, Name: cluster, DeleteTakes: tick},
+		{Type: "subnet", ID: "subnet-1", Name: "private", Network: network, DeleteTakes: tick},
+		{Type: "subnet", ID: "subnet-2", Name: "public", Network: network, DeleteTakes: tick},
+		{Type: "firewall", ID: "fw-1", Name: "nodes", Network: network, DeleteTakes: tick},
+		{Type: "address", ID: "ip-1", Name: "203.0.113.10"},
+		{Type: "nat-gateway", ID: "nat-1", Name: "egress", Blocks: []string{"subnet-2", "ip-1"}, DeleteTakes: 9 * tick},
+		{Type: "load-balancer", ID: "lb-1", Name: "ingress", Blocks: []string{"subnet-2", "fw-1"}, DeleteTakes: 5 * tick},
+		{Type: "instance-group", ID: "group-1", Name: "workers", RunsCode: true, Blocks: []string{"vm-1", "vm-2", "vm-3"}, DeleteTakes: 3 * tick},
+		{Type: "disk", ID: "disk-1", Name: "postgres", HoldsData: true, DeleteTakes: tick},
+		{Type: "dns-zone", ID: "zone-1", Name: "example.com", Shared: true},
+	}
+	for i := 1; i <= 3; i++ {
+		owned = append(owned, fake.Resource{
+			Type: "instance", ID: fmt.Sprint("vm-", i), Name: fmt.Sprint("worker-", i), RunsCode: true, Group: "instances",
+			Blocks: []string{"subnet-1", "fw-1"}, DeleteTakes: time.Duration(4+2*i) * tick,
+		})
+	}
+	for i := range owned {
+		owned[i].Cluster = cluster
+	}
+	cloud := fake.NewCloud(fake.CloudOptions{})
+	cloud.AddResources(owned...)
+	cloud.AddResources(fake.Resource{Type: "network", ID: "net-2", Name: cluster + "-eu", Cluster: cluster + "-eu"})
+	return cloud
+}
