@@ -123,10 +123,11 @@ func (s situation) decideGone() verdict {
 	if v, held := s.holdForSignsOfLife(ActionHoldDeletion, "deleted"); held {
 		return v
 	}
-	if s.fenceable() {
-		// Deleting the Node unfenced would leave its disks to Kubernetes' six-minute wait.
+	// Deleting the Node unfenced would leave its disks to Kubernetes' six-minute
+	// wait. But a fence that cannot be had must not keep the Node for ever.
+	if s.fenceable() && s.steady < s.opts.ConfirmAfter+s.opts.DrainTimeout {
 		v := s.decideFence()
-		queued := v.Reason == ReasonTooManyDraining && s.drain.mayHoldDisks() && s.steady < s.opts.DrainTimeout
+		queued := v.Reason == ReasonTooManyDraining && s.drain.mayHoldDisks()
 		if v.Action == ActionFence || v.Action == ActionWait || queued {
 			return v
 		}

@@ -84,6 +84,7 @@ func (c *Lifecycle) Run(ctx context.Context) error {
 // may be slow get a goroutine each, and queue their Node again when they end.
 type lifecycleRun struct {
 	*Lifecycle
+	began     time.Time
 	queue     workqueue.TypedRateLimitingInterface[string]
 	events    events.Recorder
 	running   sync.WaitGroup
@@ -107,6 +108,7 @@ type lifecycleRun struct {
 func (c *Lifecycle) newRun() *lifecycleRun {
 	r := &lifecycleRun{
 		Lifecycle: c,
+		began:     time.Now(),
 		queue: workqueue.NewTypedRateLimitingQueue(
 			workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, 30*time.Second)),
 		leases:   newLeaseReader(c.client, c.opts.Fence),
@@ -163,13 +165,11 @@ func (r *lifecycleRun) syncNext(ctx context.Context) bool {
 
 func (r *lifecycleRun) nodeChanged(before, after *v1.Node) {
 	same := before != nil && after != nil && identityOf(before) == identityOf(after)
-	if was, is := r.isWitness(before), r.isWitness(after); !same || was != is {
-		if was {
-			r.witnesses.remove(before)
-		}
-		if is {
-			r.witnesses.add(after)
-		}
+	if r.isWitness(after) {
+		r.witnesses.add(after)
+	}
+	if r.isWitness(before) && (!r.isWitness(after) || schemeOf(before) != schemeOf(after)) {
+		r.witnesses.remove(before)
 	}
 	if after != nil {
 		r.schemes.see(after)

@@ -15,6 +15,7 @@ import (
 type write struct {
 	Decision
 	node        *v1.Node
+	askedAt     time.Time
 	lease       leaseReading
 	unwitnessed bool
 }
@@ -41,9 +42,8 @@ func (r *lifecycleRun) plan(ctx context.Context, name string) (*suspect, write, 
 
 	if v.Action.writes() && s.freshFor(v.Action) {
 		r.report(ctx, s, node, v.Decision)
-		next := write{Decision: v.Decision, node: node, lease: s.lease, unwitnessed: now.unwitnessed(v.Decision)}
+		next := write{Decision: v.Decision, node: node, askedAt: s.askedAt, lease: s.lease, unwitnessed: now.unwitnessed(v.Decision)}
 		r.deletingUnwitnessed = r.deletingUnwitnessed || next.unwitnessed
-		s.fenceSent = s.fenceSent || v.Action == ActionFence
 		return s, next, true
 	}
 	if !v.Action.writes() {
@@ -160,13 +160,13 @@ func (r *lifecycleRun) checkDrainWhenDue(s *suspect, now situation, v verdict) {
 	if s.checkingDrain || !(returned || draining || queued) {
 		return
 	}
-	// Nodes fall due together, so that they share a listing.
 	pause := r.opts.Period
 	if !now.withinDrainTimeout() && time.Since(s.since) > r.opts.DrainTimeout {
 		pause = r.opts.StoppedPeriod
 	}
-	if due := s.drainCheckedAt.Truncate(pause).Add(pause); due.After(now.now) {
-		r.queue.AddAfter(now.node.Name, min(due.Sub(now.now), pause))
+	// Nodes fall due together, so that they share a listing.
+	if due := s.drainCheckedAt.Add(pause - s.drainCheckedAt.Sub(r.began)%pause); due.After(now.now) {
+		r.queue.AddAfter(now.node.Name, due.Sub(now.now))
 		return
 	}
 	s.checkingDrain = true

@@ -15,18 +15,27 @@ import (
 
 // carryOut makes a write, and reports false if it should be decided again after a pause.
 func (r *lifecycleRun) carryOut(ctx context.Context, s *suspect, w write) (settled bool) {
-	silent := r.stillSilent(ctx, s, w)
+	attempt := ctx
+	if w.Action == ActionFence {
+		// A slow API server must not let a fence land on an old answer.
+		var cancel context.CancelFunc
+		attempt, cancel = context.WithDeadline(ctx, w.askedAt.Add(slowestFenceAnswer+fenceWithin))
+		defer cancel()
+	}
+	silent := r.stillSilent(attempt, s, w)
 	done := step{Decision: w.Decision, at: time.Now()}
 	var err error
 	if silent && !r.opts.DryRun {
-		err = r.send(ctx, w.node, done)
+		err = r.send(attempt, w.node, done)
 	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	mayHaveLanded := silent && !nodes.IsStale(err)
+	s.fenceSent = s.fenceSent || (w.Action == ActionFence && mayHaveLanded)
 	if w.unwitnessed {
 		r.deletingUnwitnessed = false
-		if silent && !nodes.IsStale(err) { // Any other failure may have deleted it.
+		if mayHaveLanded {
 			r.unwitnessedAt = time.Now()
 		}
 	}
@@ -67,10 +76,7 @@ func (r *lifecycleRun) stillSilent(ctx context.Context, s *suspect, w write) boo
 	if now := time.Now(); err == nil {
 		reading = leaseReading{beat: beat, since: now, at: now}
 	}
-	r.update(w.node.Name, func() {
-		s.hearLease(reading, err)
-		s.fenceSent = false
-	})
+	r.update(w.node.Name, func() { s.hearLease(reading, err) })
 	return false
 }
 

@@ -17,9 +17,9 @@ import (
 const (
 	// throttleTolerance is how many refusals in a row do not count as an error.
 	throttleTolerance = 5
-	// deleteWithin and fenceWithin are how soon after an answer arrives it must be acted on.
-	deleteWithin = time.Minute
-	fenceWithin  = 5 * time.Second
+	// actWithin and fenceWithin are how soon after an answer arrives it must be acted on.
+	actWithin   = time.Minute
+	fenceWithin = 5 * time.Second
 	// slowestFenceAnswer bounds how long before its arrival an answer that fences was true.
 	slowestFenceAnswer = 30 * time.Second
 )
@@ -96,8 +96,11 @@ func (s *suspect) observe(node *v1.Node) {
 	if !heartbeat.Equal(s.heartbeat) && readiness != v1.ConditionUnknown && s.seemsDead() {
 		s.sawLife()
 	}
-	if readiness != s.readiness && s.status.State == cloudprovider.InstancePresent {
-		s.forgetAnswers() // Something happened, so do not wait out the back-off.
+	if readiness != s.readiness {
+		s.drain, s.drainCheckedAt = drain{}, time.Time{}
+		if s.status.State == cloudprovider.InstancePresent {
+			s.forgetAnswers() // Something happened, so do not wait out the back-off.
+		}
 	}
 	s.readiness, s.heartbeat = readiness, heartbeat
 }
@@ -170,10 +173,15 @@ func gist(status cloudprovider.InstanceStatus) cloudprovider.InstanceStatus {
 // freshFor reports whether the latest answer is recent enough to act on.
 func (s *suspect) freshFor(action Action) bool {
 	age := time.Since(s.answeredAt)
-	if action == ActionFence {
+	switch action { //nolint:exhaustive // The others rest on no answer.
+	case ActionFence:
 		return !s.spent && age <= fenceWithin && s.answeredAt.Sub(s.askedAt) <= slowestFenceAnswer
+	case ActionDelete:
+		return !s.spent && age <= actWithin
+	case ActionTaint:
+		return age <= actWithin
 	}
-	return action != ActionDelete || (!s.spent && age <= deleteWithin)
+	return true
 }
 
 // nextAsk returns when to ask the cloud again, and how urgently.

@@ -147,7 +147,7 @@ func (w *witnesses) take(ctx context.Context, s scheme) sample {
 	defer cancel()
 	var mu sync.Mutex
 	taken := sample{result: sampleEmpty}
-	// Foreign Nodes are dropped as they turn up, and others are picked instead.
+	// A foreign Node is dropped until its next update, and others are picked instead.
 	for again := true; again && taken.result == sampleEmpty; {
 		again = false
 		var lookups sync.WaitGroup

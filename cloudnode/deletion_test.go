@@ -1,0 +1,439 @@
+package cloudnode_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/ccmkit/ccmkit/cloudnode"
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/fake"
+)
+
+const (
+	second = time.Second
+	minute = time.Minute
+	hour   = time.Hour
+)
+
+func TestGoneNodeIsDeletedOnTheSecondAnswer(t *testing.T) {
+	type row struct {
+		state  fake.State
+		edit   edit
+		reason string
+	}
+	playEach(t, map[string]row{
+		"terminated":          {fake.Terminated, silent, "Terminated"},
+		"terminated young":    {fake.Terminated, aged(20 * second), "Terminated"},
+		"not found":           {fake.Vanished, silent, "NotFound"},
+		"reported not ready":  {fake.Vanished, notReady, "NotFound"},
+		"never initialized":   {fake.Vanished, fresh, "NotFound"},
+		"with a bare machine": {fake.Terminated, func(n *v1.Node) { n.Status = v1.NodeStatus{} }, "Terminated"},
+	}, func(w *world, tc row) {
+		w.add("witness", fake.Running, ready)
+		w.add("a", tc.state, tc.edit)
+		w.renew("a")
+		node := w.node("a")
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.deletedWithin(15*second, 17*second, "a")
+
+		w.want("writes", w.writes(), 1)
+		guard := w.client.Requests(fake.Delete)[0].Action.(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
+		if *guard.UID != node.UID || *guard.ResourceVersion != node.ResourceVersion {
+			w.Errorf("preconditions %v, want those of %v", guard, node.ObjectMeta)
+		}
+		w.wantEvents(1)
+		w.wantEvents(1, "Normal DeletingNode Deleting node a because it does not exist in the cloud provider")
+		w.want("deletions", w.metric("ccmkit_node_deletions_total", tc.reason), 1)
+		w.want("upstream's count", w.metric("cloud_node_lifecycle_controller_cloud_provider_calls_total", "instance_exists", "instance_not_found"), 2)
+	})
+}
+
+func TestAnotherAnswerRestartsTheCount(t *testing.T) {
+	failed := cloudprovider.InstanceStatus{Err: errors.New("oops")}
+	playEach(t, map[string][]cloudprovider.InstanceStatus{
+		"one wrong answer":             {terminated},
+		"present in between":           {terminated, present, terminated},
+		"stopped in between":           {terminated, stopped, terminated},
+		"an error in between":          {terminated, failed, terminated},
+		"no answer in between":         {terminated, {}, terminated},
+		"not yet listed, then a wrong": {notFound, notFound, terminated},
+	}, func(w *world, answers []cloudprovider.InstanceStatus) {
+		w.add("a", fake.Running, aged(0))
+		w.answer("a", answers...)
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.pass(10 * minute)
+		w.want("Nodes", w.count(nil), 1)
+	})
+}
+
+func TestThrottlingOnlyDelaysTheSecondAnswer(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("a", fake.Terminated)
+		w.answer("a", terminated, cloudprovider.InstanceStatus{Err: cloudprovider.ErrThrottled})
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.deletedWithin(16*second, 18*second, "a")
+		w.wantEvents(0, "Warning")
+	})
+}
+
+func TestErrorIsNeverAnAnswer(t *testing.T) {
+	type row struct {
+		fault fake.Fault
+		says  string
+	}
+	playEach(t, map[string]row{
+		"denied":    {fake.Fault{Err: cloudprovider.WithKind(errors.New("no ec2:Describe"), cloudprovider.ErrDenied)}, "no ec2:Describe"},
+		"not found": {fake.Fault{Err: cloudprovider.ErrNotFound}, "not found"},
+		"throttled": {fake.Fault{Err: cloudprovider.ErrThrottled}, "throttled"},
+		"timeout":   {fake.Fault{Hang: true}, "no answer in 5m0s"},
+		"zero":      {fake.Fault{Answer: &cloudprovider.InstanceStatus{}}, "state Unknown and no error"},
+	}, func(w *world, tc row) {
+		w.add("a", fake.Terminated)
+		mend := w.cloud.Inject(tc.fault)
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.pass(hour)
+		w.wantTaints("a")
+		w.wantEvents(1, "Warning InstanceLookupFailed", tc.says)
+		w.atMost("lookups", w.cloud.CallCount(), 70)
+		w.want("held", w.metric("ccmkit_node_deletions_held", "LookupFailed"), 1)
+
+		mend()
+		w.deletedWithin(15*second, 80*second, "a")
+		w.want("held at the end", w.metric("ccmkit_node_deletions_held", "LookupFailed"), 0)
+	})
+}
+
+func TestYoungNodeOutlivesNotFound(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("witness", fake.Running, ready)
+		w.add("lost", fake.Vanished, notReady, aged(20*second))
+		w.add("late", fake.Running, notReady, aged(20*second))
+		w.add("future", fake.Vanished, aged(-24*hour))
+		// The listing catches up after the last routine answer, just before the Node comes of age.
+		w.cloud.Inject(fake.Fault{Target: "late", KnowsNobody: true, For: 279 * second})
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.deletedWithin(280*second, 287*second, "lost")
+		w.deletedWithin(10*second, 25*second, "future")
+		w.pass(hour)
+		w.wantTaints("late")
+		w.wantEvents(1, "node/lost Normal DeletionHeld", "first 5m0s")
+	})
+}
+
+func TestSignsOfLifeOutrankTheCloud(t *testing.T) {
+	playEach(t, map[string]func(*world) (stop func()){
+		"Lease": func(w *world) func() { return w.every(10*second, func() { w.renew("a") }) },
+		"Lease behind a stalled watch": func(w *world) func() {
+			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: "leases", Hang: true})
+			return w.every(10*second, func() { w.renew("a") })
+		},
+		"Lease that can only be listed": func(w *world) func() {
+			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get}, Resource: "leases", Err: errForbidden})
+			return w.every(10*second, func() { w.renew("a") })
+		},
+		"status": func(w *world) func() {
+			return w.every(10*second, func() {
+				w.change("a", func(n *v1.Node) { n.Status.Conditions[0].LastHeartbeatTime = metav1.Now() })
+			})
+		},
+	}, func(w *world, beat func(*world) func()) {
+		w.add("ready", fake.Terminated, ready)
+		w.add("a", fake.Terminated, notReady)
+		stop := beat(w)
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.pass(10*minute + second)
+		w.want("Nodes", w.count(nil), 2)
+		w.wantEvents(1, "node/a Warning DeletionHeld", "heartbeats")
+
+		stop()
+		w.deletedWithin(14*second, 47*second, "a")
+	})
+}
+
+func TestMomentOfReadinessRestartsTheCount(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("a", fake.Terminated)
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.pass(10 * second)
+		w.change("a", ready)
+		w.change("a", silent)
+		w.deletedWithin(15*second, 17*second, "a")
+	})
+}
+
+func TestUnreadableLeaseHoldsDeletion(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("a", fake.Terminated)
+		w.client.Inject(fake.APIFault{Resource: "leases", Err: errServerDown, For: 10 * minute})
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.deletedWithin(10*minute+15*second, 11*minute, "a")
+		w.wantEvents(1, "Warning DeletionHeld", "the server is down")
+	})
+}
+
+func TestForbiddenLeasesAreDoneWithout(t *testing.T) {
+	play(t, func(w *world) {
+		w.client.Inject(fake.APIFault{Resource: "leases", Err: errForbidden})
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.pass(second)
+		w.want("lines about Leases at the start", w.log.count("Leases"), 1)
+		w.addMany("a", 20, fake.Terminated)
+		w.within(15*second, 17*second, "all are deleted", func() bool { return w.count(nil) == 0 })
+		w.want("lines about Leases", w.log.count("Leases"), 1)
+	})
+}
+
+func TestBacklogRechecksLeasesAndAnswers(t *testing.T) {
+	type row struct {
+		wait   time.Duration
+		revive func(*world)
+	}
+	playEach(t, map[string]row{
+		"Lease":  {10 * second, func(w *world) { w.every(10*second, func() { w.renew("b") }) }},
+		"answer": {2 * minute, func(w *world) { w.cloud.SetState("b", fake.Running) }},
+	}, func(w *world, tc row) {
+		w.add("a", fake.Terminated)
+		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Delete}, Name: "a", Latency: tc.wait})
+		// The only worker is busy with a from just after the second question about b.
+		w.cloud.Inject(fake.Fault{Target: "a", Latency: second, Times: 2})
+		w.startLifecycle(cloudnode.LifecycleOptions{Workers: 1})
+		w.pass(2200 * time.Millisecond)
+		w.cloud.Inject(fake.Fault{Target: "b", When: func(fake.Call) bool { return w.cloud.CallCount() > 3 }, Latency: second, Times: 1})
+		w.add("b", fake.Terminated)
+		w.pass(20 * second)
+		w.want("answers before the revival", w.cloud.CallCount(), 4)
+		tc.revive(w)
+		w.pass(10 * minute)
+		w.wantTaints("b")
+		w.want("Nodes", w.count(nil), 1)
+	})
+}
+
+func TestOthersNodesAreSkipped(t *testing.T) {
+	type row struct {
+		edit   edit
+		answer *cloudprovider.InstanceStatus
+	}
+	playEach(t, map[string]row{
+		"another scheme":           {providerID("metal://7"), nil},
+		"another region":           {silent, &cloudprovider.InstanceStatus{State: cloudprovider.InstanceForeign}},
+		"a scheme never found":     {providerID("metal://7"), &maybeForeign},
+		"a bare ID":                {providerID("7"), &maybeForeign},
+		"no ID, and none expected": {providerID(""), nil},
+	}, func(w *world, tc row) {
+		w.add("witness", fake.Running, ready)
+		w.add("a", fake.Terminated, tc.edit)
+		w.cloud.Inject(fake.Fault{Target: "a", Answer: tc.answer})
+		w.startLifecycle(cloudnode.LifecycleOptions{Fence: true})
+		w.pass(30 * minute)
+		// Scaling to zero changes nothing.
+		_ = w.cluster.CoreV1().Nodes().Delete(w.Context(), "witness", metav1.DeleteOptions{})
+		w.pass(30 * minute)
+		w.wantTaints("a")
+		w.wantEvents(1)
+		w.wantEvents(1, "Normal NodeSkipped")
+		w.want("held", w.metric("ccmkit_node_deletions_held", "Foreign"), 1)
+		w.atMost("lookups", w.cloud.CallCount(), 20)
+	})
+}
+
+func TestSchemeIsOursByNameOptionOrDiscovery(t *testing.T) {
+	type row struct {
+		id      string
+		schemes []string
+		sibling edit
+	}
+	playEach(t, map[string]row{
+		"the provider's name":   {id: "FAKE:///i-9"},
+		"an option":             {id: "robot://9", schemes: []string{"robot"}},
+		"a Ready Node":          {id: "robot://9", sibling: ready},
+		"a Node that is silent": {id: "robot://9", sibling: silent},
+		"no Node has an ID":     {id: ""},
+	}, func(w *world, tc row) {
+		if tc.sibling != nil {
+			w.addInstance(fake.Instance{Name: "sibling", ProviderID: "robot://1"}, tc.sibling)
+		}
+		w.add("a", fake.Vanished, providerID(tc.id))
+		w.cloud.Inject(fake.Fault{Target: "a", Answer: &maybeForeign})
+		w.startLifecycle(cloudnode.LifecycleOptions{Schemes: tc.schemes})
+		w.deletedWithin(15*second, 17*second, "a")
+	})
+}
+
+func TestWrongRegionDeletesNothing(t *testing.T) {
+	play(t, func(w *world) {
+		w.addMany("ready", 8, fake.Running, ready)
+		w.add("cut-off", fake.Running)
+		w.add("lost", fake.Vanished)
+		w.add("new", fake.Running, fresh)
+		mend := w.cloud.Inject(fake.Fault{KnowsNobody: true})
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.pass(hour)
+		w.want("writes", w.writes(), 0)
+		w.wantEvents(3, "Warning DeletionHeld", "account and region")
+		w.want("held", w.metric("ccmkit_node_deletions_held", "ReadyNodesNotFound"), 3)
+
+		mend()
+		w.pass(80 * second)
+		w.want("Nodes once the region is right", w.count(nil), 10)
+		w.want("held at the end", w.metric("ccmkit_node_deletions_held", "ReadyNodesNotFound"), 0)
+	})
+}
+
+func TestSpellOfIgnoranceDeletesNothingWheneverItEnds(t *testing.T) {
+	for length := 15 * second; length < 17*second; length += 100 * time.Millisecond {
+		play(t, func(w *world) {
+			w.add("witness", fake.Running, ready)
+			w.add("lost", fake.Vanished)
+			w.startLifecycle(cloudnode.LifecycleOptions{})
+			// The sample that deleted one Node must not vouch for the next.
+			w.deletedWithin(15*second, 16*second, "lost")
+			w.cloud.Inject(fake.Fault{KnowsNobody: true, For: length})
+			w.add("a", fake.Running)
+			w.pass(minute)
+			w.wantTaints("a")
+		})
+	}
+}
+
+func TestUnansweredSampleHoldsDeletion(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("witness", fake.Running, ready)
+		w.add("a", fake.Vanished)
+		w.cloud.Inject(fake.Fault{Target: "witness", Err: errors.New("zone is down"), For: 10 * minute})
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.deletedWithin(10*minute, 11*minute+2*second, "a")
+		w.wantEvents(1, "InstanceLookupFailed", "zone is down")
+	})
+}
+
+func TestWithoutWitnessesOneNodeGoesAMinute(t *testing.T) {
+	playEach(t, map[string]func(*world){
+		"scaled to zero": func(*world) {},
+		"others' Nodes remain": func(w *world) {
+			w.add("metal", fake.Running, ready, providerID("metal://1"))
+			w.add("excluded", fake.Running, ready, labeled("keep", "yes"))
+		},
+		"another region's Nodes remain": func(w *world) {
+			w.addMany("far", 12, fake.Running, ready)
+			for _, far := range w.cloud.Instances() {
+				w.cloud.Inject(fake.Fault{Target: far.Name, Answer: &cloudprovider.InstanceStatus{State: cloudprovider.InstanceForeign}})
+			}
+		},
+	}, func(w *world, others func(*world)) {
+		others(w)
+		remaining := w.count(nil)
+		w.addMany("a", 5, fake.Vanished)
+		w.startLifecycle(cloudnode.LifecycleOptions{ExcludeNodes: labels.SelectorFromSet(labels.Set{"keep": "yes"})})
+		w.within(4*minute+15*second, 5*minute, "all are deleted", func() bool { return w.count(nil) == remaining })
+		deletes := w.client.Requests(fake.Delete)
+		for i := 1; i < len(deletes); i++ {
+			if gap := deletes[i].Start.Sub(deletes[i-1].End); gap < minute {
+				w.Errorf("deletion %d came %v after the last", i, gap)
+			}
+		}
+		w.wantEvents(4, "DeletionHeld", "one Node goes every 1m0s")
+	})
+}
+
+func TestSampledNodeThatHasJustGoneBlocksNothing(t *testing.T) {
+	type row struct {
+		others func(*world)
+		latest time.Duration
+	}
+	playEach(t, map[string]row{
+		"another is found": {func(w *world) {
+			w.addMany("doomed", 4, fake.Vanished, ready)
+			w.add("witness", fake.Running, ready)
+		}, 17 * second},
+		"it was seen to terminate": {func(w *world) { w.add("doomed", fake.Terminated, ready) }, 17 * second},
+		"it falls silent in turn": {func(w *world) {
+			w.add("doomed", fake.Vanished, ready)
+			time.AfterFunc(50*second, func() { w.change("doomed", silent) })
+		}, 135 * second},
+	}, func(w *world, tc row) {
+		tc.others(w)
+		w.add("a", fake.Vanished)
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.deletedWithin(15*second, tc.latest, "a")
+	})
+}
+
+func TestStoppedNodeIsTaintedUntilItIsBack(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("a", fake.Stopped, labeled("team", "x"), tainted("mine", "", v1.TaintEffectNoSchedule))
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.pass(second)
+		w.wantTaints("a", "mine", shutdown)
+		w.pass(24 * hour)
+		w.atMost("lookups in a day", w.cloud.CallCount(), 24*60)
+
+		w.cloud.SetState("a", fake.Running)
+		w.pass(2 * minute)
+		w.wantTaints("a", "mine", shutdown)
+		w.change("a", ready)
+		w.pass(0)
+		w.wantTaints("a", "mine")
+		w.want("writes", w.writes(), 2)
+		w.want("labels", len(w.node("a").Labels), 2)
+	})
+}
+
+func TestNodeThatReturnsJustBeforeItsDeletionStays(t *testing.T) {
+	playEach(t, map[string]func(*world){
+		"Ready": func(w *world) { w.change("a", ready) },
+		"namesake": func(w *world) {
+			_ = w.cluster.CoreV1().Nodes().Delete(w.Context(), "a", metav1.DeleteOptions{})
+			w.add("a", fake.Running)
+		},
+	}, func(w *world, comeBack func(*world)) {
+		w.add("a", fake.Terminated)
+		w.before(fake.Delete, "nodes", func() { comeBack(w) })
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.pass(hour)
+		w.wantTaints("a")
+		w.want("deletes", w.client.RequestCount(fake.Delete), 1)
+		w.wantEvents(0)
+	})
+}
+
+func TestRefusedDeleteNeedsNewAnswers(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("a", fake.Terminated)
+		w.before(fake.Delete, "nodes", func() { w.change("a", labeled("touched", "yes")) })
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.deletedWithin(30*second, 33*second, "a")
+		w.want("lookups", w.cloud.CallCount(), 4)
+	})
+}
+
+func TestFailedDeleteIsReportedAndRetried(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("a", fake.Terminated)
+		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Delete}, Err: errServerDown, Times: 1})
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.deletedWithin(15*second, 17*second, "a")
+		w.wantEvents(1, "Warning DeletingNodeFailed Failed deleting node a: the server is down")
+	})
+}
+
+func TestNodeIsDeletedOnceThoughItLingers(t *testing.T) {
+	playEach(t, map[string]func(*world){
+		"finalizer": func(w *world) { w.change("a", func(n *v1.Node) { n.Finalizers = []string{"example.com/wait"} }) },
+		"stalled watch": func(w *world) {
+			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true})
+		},
+	}, func(w *world, linger func(*world)) {
+		w.add("a", fake.Terminated)
+		linger(w)
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.pass(10 * minute)
+		w.want("deletes", w.client.RequestCount(fake.Delete), 1)
+	})
+}

@@ -1,0 +1,95 @@
+package cloudnode_test
+
+import (
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/time/rate"
+	v1 "k8s.io/api/core/v1"
+	k8scloud "k8s.io/cloud-provider"
+
+	"github.com/ccmkit/ccmkit/cloudnode"
+	"github.com/ccmkit/ccmkit/cloudprovider/upstream"
+	"github.com/ccmkit/ccmkit/fake"
+)
+
+// referenceWorld has a third party's provider whose calls take 0.1 s, and a client
+// that makes 20 requests a second. It also returns the count of the provider's calls.
+func referenceWorld(t *testing.T, opts upstream.Options) (*world, *atomic.Int64) {
+	w, calls := newWorld(t, fake.CloudOptions{}), new(atomic.Int64)
+	w.client.Inject(fake.APIFault{Limiter: rate.NewLimiter(20, 30)})
+	w.provider = upstream.From(&thirdParty{
+		state: func(node *v1.Node) fake.State { return w.cloud.Instance(node.Name).State },
+		describe: func(node *v1.Node) (*k8scloud.InstanceMetadata, error) {
+			i := w.cloud.Instance(node.Name)
+			return &k8scloud.InstanceMetadata{ProviderID: i.ProviderID, NodeAddresses: i.Addresses, InstanceType: i.Type, Zone: i.Zone}, nil
+		},
+		onCall: func() {
+			calls.Add(1)
+			time.Sleep(100 * time.Millisecond)
+		},
+	}, opts)
+	w.Cleanup(func() { time.Sleep(minute) }) // Calls and requests that ignore their context must end too.
+	return w, calls
+}
+
+func (w *world) logLastWrite(began time.Time) {
+	writes := w.client.Requests(fake.Writes()...)
+	w.Logf("%d writes of %d requests in %v", len(writes), w.client.RequestCount(), writes[len(writes)-1].End.Sub(began))
+}
+
+func TestMassDeletionIsBoundByTheClientsRate(t *testing.T) {
+	for name, tc := range map[string]struct {
+		ready  int
+		leases error
+	}{
+		"Leases allowed":   {4000, nil},
+		"Leases forbidden": {10, errForbidden},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				w, calls := referenceWorld(t, upstream.Options{})
+				w.client.Inject(fake.APIFault{Resource: "leases", Err: tc.leases})
+				w.addMany("ready", tc.ready, fake.Running, ready)
+				w.addMany("gone", 1000, fake.Terminated)
+				began := time.Now()
+				w.startLifecycle(cloudnode.LifecycleOptions{})
+				w.pass(80 * second)
+				w.want("Nodes", w.count(nil), tc.ready)
+				w.atMost("upstream calls", int(calls.Load()), 2050)
+				w.logLastWrite(began)
+			})
+		})
+	}
+}
+
+func TestStoppedNodesCostOneLookupAMinute(t *testing.T) {
+	for _, fence := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			w, calls := referenceWorld(t, upstream.Options{TrustShutdown: true})
+			w.addMany("stopped", 10, fake.Stopped)
+			w.startLifecycle(cloudnode.LifecycleOptions{Fence: fence})
+			w.pass(hour)
+			w.want("tainted", w.count(has(shutdown)), 10)
+			w.atMost("upstream calls", int(calls.Load()), 1300)
+			w.Logf("%d upstream calls with Fence %v", calls.Load(), fence)
+		})
+	}
+}
+
+func TestMassInitializationIsBoundByTheClientsRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, _ := referenceWorld(t, upstream.Options{})
+		w.addMany("new", 1000, fake.Running, fresh)
+		began := time.Now()
+		w.startInitializer(cloudnode.InitializerOptions{})
+		w.pass(50 * second)
+		w.atMost("uninitialized at half time", w.count(has(uninitialized)), 520)
+		w.pass(55 * second)
+		w.want("uninitialized", w.count(has(uninitialized)), 0)
+		w.want("writes", w.writes(), 2000)
+		w.logLastWrite(began)
+	})
+}
