@@ -40,7 +40,10 @@ func (s *suite) probes(ctx context.Context) ([]probe, error) {
 	if err != nil {
 		return nil, err
 	}
-	var probes []probe
+	probes, err := s.diskProbes(ctx)
+	if err != nil {
+		return nil, err
+	}
 	if s.caps.Instances != nil {
 		probes = append(probes, probe{"LookupInstances", func(ctx context.Context) (string, error) {
 			status, err := s.lookupInstance(ctx, m.Node)

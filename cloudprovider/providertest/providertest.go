@@ -44,6 +44,11 @@ type Harness struct {
 	// Hang makes the cloud leave every request unanswered, until restore is
 	// called. It is optional.
 	Hang func() (restore func())
+	// CreateDisk makes a disk that one instance can hold, in the machines' zone.
+	// It is optional, and every check of Disks needs it.
+	CreateDisk func(ctx context.Context) (cloudprovider.DiskID, error)
+	// DeleteDisk deletes a disk that is free. It is required with CreateDisk.
+	DeleteDisk func(ctx context.Context, id cloudprovider.DiskID) error
 	// CreateResource makes a resource, and returns how the provider refers to it.
 	// For one that it cannot make, it returns [errors.ErrUnsupported]. It is
 	// optional, and every check of Resources needs it.
@@ -87,7 +92,7 @@ func Check(ctx context.Context, provider cloudprovider.CloudProvider, h Harness)
 	}
 	s := &suite{Harness: h, caps: caps}
 	var breaches []error
-	for _, c := range checksFor(caps) {
+	for _, c := range s.checks() {
 		if err := ctx.Err(); err != nil {
 			return errors.Join(append(breaches, fmt.Errorf("stopped before %q: %w", c.rule, err))...)
 		}
@@ -98,7 +103,8 @@ func Check(ctx context.Context, provider cloudprovider.CloudProvider, h Harness)
 	return errors.Join(breaches...)
 }
 
-func checksFor(caps cloudprovider.Capabilities) []check {
+func (s *suite) checks() []check {
+	caps := s.caps
 	var checks []check
 	if caps.Routes != nil {
 		checks = append(checks, routeChecks()...)
@@ -109,7 +115,10 @@ func checksFor(caps cloudprovider.Capabilities) []check {
 	if caps.Metadata != nil {
 		checks = append(checks, metadataChecks()...)
 	}
-	if caps.Routes != nil || caps.Instances != nil || caps.Metadata != nil {
+	if s.checksDisks() {
+		checks = append(checks, diskChecks()...)
+	}
+	if len(checks) > 0 {
 		checks = append(checks, failureChecks()...)
 	}
 	if caps.Resources != nil {
@@ -137,6 +146,9 @@ func needsMachines(caps cloudprovider.Capabilities) bool {
 func (h Harness) validate(caps cloudprovider.Capabilities) error {
 	if needsMachines(caps) && (h.Launch == nil || h.Terminate == nil) {
 		return errors.New("the checks need machines; set Harness.Launch and Harness.Terminate")
+	}
+	if h.CreateDisk != nil && h.DeleteDisk == nil {
+		return errors.New("the checks would leave disks behind; set Harness.DeleteDisk")
 	}
 	if h.Patience < 0 {
 		return fmt.Errorf("the harness's Patience is %v; use a positive duration, or zero for the default", h.Patience)

@@ -31,6 +31,13 @@ func harnessFor(cloud *fake.Cloud) providertest.Harness {
 		Start:     become(fake.Running),
 		BeginStop: become(fake.Stopping),
 		Suspend:   become(fake.Suspended),
+		CreateDisk: func(context.Context) (cloudprovider.DiskID, error) {
+			return cloud.AddDisk(fake.Disk{AttachTime: 2 * time.Second, DetachTime: time.Second}).ID, nil
+		},
+		DeleteDisk: func(_ context.Context, id cloudprovider.DiskID) error {
+			cloud.RemoveDisk(id)
+			return nil
+		},
 		Refuse: func(kind error) func() {
 			return cloud.Inject(fake.Fault{Err: cloudprovider.WithKind(errors.New("refused"), kind)})
 		},
@@ -59,6 +66,9 @@ func TestTheFakePassesAndIsLeftClean(t *testing.T) {
 				}
 				if routes := cloud.Routes(); len(routes) > 0 {
 					t.Errorf("routes left behind: %v", routes)
+				}
+				if disks := cloud.Disks(); len(disks) > 0 {
+					t.Errorf("disks left behind: %v", disks)
 				}
 				for _, instance := range cloud.Instances() {
 					if instance.State != fake.Terminated {
@@ -101,6 +111,7 @@ func TestAnInterruptedCheckCleansUp(t *testing.T) {
 func TestABadHarnessIsExplained(t *testing.T) {
 	for want, spoil := range map[string]func(*providertest.Harness){
 		"set Harness.Launch and Harness.Terminate": func(h *providertest.Harness) { h.Terminate = nil },
+		"set Harness.DeleteDisk":                   func(h *providertest.Harness) { h.DeleteDisk = nil },
 		"Patience is -1s":                          func(h *providertest.Harness) { h.Patience = -time.Second },
 		"use a /19 or wider":                       func(h *providertest.Harness) { h.ClusterCIDRs[0] = netip.MustParsePrefix("10.0.0.0/20") },
 		"Launch returned no named Node": func(h *providertest.Harness) {
