@@ -135,10 +135,20 @@ func TestAnUnrelatedChangeIsNoHeartbeatAndIsNotLost(t *testing.T) {
 		w.stall("nodes", 2*time.Minute)
 		w.until(30 * s)
 		w.post("a", v1.NodeNetworkUnavailable, v1.ConditionFalse)
-		w.check(w.cluster.CoordinationV1().Leases(v1.NamespaceNodeLease).Delete(t.Context(), "a", metav1.DeleteOptions{}))
 		w.before(fake.Patch, "nodes", func() { w.post("a", v1.NodeNetworkUnavailable, v1.ConditionTrue) })
 		w.wantUnknown("a", 50*s)
 		w.check(nodelifecycle.VerifyCondition(w.node("a"), v1.NodeCondition{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionTrue}))
+	})
+}
+
+func TestLosingItsLeaseIsNoHeartbeat(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.join("a")
+		w.start(nodelifecycle.Options{})
+		w.silence("a")
+		w.until(30 * s)
+		w.check(w.cluster.CoordinationV1().Leases(v1.NamespaceNodeLease).Delete(t.Context(), "a", metav1.DeleteOptions{}))
+		w.wantUnknown("a", 50*s)
 	})
 }
 
