@@ -38,7 +38,7 @@ func (g *attaching) conclude(a answer) (bool, error) {
 }
 
 func (g *attaching) horizon() time.Time {
-	own := g.history.horizon(detach, g.pair, g.opts.MaxLag)
+	own := g.history.horizon(detach, g.pair)
 	if g.opts.Takeover {
 		return later(own, g.inherited)
 	}

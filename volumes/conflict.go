@@ -95,7 +95,7 @@ func (c Conflict) advice() string {
 	n := len(c.Blockers)
 	switch c.Cause {
 	case CausePodRunning:
-		return plural(n, "That Pod is", "Not all of them are leaving: at least one is") + " still running. Delete " + plural(n, "it", "them") +
+		return plural(n, "That Pod is", "At least one of them is") + " still running. Delete " + plural(n, "it", "them") +
 			", run the Pods on one Node, or use a ReadWriteMany volume. For a Deployment, use the Recreate strategy."
 	case CausePodTerminating:
 		return plural(n, "That Pod is", "They are") + " terminating. This is a normal wait: the volume moves once " + plural(n, "it has", "they have") + " stopped."

@@ -25,14 +25,14 @@ func (g *detaching) conclude(a answer) (bool, error) {
 	}
 	// A new disk can be missing from a lagging answer although it is attached.
 	_, claimed := a.claim()
-	return a.disk.NotFound && !claimed && !a.asked.Before(g.history.horizon(attach, g.pair, g.opts.MaxLag)), nil
+	return a.disk.NotFound && !claimed && !a.asked.Before(g.history.horizon(attach, g.pair)), nil
 }
 
 func (g *detaching) horizon() time.Time { return g.attachHorizon(g.pair) }
 
 // attachHorizon is the time from which answers show every attach of a pair.
 func (e *Engine) attachHorizon(p pair) time.Time {
-	return later(e.history.horizon(attach, p, e.opts.MaxLag), e.inherited)
+	return later(e.history.horizon(attach, p), e.inherited)
 }
 
 func (g *detaching) advance(ctx context.Context, a answer) (bool, error) {

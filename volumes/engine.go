@@ -118,7 +118,13 @@ func newEngineConfig(cloud cloudprovider.CloudProvider, opts EngineOptions) (eng
 }
 
 func (c engineConfig) start() *Engine {
-	return &Engine{engineConfig: c, inherited: time.Now().Add(c.opts.MaxLag), poller: newPoller(c.disks)}
+	return &Engine{
+		engineConfig: c,
+		inherited:    time.Now().Add(c.opts.MaxLag),
+		history:      history{maxLag: c.opts.MaxLag, writes: map[write]written{}},
+		slots:        slots{heldUntil: map[cloudprovider.InstanceID]map[slot]time.Time{}},
+		poller:       newPoller(c.disks),
+	}
 }
 
 // AttachRequest names an attachment that is wanted.

@@ -12,6 +12,8 @@ const memory = 10 * time.Minute
 // history knows which attachments were written to so recently that an answer
 // may not show it.
 type history struct {
+	maxLag time.Duration
+
 	mu     sync.Mutex
 	writes map[write]written
 }
@@ -30,9 +32,6 @@ type written struct {
 func (h *history) begin(d direction, p pair) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.writes == nil {
-		h.writes = map[write]written{}
-	}
 	key := write{d, p}
 	h.writes[key] = written{running: true, showsBy: h.writes[key].showsBy}
 }
@@ -54,12 +53,12 @@ func (h *history) end(d direction, p pair, showsBy time.Time) {
 }
 
 // horizon returns the time from which answers show all writes in one direction.
-func (h *history) horizon(d direction, p pair, maxLag time.Duration) time.Time {
+func (h *history) horizon(d direction, p pair) time.Time {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	w := h.writes[write{d, p}]
 	if w.running {
-		return time.Now().Add(maxLag)
+		return time.Now().Add(h.maxLag)
 	}
 	return w.showsBy
 }

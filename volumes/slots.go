@@ -76,9 +76,6 @@ func (s *slots) release(instance cloudprovider.InstanceID, held *slot, until tim
 }
 
 func (s *slots) hold(instance cloudprovider.InstanceID, held slot, until time.Time) {
-	if s.heldUntil == nil {
-		s.heldUntil = map[cloudprovider.InstanceID]map[slot]time.Time{}
-	}
 	if s.heldUntil[instance] == nil {
 		s.heldUntil[instance] = map[slot]time.Time{}
 	}
