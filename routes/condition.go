@@ -50,7 +50,9 @@ type conditionState struct {
 	counted bool
 	// cacheBehind means that the API server has a later version than the cache.
 	cacheBehind bool
-	failures    int
+	// refused means that a write has failed, and had its Event.
+	refused  bool
+	failures int
 	// retryAt puts off the write after one that failed.
 	retryAt time.Time
 	// pendingSince is when reach last became pending.

@@ -57,12 +57,8 @@ func (c *Controller) Run(ctx context.Context) error {
 	if c.started.Swap(true) {
 		return errors.New("the route controller has already been run; make another with New")
 	}
-	defer c.sync.startReporting(ctx)()
-	defer c.deactivate()
-	c.writes = newPool(c.sync.opts.MaxInFlight, func(d *destination) { c.writeRoute(ctx, d) })
-	defer c.writes.close()
-	c.conditions = newPool(conditionWorkers, func(n *node) { c.writeCondition(ctx, n) })
-	defer c.conditions.close()
+	stop := c.start(ctx)
+	defer stop()
 
 	handler, err := c.informer.AddEventHandlerWithOptions(cache.ResourceEventHandlerFuncs{
 		AddFunc:    c.nodeChanged,
@@ -81,6 +77,19 @@ func (c *Controller) Run(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	return cache.ShutDownEventHandler(c.informer, handler)
+}
+
+// start makes the controller ready for Node events. Call stop once ctx is done.
+func (c *Controller) start(ctx context.Context) (stop func()) {
+	stopReporting := c.sync.startReporting(ctx)
+	c.writes = newPool(c.sync.opts.MaxInFlight, func(d *destination) { c.writeRoute(ctx, d) })
+	c.conditions = newPool(conditionWorkers, func(n *node) { c.writeCondition(ctx, n) })
+	return func() {
+		c.writes.close()
+		c.conditions.close()
+		c.deactivate()
+		stopReporting()
+	}
 }
 
 func (c *Controller) nodeChanged(obj any) {
@@ -141,7 +150,9 @@ func (c *Controller) review(changed change) {
 		} else {
 			c.writes.cancel(d)
 		}
-		c.wantListing(d.listAt)
+		if !d.calling { // No listing can settle a call that is still running.
+			c.wantListing(d.listAt)
+		}
 		c.sync.tellOfDestination(d)
 		for _, n := range d.claimants {
 			c.reviewNode(n)

@@ -103,11 +103,12 @@ func (c *Controller) notePatch(n *node, object *v1.Node, status v1.ConditionStat
 	if err != nil {
 		state.failures++
 		wait = backoff(state.failures, firstPatchRetry, lastPatchRetry)
-		if !stale && state.failures == 1 {
+		if !stale && !state.refused {
+			state.refused = true
 			c.sync.tell(n.subject(), warning(reasonConditionFailed, "Could not %v", err))
 		}
 	} else {
-		state.failures = 0
+		state.failures, state.refused = 0, false
 		if status == v1.ConditionFalse && !state.joined.IsZero() {
 			c.sync.metrics.joinDelay.Observe(time.Since(state.joined).Seconds())
 			state.joined = time.Time{}

@@ -127,7 +127,7 @@ func (t *table) judge(d *destination, n *node, r cloudprovider.Route) standing {
 	switch {
 	case r.Blackhole:
 		return blackhole
-	case former != nil && lacksID && former.object.Name == n.object.Name:
+	case former != nil && lacksID && former.object.Name == n.object.Name && former.object.Spec.ProviderID != "":
 		return unverified // The same machine may have registered again.
 	case former != nil && !sameMachine(r, former, n):
 		return inherited

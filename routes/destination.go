@@ -3,6 +3,7 @@ package routes
 import (
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
@@ -22,11 +23,13 @@ type destination struct {
 
 	// claimants have the range as a Pod CIDR. More than one is bad input.
 	claimants []*node
-	// overlaps are the claimed destinations that contain this one or lie in it.
+	// overlaps are the claimed destinations that contain this one or lie in it,
+	// in address order.
 	overlaps []*destination
 	// former are Nodes that were seen to give the range up, and whose routes
-	// may remain.
-	former []*node
+	// may remain. No such route was made after formerAsOf.
+	former     []*node
+	formerAsOf time.Time
 
 	// routes is what the cloud is believed to hold.
 	routes []cloudprovider.Route
@@ -114,7 +117,7 @@ func (d *destination) isClaimed() bool { return len(d.claimants) > 0 }
 
 // isIdle reports whether forgetting the destination would lose nothing.
 func (d *destination) isIdle() bool {
-	return len(d.claimants)+len(d.routes)+len(d.writes) == 0 && !d.calling && !d.unsettled
+	return len(d.claimants)+len(d.former)+len(d.routes)+len(d.writes) == 0 && !d.calling && !d.unsettled
 }
 
 // leadsTo reports whether a live route leads to n.
@@ -138,10 +141,20 @@ func isLive(r cloudprovider.Route) bool { return !r.Blackhole }
 
 // sameRoute reports whether two descriptions are of one route, in whatever state.
 func sameRoute(a, b cloudprovider.Route) bool {
-	if (a.Handle == nil) != (b.Handle == nil) || !sameTarget(a.Target, b.Target) {
-		return false
+	return sameTarget(a.Target, b.Target) && handleOf(a) == handleOf(b)
+}
+
+func handleOf(r cloudprovider.Route) string {
+	if r.Handle == nil {
+		return ""
 	}
-	return a.Handle == nil || a.Handle.String() == b.Handle.String()
+	return r.Handle.String()
+}
+
+// isKnownByDestination reports whether r's handle is made from its destination.
+// Such a handle is the same for a route and its successor, and deletes either.
+func isKnownByDestination(r cloudprovider.Route) bool {
+	return r.Handle == nil || strings.Contains(r.Handle.String(), r.Destination.String())
 }
 
 // without returns s less item, and nil in place of an empty slice, which would

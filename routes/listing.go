@@ -75,6 +75,9 @@ func (t *table) distribute(routes []cloudprovider.Route) {
 // merge weighs d.incoming against d's own writes, and reports whether d changed.
 func (t *table) merge(d *destination, began time.Time) bool {
 	d.listAt = time.Time{}
+	if d.former != nil && !d.unsettled && began.Sub(d.formerAsOf) >= listingLag {
+		d.former = dropFunc(d.former, func(n *node) bool { return !slices.ContainsFunc(d.incoming, n.isTargetOf) })
+	}
 	if d.writes == nil {
 		return t.accept(d)
 	}
@@ -112,11 +115,13 @@ func (t *table) accept(d *destination) bool {
 	d.unsettled, d.unlisted = false, false
 	// Even unchanged routes are copied, since a delete needs the latest handle.
 	d.routes = append(d.routes[:0], d.incoming...)
-	d.former = dropFunc(d.former, func(n *node) bool { return d.writes == nil && !slices.ContainsFunc(d.routes, n.isTargetOf) })
 	if changed && slices.ContainsFunc(d.routes, isLive) {
 		d.distrusted = false
 		if d.trouble != nil {
 			d.trouble.failed = nil // The write failed because of this route, or did not fail.
+		}
+		if n := d.owner(); n != nil && len(d.routes) == 1 && describes(d.routes[0], n.target()) {
+			n.alias = nil // The provider does know the Node, so a stale listing had misled us.
 		}
 	}
 	return news
@@ -132,29 +137,54 @@ func sameState(a, b []cloudprovider.Route) bool {
 
 // showsWrites reports whether d.incoming agrees with d's recent writes.
 func (t *table) showsWrites(d *destination) bool {
-	last, owner := d.writes[len(d.writes)-1], d.owner()
-	isCreated := func(r cloudprovider.Route) bool {
-		return last.effect == created && last.node.isTargetOf(r) && !r.Blackhole && !r.Partial && !isOutdated(r, last.route.Target.Addresses)
-	}
-	for _, r := range d.incoming {
-		isDeleted := func(w write) bool {
-			// A route that may be gone can be deleted again, but not relied on.
-			gone := w.effect == deleted || (w.effect == perhapsDeleted && owner != nil && t.judge(d, owner, r) == delivers)
-			return gone && sameRoute(w.route, r)
-		}
-		if !isCreated(r) && slices.ContainsFunc(d.writes, isDeleted) {
-			return false
-		}
-	}
+	last := d.writes[len(d.writes)-1]
 	switch {
+	case slices.ContainsFunc(d.incoming, func(r cloudprovider.Route) bool { return t.isGhost(d, r) }):
+		return false
 	case last.effect != created:
 		return true
-	case last.node == owner:
-		return slices.ContainsFunc(d.incoming, isCreated)
+	case last.node == d.owner():
+		return slices.ContainsFunc(d.incoming, last.made)
+	case !d.unlisted:
+		return slices.ContainsFunc(d.incoming, func(r cloudprovider.Route) bool { return last.made(r) || last.concerns(r) })
 	default:
 		// The Node has left, and its route may be a nameless blackhole by now.
 		return len(d.incoming) > 0
 	}
+}
+
+// made reports whether r looks like the result of w.
+func (w write) made(r cloudprovider.Route) bool {
+	return w.effect == created && w.node.isTargetOf(r) && !r.Blackhole && !r.Partial && !isOutdated(r, w.route.Target.Addresses)
+}
+
+// concerns reports whether r may be the route that w wrote.
+func (w write) concerns(r cloudprovider.Route) bool {
+	return sameRoute(w.route, r) ||
+		(r.Blackhole && handleOf(w.route) == handleOf(r)) || // A blackhole may lose its target.
+		(w.node != nil && isKnownByDestination(r) && w.node.isTargetOf(r))
+}
+
+// isGhost reports whether the listed route r may be one that we have deleted,
+// in a way that matters.
+func (t *table) isGhost(d *destination, r cloudprovider.Route) bool {
+	last, owner := d.writes[len(d.writes)-1], d.owner()
+	if last.made(r) && (isKnownByDestination(r) || sameRoute(last.route, r)) {
+		return false
+	}
+	kept := owner != nil && t.judge(d, owner, r) < blackhole
+	// Through such a handle, deleting a ghost deletes the route that we made since.
+	standsIn := last.effect == created && last.node != owner && isKnownByDestination(r)
+	return slices.ContainsFunc(d.writes, func(w write) bool {
+		switch {
+		case w.effect == created || !w.concerns(r):
+			return false
+		case w.effect == perhapsDeleted || standsIn:
+			return kept // It can be deleted again, but not relied on.
+		default:
+			return true
+		}
+	})
 }
 
 // distrust deals with a create that reported success and left no route, as one

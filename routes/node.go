@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/cidr"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -96,11 +97,11 @@ func podCIDRs(object *v1.Node) (prefixes []netip.Prefix, malformed []string) {
 		texts = []string{object.Spec.PodCIDR}
 	}
 	for _, text := range texts {
-		switch prefix, err := netip.ParsePrefix(text); {
+		switch prefix, err := cidr.Parse(text); {
 		case err != nil || !isPodRange(prefix):
 			malformed = append(malformed, text)
-		case !slices.Contains(prefixes, prefix.Masked()):
-			prefixes = append(prefixes, prefix.Masked())
+		case !slices.Contains(prefixes, prefix):
+			prefixes = append(prefixes, prefix)
 		}
 	}
 	return prefixes, malformed

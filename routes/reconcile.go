@@ -37,7 +37,8 @@ func Reconcile(ctx context.Context, client kubernetes.Interface, cloud cloudprov
 	if err != nil {
 		return Report{}, err
 	}
-	defer s.startReporting(ctx)()
+	stop := s.startReporting(ctx)
+	defer stop()
 
 	var found Report
 	for round := range maxRounds {

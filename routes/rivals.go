@@ -78,7 +78,8 @@ func (t *table) linkOverlaps(d *destination) {
 		return inside
 	})
 	for _, other := range d.overlaps {
-		other.overlaps = append(other.overlaps, d)
+		i, _ := slices.BinarySearchFunc(other.overlaps, d, byPrefix)
+		other.overlaps = slices.Insert(other.overlaps, i, d)
 	}
 	t.claimed.ReplaceOrInsert(d)
 }

@@ -141,9 +141,8 @@ func (s *syncer) write(ctx context.Context, d *destination) (attempted bool, err
 		s.mu.Lock()
 		defer s.unlock()
 		again, ok := s.table.next(d)
-		if began = ok && again.equal(op); began {
-			d.begin(op)
-		}
+		began = ok && again.equal(op)
+		d.calling = began
 		return began
 	}}
 	if retry {

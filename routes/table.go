@@ -184,6 +184,10 @@ func (t *table) claim(d *destination, n *node) {
 }
 
 func (t *table) release(d *destination, n *node) {
+	// A create that failed may have worked, whatever a listing that lags has said.
+	if !t.listed || d.calling || d.unsettled || d.trouble != nil || slices.ContainsFunc(d.routes, n.isTargetOf) {
+		d.former, d.formerAsOf = append(d.former, n), time.Now()
+	}
 	if d.owner() == n {
 		d.startAfresh()
 		d.trouble = nil
@@ -191,9 +195,6 @@ func (t *table) release(d *destination, n *node) {
 	d.claimants = without(d.claimants, n)
 	if !d.isClaimed() {
 		t.unlinkOverlaps(d)
-	}
-	if !t.listed || d.calling || d.unsettled || slices.ContainsFunc(d.routes, n.isTargetOf) {
-		d.former = append(d.former, n)
 	}
 }
 

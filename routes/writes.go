@@ -79,17 +79,9 @@ func (t *table) next(d *destination) (op operation, ok bool) {
 	return ops[0], true
 }
 
-// begin notes that op is about to reach the cloud.
-func (d *destination) begin(op operation) {
-	d.calling = true
-	if op.create && len(d.routes) == 0 {
-		d.former = nil // What is listed under a namesake's name from now on is its own.
-	}
-}
-
 // finish takes the result of op. It reports whether op is known to have worked.
 func (t *table) finish(d *destination, op operation, route cloudprovider.Route, err error) bool {
-	d.calling = false
+	d.calling, d.formerAsOf = false, time.Now()
 	kind := cloudprovider.KindOf(err)
 	switch {
 	case err == nil && op.create:
@@ -115,15 +107,24 @@ func (t *table) finish(d *destination, op operation, route cloudprovider.Route, 
 
 func (t *table) recordCreate(d *destination, op operation, route cloudprovider.Route) {
 	n := op.owner
-	if d.unlisted = !route.Destination.IsValid(); d.unlisted {
+	switch d.unlisted = !route.Destination.IsValid(); {
+	case d.unlisted:
 		route = cloudprovider.Route{Destination: d.prefix, Target: op.target}
-	} else if !n.isTargetOf(route) && sameTarget(op.target, n.target()) {
-		n.alias = new(route.Target)
+	case !n.isTargetOf(route) && op.target.ProviderID == n.object.Spec.ProviderID:
+		n.alias, n.suspect = new(route.Target), nil
+	default:
+		n.suspect = nil
 	}
 	d.routes, d.fence = []cloudprovider.Route{route}, t.listings
 	d.remember(write{effect: created, route: route, node: n})
-	if slices.Contains(d.claimants, n) {
-		d.former = nil
+	if slices.Contains(d.claimants, n) && d.former != nil {
+		if d.ours && t.listed && t.listErr == nil {
+			// An earlier Node's route may be there too, and take half the traffic.
+			// A listing that shows this create will show that one.
+			t.unsettle(d)
+		} else {
+			d.former = nil
+		}
 	}
 
 	t.checkAddresses(d, n)
@@ -132,7 +133,7 @@ func (t *table) recordCreate(d *destination, op operation, route cloudprovider.R
 		d.fail(op, errUndelivered)
 	case d.unlisted && d.distrusted:
 		t.unsettle(d)
-	case n.suspect != nil:
+	case d.unlisted && n.suspect != nil:
 		t.askForListing(d)
 	}
 }
@@ -143,6 +144,7 @@ func (t *table) recordDelete(d *destination, op operation) {
 	}
 	d.fence = t.listings
 	d.remember(write{effect: deleted, route: op.route})
+	d.accountFor(op.route)
 	if len(d.routes) > len(t.decide(d).remove) {
 		// A cloud that deletes by destination has taken the good route too.
 		t.unsettle(d)
@@ -152,9 +154,27 @@ func (t *table) recordDelete(d *destination, op operation) {
 	}
 }
 
+// accountFor forgets the former claimant whose route was deleted. One delete
+// accounts for one Node, though namesakes look alike.
+func (d *destination) accountFor(r cloudprovider.Route) {
+	nameless := r.Blackhole && sameTarget(r.Target, cloudprovider.RouteTarget{})
+	for _, n := range d.former {
+		if (nameless || n.isTargetOf(r)) && !slices.ContainsFunc(d.routes, n.isTargetOf) {
+			d.former = without(d.former, n)
+			return
+		}
+	}
+}
+
 // remember adds w, which overrides any create before it.
 func (d *destination) remember(w write) {
 	w.at = time.Now()
+	for i := range d.writes {
+		if old := &d.writes[i]; old.effect == created && !slices.Contains(d.claimants, old.node) {
+			// A delete was meant for this route, however a listing described it.
+			old.at, old.effect = w.at, w.effect
+		}
+	}
 	d.writes = append(dropFunc(d.writes, func(old write) bool {
 		return old.effect == created || w.at.Sub(old.at) >= listingLag
 	}), w)

@@ -1,0 +1,223 @@
+package routes_test
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/fake"
+)
+
+func nthCIDR(i int) string { return fmt.Sprintf("10.%d.%d.0/24", i/256, i%256) }
+
+// large makes room for many Nodes, and limits requests about Nodes as
+// client-go's defaults in a cloud-controller-manager do.
+func (w *world) large() {
+	w.opts.ClusterCIDRs = []netip.Prefix{prefix("10.0.0.0/8")}
+	w.client.Inject(fake.APIFault{Resource: "nodes", Limiter: rate.NewLimiter(20, 30)})
+}
+
+// joinMany adds Nodes with the CIDRs from first on.
+func joinMany[T any](join func(string, ...string) T, name string, first, count int) {
+	for i := first; i < first+count; i++ {
+		join(fmt.Sprint(name, "-", i), nthCIDR(i))
+	}
+}
+
+func isBad(call fake.Call) bool { return strings.HasPrefix(call.Targets[1], "bad") }
+
+// slowestJoin has Nodes join one after another, and returns the longest wait.
+func (w *world) slowestJoin(count int, apart time.Duration) time.Duration {
+	var took []time.Duration
+	for i := range count {
+		name := fmt.Sprint("new-", i)
+		w.join(name, nthCIDR(60000+i))
+		took = append(took, w.routableWithin(name, time.Minute))
+		w.sleep(apart)
+	}
+	w.t.Logf("the slowest of %d joins took %v", count, slices.Max(took))
+	return slices.Max(took)
+}
+
+// coldStart returns how long it takes to make count Nodes routable.
+func (w *world) coldStart(count int) time.Duration {
+	joinMany(w.join, "node", 0, count)
+	start := time.Now()
+	w.start()
+	for i := range count {
+		w.routableWithin(fmt.Sprint("node-", i), time.Hour)
+	}
+	w.t.Logf("%d Nodes took %v, %d creates and %d listings", count, time.Since(start), w.cloud.CallCount(creates...), w.cloud.CallCount(lists...))
+	return time.Since(start)
+}
+
+func (w *world) throttle() {
+	w.cloud.Inject(fake.Fault{Operations: writes, Throttle: rate.NewLimiter(5, 100), Latency: 100 * time.Millisecond, Err: cloudprovider.Throttled(errNoKind, time.Second)})
+}
+
+func TestIdleHourWritesNothing(t *testing.T) {
+	play(t, func(w *world) {
+		w.large()
+		joinMany(w.joinRouted, "node", 0, 200)
+		renamed := w.machine("instance-7", nthCIDR(200))
+		w.route(nthCIDR(200), renamed)
+		renamed.Name = "worker-7"
+		w.add(renamed)
+		w.startAndSettle()
+		for range 12 {
+			for i := range 200 {
+				w.heartbeat(fmt.Sprint("node-", i))
+			}
+			w.sleep(5 * time.Minute)
+		}
+		w.wantCalls(writes, 0)
+		w.wantCalls(lists, 12)
+		w.wantNodeWrites(0)
+		w.wantNetwork("worker-7", routed)
+		w.join("new", nthCIDR(201))
+		w.routableWithin("new", time.Second)
+	})
+}
+
+func TestJoinBesideAThousandNodesAndAHungCall(t *testing.T) {
+	play(t, func(w *world) {
+		w.large()
+		w.untidy()
+		w.opts.DriftPeriod = 10 * time.Second
+		joinMany(w.joinRouted, "node", 0, 1000)
+		w.cloud.Inject(fake.Fault{Operations: creates, When: isBad, Hang: true})
+		w.join("bad", nthCIDR(1000))
+		w.start()
+		if took := w.slowestJoin(100, 300*time.Millisecond); took > 1300*time.Millisecond {
+			t.Errorf("a join took %v", took)
+		}
+	})
+}
+
+func TestHopelessNodesCostLittleAndHoldUpNobody(t *testing.T) {
+	for name, err := range map[string]error{"no kind": errNoKind, "invalid": cloudprovider.ErrInvalid} {
+		t.Run(name, func(t *testing.T) {
+			play(t, func(w *world) {
+				w.large()
+				w.cloud.Inject(fake.Fault{Operations: creates, When: isBad, Err: err})
+				joinMany(w.join, "bad", 0, 100)
+				w.start()
+				if took := w.slowestJoin(100, 700*time.Millisecond); took > 3*time.Second {
+					t.Errorf("a join took %v", took)
+				}
+				w.sleep(20 * time.Minute)
+				t.Logf("the first minutes cost %d listings", w.cloud.CallCount(lists...))
+				w.wantCallsAtMost(lists, 60)
+				w.wantNodeWrites(200)
+				w.cloud.ResetCalls()
+				w.sleep(time.Hour)
+				t.Logf("an hour costs %d creates and %d listings", w.cloud.CallCount(creates...), w.cloud.CallCount(lists...))
+				w.wantCallsAtMost(creates, 100*12)
+				w.wantCallsAtMost(lists, 25)
+			})
+		})
+	}
+}
+
+func TestCallsThatHangLeaveRoomForAJoin(t *testing.T) {
+	for name, wait := range map[string]time.Duration{"first attempts": 30 * time.Second, "retries": 21 * time.Minute} {
+		t.Run(name, func(t *testing.T) {
+			play(t, func(w *world) {
+				w.large()
+				w.opts.MaxInFlight = 20
+				w.cloud.Inject(fake.Fault{Operations: creates, When: isBad, Hang: true})
+				joinMany(w.join, "bad", 0, 40)
+				w.start()
+				w.sleep(wait)
+				joiners := map[string]int{"first attempts": 1, "retries": 10}[name]
+				joinMany(w.join, "new", 100, joiners)
+				w.sleep(3 * time.Second)
+				for i := range joiners {
+					w.wantNetwork(fmt.Sprint("new-", 100+i), routed)
+				}
+			})
+		})
+	}
+}
+
+func TestCallsInFlightAreCapped(t *testing.T) {
+	play(t, func(w *world) {
+		w.large()
+		w.opts.MaxInFlight = 7
+		w.coldStart(50)
+		if got := w.cloud.PeakInFlight(); got != 7 {
+			t.Errorf("%d calls were in flight at once, want 7", got)
+		}
+	})
+}
+
+func TestJoinOvertakesABacklogOfConditionWrites(t *testing.T) {
+	play(t, func(w *world) {
+		w.large()
+		for i := range 300 {
+			w.route(nthCIDR(i), w.join(fmt.Sprint("node-", i), nthCIDR(i)))
+		}
+		w.start()
+		w.sleep(time.Second)
+		if took := w.slowestJoin(5, 0); took > 1400*time.Millisecond {
+			t.Errorf("a join took %v", took)
+		}
+	})
+}
+
+func TestColdStartIsAsFastAsTheAPIServerAllows(t *testing.T) {
+	play(t, func(w *world) {
+		w.large()
+		if took := w.coldStart(1000); took > 53*time.Second {
+			t.Errorf("it took %v", took)
+		}
+		w.wantCalls(nil, 1001)
+		w.wantNodeWrites(1000)
+	})
+}
+
+func TestThrottledColdStartStaysNearTheLimit(t *testing.T) {
+	play(t, func(w *world) {
+		w.large()
+		w.throttle()
+		if took := w.coldStart(1000); took > 190*time.Second {
+			t.Errorf("it took %v, and the limit is 181 s", took)
+		}
+		w.wantCallsAtMost(creates, 1050)
+		w.wantNodeWrites(1000)
+		w.wantNoWarnings()
+	})
+}
+
+func TestColdStartUnderThrottlingOfNoKind(t *testing.T) {
+	play(t, func(w *world) {
+		w.large()
+		w.untidy()
+		w.throttle()
+		if took := w.coldStart(400); took > 80*time.Second {
+			t.Errorf("it took %v, and the limit is 61 s", took)
+		}
+		w.wantCallsAtMost(creates, 500)
+	})
+}
+
+func TestCIDRHandedOverAHundredTimes(t *testing.T) {
+	onEveryCloud(t, func(w *world) {
+		w.opts.DriftPeriod = 10 * time.Second
+		w.join("node-0", cidrA)
+		w.startAndSettle()
+		for i := range 100 {
+			w.leave(fmt.Sprint("node-", i))
+			next := w.join(fmt.Sprint("node-", i+1), cidrA)
+			w.routableWithin(next.Name, 5*time.Second)
+			w.wantRoutes(cidrA + " " + next.Name)
+		}
+		w.wantCalls(writes, 200)
+	})
+}
