@@ -145,9 +145,10 @@ func (c Command) delete(ctx context.Context, cloud cloudprovider.CloudProvider, 
 		return errors.Join(err, c.print(reportJSON(target, report, err)))
 	case p.planned == 0 && len(report.Deleted)+len(report.Left) == 0:
 		return err // The plan or the error has said it all.
-	default:
-		return errors.Join(err, c.print(reportText(report, p.elapsed(), err == nil)))
+	case ctx.Err() != nil && len(report.Left) > 0:
+		err = fmt.Errorf("interrupted with %d left to delete", len(report.Left))
 	}
+	return errors.Join(err, c.print(reportText(report, p.elapsed(), err == nil)))
 }
 
 func (c Command) print(s string) error {

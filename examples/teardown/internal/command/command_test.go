@@ -170,6 +170,13 @@ func TestWordsFromTheCloudStayText(t *testing.T) {
 	}
 }
 
+func TestLongIDIsShownWholeAndWidensNoOtherRow(t *testing.T) {
+	cloud, long := newCloud(), strings.Repeat("arn:", 25)
+	cloud.AddResources(fake.Resource{Type: "balancer", ID: long, Cluster: "prod"})
+	stdout, _ := run(t.Context(), t, cloud, exitOK)
+	wantParts(t, stdout, long, "  network   net-1  prod  ")
+}
+
 func TestPlanThatCannotBeWrittenIsAnError(t *testing.T) {
 	closed, err := os.Create(filepath.Join(t.TempDir(), "plan"))
 	if err != nil || closed.Close() != nil {

@@ -17,7 +17,6 @@ import (
 
 // shown returns what a terminal shows after the output.
 func shown(output string) string {
-	output = strings.NewReplacer(wrapOff, "", wrapOn, "").Replace(output)
 	erase := regexp.MustCompile(`\r\x1b\[(\d+)A\x1b\[J`)
 	for at := erase.FindStringSubmatchIndex(output); at != nil; at = erase.FindStringSubmatchIndex(output) {
 		up, _ := strconv.Atoi(output[at[2]:at[3]])
@@ -31,7 +30,7 @@ func TestTerminalShowsWhatIsUnderWayAndKeepsWhatHappened(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var output strings.Builder
 		p := newProgress(&output, target{}, time.Minute)
-		p.screen.height = func() int { return 5 }
+		p.screen.size = func() (int, int) { return 50, 6 }
 		stop := p.start()
 		event := func(eventType teardown.EventType, id, deleted int) {
 			vm := cloudprovider.Resource{ResourceRef: cloudprovider.ResourceRef{Type: "vm", ID: fmt.Sprint(id)}}
@@ -49,7 +48,7 @@ func TestTerminalShowsWhatIsUnderWayAndKeepsWhatHappened(t *testing.T) {
 		p.mu.Lock()
 		during := shown(output.String())
 		p.mu.Unlock()
-		if diff := cmp.Diff(history+"\n  1:02  [######..................]  1 of 4 deleted\n  1:02  deleting  vm/1\n  1:02  in use    vm/2\n", during); diff != "" {
+		if diff := cmp.Diff(history+"\n  1:02  [######............... ... 1 of 4 deleted\n  1:02  deleting  vm/1\n  1:02  in use    vm/2\n", during); diff != "" {
 			t.Errorf("during the run (-want +got):\n%s", diff)
 		}
 		stop()

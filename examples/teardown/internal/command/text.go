@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
+	"unicode/utf8"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/text"
@@ -105,15 +105,26 @@ func table(title string, header []string, rows [][]string) string {
 	if len(rows) == 0 {
 		return ""
 	}
+	lines := slices.Concat([][]string{header}, rows)
+	widths := make([]int, len(header))
+	for column := range len(header) - 1 {
+		widths[column] = columnWidth(convert(lines, func(cells []string) int { return utf8.RuneCountInString(text.Line(cells[column])) }))
+	}
 	var b strings.Builder
 	b.WriteString("\n" + title + "\n")
-	w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
-	for _, cells := range slices.Concat([][]string{header}, rows) {
-		for _, cell := range cells {
-			fmt.Fprint(w, "\t", text.Line(cell))
+	for _, cells := range lines {
+		for column, cell := range cells {
+			fmt.Fprintf(&b, "  %-*s", widths[column], text.Line(cell))
 		}
-		fmt.Fprintln(w)
+		b.WriteByte('\n')
 	}
-	_ = w.Flush() // A strings.Builder never fails.
 	return b.String()
+}
+
+// columnWidth lets a few long cells, such as ARNs, stick out rather than widen every row.
+func columnWidth(cells []int) int {
+	const alwaysFits = 32
+	slices.Sort(cells)
+	tooWide, _ := slices.BinarySearch(cells, max(2*cells[len(cells)/2], alwaysFits)+1)
+	return cells[tooWide-1]
 }
