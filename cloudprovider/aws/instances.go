@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -17,9 +18,13 @@ import (
 // instances finds the instances of Nodes, for every capability.
 type instances struct {
 	describer     *describer
-	shared        *gatherer[instanceKey, map[instanceKey]matches]
 	cluster       *clusterResolver
 	region, vpcID string
+
+	// While routing counts any callers, lookups join their request: a new Node
+	// needs both.
+	forLookups, forRoutes sharedRead[instanceKey, map[instanceKey]matches]
+	routing               atomic.Int64
 
 	// hops spares CreateRoute a request for a Node that was just looked up.
 	// It is keyed by instance ID, and holds running instances only.
@@ -35,14 +40,15 @@ func (n nodeIdentity) target() cloudprovider.RouteTarget {
 }
 
 func newInstances(d *describer, cluster *clusterResolver, region, vpcID string) *instances {
+	fetch := func(ctx context.Context, keys []instanceKey) (map[instanceKey]matches, error) {
+		return d.describe(ctx, keys), nil
+	}
 	return &instances{
 		describer: d, cluster: cluster, region: region, vpcID: vpcID,
-		shared: &gatherer[instanceKey, map[instanceKey]matches]{window: joinWindow, full: maxFilterValues,
-			fetch: func(ctx context.Context, keys []instanceKey) (map[instanceKey]matches, error) {
-				return d.describe(ctx, keys), nil
-			}},
-		hops:  newMemo[string, nextHop](briefly),
-		nodes: newMemo[string, nodeIdentity](forADay),
+		forLookups: newSharedRead(lookupWindow, fetch),
+		forRoutes:  newSharedRead(routeWindow, fetch),
+		hops:       newMemo[string, nextHop](briefly),
+		nodes:      newMemo[string, nodeIdentity](forADay),
 	}
 }
 
@@ -110,7 +116,11 @@ func (s *instances) locate(ctx context.Context, clusterName string, nodes []clou
 	if len(asked) == 0 {
 		return found, ctx.Err()
 	}
-	answers, err := s.shared.get(ctx, asked...)
+	shared := s.forLookups
+	if s.routing.Load() > 0 {
+		shared = s.forRoutes
+	}
+	answers, err := shared.get(ctx, asked...)
 	if err != nil {
 		return nil, err
 	}

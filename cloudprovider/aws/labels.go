@@ -32,9 +32,9 @@ type labeler struct {
 	ec2 *ec2.Client
 
 	zoneIDs     memo[string, string]
-	sharedZones *gatherer[string, struct{}]
+	sharedZones sharedRead[string, struct{}]
 
-	sharedTopology *gatherer[string, map[string][]string]
+	sharedTopology sharedRead[string, map[string][]string]
 	// lackTopology holds the types that EC2 has no topology for, and failing
 	// those for which asking has just failed.
 	lackTopology, failing memo[types.InstanceType, struct{}]
@@ -66,8 +66,8 @@ func newLabeler(client *ec2.Client) *labeler {
 		lackTopology: newMemo[types.InstanceType, struct{}](forADay),
 		failing:      newMemo[types.InstanceType, struct{}](briefly),
 	}
-	l.sharedZones = &gatherer[string, struct{}]{window: shareWindow, full: maxFilterValues, fetch: l.fetchZones}
-	l.sharedTopology = &gatherer[string, map[string][]string]{window: shareWindow, full: maxTopologyIDs, fetch: l.fetchTopology}
+	l.sharedZones = newSharedRead(followUpWindow, l.fetchZones)
+	l.sharedTopology = newSharedRead(followUpWindow, l.fetchTopology)
 	return l
 }
 

@@ -61,6 +61,8 @@ func (s *instances) nextHop(ctx context.Context, clusterName string, node cloudp
 	if hop, ok := s.hops.get(key.id); ok {
 		return hop, nil
 	}
+	s.routing.Add(1)
+	defer s.routing.Add(-1)
 	found, err := s.locate(ctx, clusterName, []cloudprovider.RouteTarget{node})
 	if err != nil {
 		return nextHop{}, err

@@ -9,22 +9,13 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
-const (
-	providerName = "aws"
-
-	// joinWindow is how long a lookup waits for the next Node to arrive.
-	joinWindow = 100 * time.Millisecond
-	// shareWindow is the wait of reads that follow a shared one, and whose
-	// callers therefore arrive together.
-	shareWindow = 20 * time.Millisecond
-)
+const providerName = "aws"
 
 // Provider is one region of one AWS account. It is safe for concurrent use.
 type Provider struct {

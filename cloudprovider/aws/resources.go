@@ -130,7 +130,7 @@ func (s *resources) DeleteResources(ctx context.Context, req cloudprovider.Delet
 			results[i].Err = err
 		case r.Type != typeRoute && len(r.BlockedBy) > 0:
 			// See protect.
-			results[i].Err = errorOfKind(cloudprovider.ErrDenied, "AWS would delete %s with it, which is marked to stay; detach that, or remove its cluster tags", r.BlockedBy[0])
+			results[i].Err = errorOfKind(cloudprovider.ErrInUse, "AWS would delete %s with it, which is marked to stay; detach that, or remove its cluster tags", r.BlockedBy[0])
 		case r.Type == typeInstance:
 			instances = append(instances, termination{r, &results[i]})
 		default:

@@ -65,7 +65,7 @@ type tableFinder struct {
 	vpcID      string
 
 	last   memo[string, []routeTable]
-	shared *gatherer[string, map[string]foundTables]
+	shared sharedRead[string, map[string]foundTables]
 }
 
 type foundTables struct {
@@ -75,15 +75,14 @@ type foundTables struct {
 
 func newTableFinder(client *ec2.Client, cluster *clusterResolver, opts Options) *tableFinder {
 	f := &tableFinder{ec2: client, cluster: cluster, configured: opts.RouteTableIDs, vpcID: opts.VPCID, last: newMemo[string, []routeTable](briefly)}
-	f.shared = &gatherer[string, map[string]foundTables]{window: 2 * shareWindow, full: maxFilterValues,
-		fetch: func(ctx context.Context, names []string) (map[string]foundTables, error) {
-			found := map[string]foundTables{}
-			for _, name := range names {
-				tables, err := f.read(ctx, name)
-				found[name] = foundTables{tables, err}
-			}
-			return found, nil
-		}}
+	f.shared = newSharedRead(lookupWindow, func(ctx context.Context, names []string) (map[string]foundTables, error) {
+		found := map[string]foundTables{}
+		for _, name := range sortedSet(names) {
+			tables, err := f.read(ctx, name)
+			found[name] = foundTables{tables, err}
+		}
+		return found, nil
+	})
 	return f
 }
 
