@@ -16,6 +16,9 @@ import (
 const (
 	// maxNames in one filter keep a URL under 8 KiB.
 	maxNames = 100
+	// Beyond maxFiltered names, listing the whole project at 500 a page is likely
+	// to take fewer requests.
+	maxFiltered = 1000
 	// maxRequests is how many requests one call of the provider makes at once.
 	maxRequests = 8
 	// sideTimeout keeps a request about one zone from holding up a whole batch.
@@ -59,7 +62,11 @@ func (c catalog[T]) find(ctx context.Context, refs []ref) []sighting[T] {
 	}
 	var chunks [][]ref
 	for _, all := range byProject {
-		chunks = slices.AppendSeq(chunks, slices.Chunk(all, maxNames))
+		if len(all) > maxFiltered {
+			chunks = append(chunks, all)
+		} else {
+			chunks = slices.AppendSeq(chunks, slices.Chunk(all, maxNames))
+		}
 	}
 	doubts := make([][]ref, len(chunks))
 	inParallel(ctx, len(chunks), func(ctx context.Context, i int) (err error) {
@@ -99,17 +106,17 @@ func findParsed[ID, T any](ctx context.Context, c catalog[T], ids []ID, parse fu
 // search answers for refs of one project with one listing, and returns those whose
 // absence needs confirming.
 func (c catalog[T]) search(ctx context.Context, refs []ref, seen map[ref]*sighting[T]) (unlisted []ref, err error) {
-	names := make([]string, len(refs))
-	for i, r := range refs {
-		names[i] = r.name
+	items, missed, err := c.list(ctx, refs[0].project, nameFilter(refs))
+	byName := map[string][]ref{}
+	for r := range items {
+		byName[r.name] = append(byName[r.name], r)
 	}
-	items, missed, err := c.list(ctx, refs[0].project, fmt.Sprintf(`name eq "%s"`, strings.Join(names, "|")))
 	for _, want := range refs {
 		s := seen[want]
 		if s.err = blame(ctx, err); s.err != nil {
 			continue
 		}
-		if s.matches = matching(items, want); len(s.matches) > 0 {
+		if s.matches = matching(items, byName[want.name], want); len(s.matches) > 0 {
 			continue
 		}
 		if c.get == nil || want.isVague() || missed[want.location] {
@@ -121,12 +128,24 @@ func (c catalog[T]) search(ctx context.Context, refs []ref, seen map[ref]*sighti
 	return unlisted, err
 }
 
+// nameFilter is empty if the names do not fit.
+func nameFilter(refs []ref) string {
+	if len(refs) > maxNames {
+		return ""
+	}
+	names := make([]string, len(refs))
+	for i, r := range refs {
+		names[i] = r.name
+	}
+	return fmt.Sprintf(`name eq "%s"`, strings.Join(names, "|"))
+}
+
 // matching ignores the project, which want may name by its number.
-func matching[T any](items map[ref]*T, want ref) map[ref]*T {
+func matching[T any](items map[ref]*T, namesakes []ref, want ref) map[ref]*T {
 	matches := map[ref]*T{}
-	for r, item := range items {
-		if r.name == want.name && r.scope == want.scope && (want.isVague() || r.location == want.location) {
-			matches[r] = item
+	for _, r := range namesakes {
+		if r.scope == want.scope && (want.isVague() || r.location == want.location) {
+			matches[r] = items[r]
 		}
 	}
 	return matches

@@ -21,7 +21,11 @@ import (
 	"github.com/ccmkit/ccmkit/internal/batch"
 )
 
-const providerName = "gce"
+const (
+	providerName = "gce"
+	// maxBatch is as large as a cluster, since a catalog splits a lookup better than its caller.
+	maxBatch = 5000
+)
 
 // Options configure [New]. The zero value works on a Compute Engine VM.
 type Options struct {
@@ -96,7 +100,7 @@ func (*Provider) Name() string { return providerName }
 func (p *Provider) Capabilities() cloudprovider.Capabilities {
 	return cloudprovider.Capabilities{
 		Routes: routeAPI{p}, Instances: nodeAPI{p}, Metadata: nodeAPI{p}, Disks: diskAPI{p}, Resources: resourceAPI{p},
-		MaxBatch: maxNames,
+		MaxBatch: maxBatch,
 	}
 }
 

@@ -43,7 +43,7 @@ func (p nodeAPI) LookupInstances(ctx context.Context, req cloudprovider.LookupIn
 	deleted := p.deletions(ctx, gone)
 	for i, m := range machines {
 		// Names are reused: a deletion before the Node registered was of an older VM.
-		if at, ok := deleted[m.ref]; ok && !at.Before(req.Nodes[i].CreationTimestamp.Time) {
+		if at, ok := deleted[m.ref]; ok && statuses[i].State == cloudprovider.InstanceGone && !at.Before(req.Nodes[i].CreationTimestamp.Time) {
 			statuses[i].Terminated, statuses[i].Detail = true, "deleted"
 		}
 	}

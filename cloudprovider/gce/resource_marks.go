@@ -23,8 +23,11 @@ const (
 // "shared". A label's key cannot hold the dots and slashes of the first.
 var markPrefixes = []string{"kubernetes.io/cluster/", "kubernetes-io-cluster-", clusterAPIPrefix}
 
-// pairSyntax finds KEY, KEY=VALUE and "KEY":"VALUE" in a description.
-var pairSyntax = regexp.MustCompile(`([\w./-]+)(?:"?\s*[=:]\s*"?([\w.-]*))?`)
+// Each word of a description may be a key, as in KEY=VALUE or "KEY":"VALUE".
+var (
+	wordSyntax  = regexp.MustCompile(`[\w./-]+`)
+	valueSyntax = regexp.MustCompile(`^"?\s*[=:]\s*"?([\w.-]*)`)
+)
 
 // mark ties a resource to a cluster.
 type mark struct {
@@ -59,10 +62,13 @@ func (o *object) marks() []mark {
 			marks = append(marks, m)
 		}
 	}
-	for _, pair := range pairSyntax.FindAllStringSubmatch(o.Description, -1) {
-		// A mark may end a sentence.
-		if m, ok := parseMark("description", pair[1], strings.TrimSuffix(pair[2], ".")); ok {
-			m.owned = m.owned || pair[1] == o.Description && strings.HasPrefix(pair[1], clusterAPIPrefix)
+	for _, at := range wordSyntax.FindAllStringIndex(o.Description, -1) {
+		key, value := o.Description[at[0]:at[1]], ""
+		if match := valueSyntax.FindStringSubmatch(o.Description[at[1]:]); match != nil {
+			value = strings.TrimSuffix(match[1], ".") // A mark may end a sentence.
+		}
+		if m, ok := parseMark("description", key, value); ok {
+			m.owned = m.owned || key == o.Description && strings.HasPrefix(key, clusterAPIPrefix)
 			marks = append(marks, m)
 		}
 	}

@@ -70,23 +70,12 @@ func (s *survey) linkUse(user, used *entry) {
 	}
 }
 
-// attachment returns how an instance holds the disk, if it does.
-func (e *entry) attachment(instance *entry) attachedDisk {
-	if instance != nil {
-		for _, attached := range instance.Disks {
-			if linkTo(attached.Source) == e.ref {
-				return attached
-			}
-		}
-	}
-	return attachedDisk{}
-}
-
 // bootsOnce reports whether e is a boot disk that goes with the instance. Other
 // disks never do: see spareDisks.
 func (e *entry) bootsOnce(instance *entry) bool {
-	attached := e.attachment(instance)
-	return attached.Boot && attached.AutoDelete
+	return instance != nil && slices.ContainsFunc(instance.Disks, func(d attachedDisk) bool {
+		return d.Boot && d.AutoDelete && linkTo(d.Source) == e.ref
+	})
 }
 
 // whole returns the resource that stands for e in the report.
@@ -149,7 +138,7 @@ func (s *survey) nameOrphans(e *entry) {
 }
 
 func (s *survey) describe(e *entry) cloudprovider.Resource {
-	boots := slices.ContainsFunc(e.Users, func(user string) bool { return e.attachment(s.entries[linkTo(user)]).Boot })
+	boots := slices.ContainsFunc(e.Users, func(user string) bool { return e.bootsOnce(s.entries[linkTo(user)]) })
 	r := cloudprovider.Resource{
 		ResourceRef: e.resourceRef(), Name: e.ref.name, Ownership: e.ownership, Evidence: e.evidence,
 		RunsCode: e.runsCode(), HoldsData: e.ref.collection == collectionDisks && !boots,

@@ -143,7 +143,10 @@ func (p routeAPI) CreateRoute(ctx context.Context, req cloudprovider.CreateRoute
 	if err != nil {
 		return cloudprovider.Route{}, fmt.Errorf("insert route %s: %w", route.Name, err)
 	}
-	return describeRoute(route, machines[0]), nil
+	created := describeRoute(route, machines[0])
+	// Until it has a provider ID, a Node whose name has a domain is matched by that name.
+	created.Target.NodeName = req.Target.NodeName
+	return created, nil
 }
 
 // planRoute refuses a route that the API would accept and that would drop packets.
