@@ -163,11 +163,11 @@ func (a *attacher) watch(ctx context.Context) (synced []cache.DoneChecker, stop 
 	x[byID] = func(va *storagev1.VolumeAttachment) []string { return keyIf(va.Annotations[diskAnnotation]) }
 	a.attachments, a.volumes, a.csiNodes = storeOf(attachments, x), storeOf(volumes, nil), storeOf(csiNodes, nil)
 
-	// Adding a handler fails only on an informer that has stopped.
-	_, _ = attachments.AddTypedEventHandler(onChange(a.attachmentChanged))
-	_, _ = volumes.AddTypedEventHandler(onChange(a.volumeChanged))
-	_, _ = csiNodes.AddTypedEventHandler(onChange(a.csiNodeChanged))
-	synced = []cache.DoneChecker{attachments.HasSyncedChecker(), volumes.HasSyncedChecker(), csiNodes.HasSyncedChecker()}
+	synced = []cache.DoneChecker{
+		handle(attachments, onChange(a.attachmentChanged)),
+		handle(volumes, onChange(a.volumeChanged)),
+		handle(csiNodes, onChange(a.csiNodeChanged)),
+	}
 	return synced, informer.Start(ctx, attachments, volumes, csiNodes)
 }
 
@@ -248,7 +248,7 @@ func newRetryQueue() workqueue.TypedRateLimitingInterface[string] {
 }
 
 // drain gives each item a goroutine, since most of them only wait for the cloud.
-func drain(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string], limit int, handle func(context.Context, string) error) {
+func drain(ctx context.Context, queue workqueue.TypedRateLimitingInterface[string], limit int, work func(context.Context, string) error) {
 	var group errgroup.Group
 	group.SetLimit(limit)
 	for name, down := queue.Get(); !down && ctx.Err() == nil; name, down = queue.Get() {
@@ -258,7 +258,7 @@ func drain(ctx context.Context, queue workqueue.TypedRateLimitingInterface[strin
 			if queue.NumRequeues(name) > 0 {
 				ctx = call.With(ctx, call.Options{Class: call.Retry})
 			}
-			if err := handle(ctx, name); err == nil {
+			if err := work(ctx, name); err == nil {
 				queue.Forget(name)
 			} else if ctx.Err() == nil {
 				klog.FromContext(ctx).Error(err, "Will try again", "name", name)

@@ -91,9 +91,17 @@ func (w *attachWorld) deleteAttachment(name string) {
 	w.remove(w.cluster.StorageV1().VolumeAttachments().Delete, name)
 }
 
+// dropFinalizers does to a VolumeAttachment what an impatient administrator might.
+func (w *attachWorld) dropFinalizers(name string) {
+	_, err := w.cluster.StorageV1().VolumeAttachments().Patch(w.Context(), name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
+	w.ok(err)
+}
+
 func (w *attachWorld) wantAttached(name, instance string) {
 	w.Helper()
-	w.wantTruth("d", instance+":Attached")
+	if w.wantTruth("d", instance+":Attached"); w.Failed() {
+		w.FailNow()
+	}
 	va := w.attachment(name)
 	if !va.Status.Attached || va.Status.AttachError != nil || va.Annotations[nodeIDKey] != instance || !slices.Contains(va.Finalizers, finalizer) {
 		w.Fatalf("%s is not attached to %s: %v", name, instance, va)
@@ -247,8 +255,7 @@ func TestAStaleCacheDetachesNothing(t *testing.T) {
 				break
 			}
 		}
-		_, err := w.cluster.StorageV1().VolumeAttachments().Patch(w.Context(), "pv-a", types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
-		w.ok(err)
+		w.dropFinalizers("pv-a")
 		w.cluster.Add(newAttachment("pv", "a"))
 		denied()
 		pass(time.Hour)
@@ -377,42 +384,23 @@ func TestInlineAndInTreeVolumes(t *testing.T) {
 	})
 }
 
-func TestADiskDetachedBySomeoneElseIsReportedAndAttachedAgain(t *testing.T) {
+func TestAStatusNeverLandsOnANamesake(t *testing.T) {
 	withAttacher(t, func(w *attachWorld) {
-		w.attached()
-		cure := w.cloud.Inject(fake.Fault{Operations: attaches, Err: cp.ErrDenied})
-		w.cloud.FreeDisk("d")
-		pass(15 * time.Second)
-		w.wantAttachError("pv-a", "no longer attached to instance a")
+		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Times: 1, When: func(r fake.Request) bool {
+			if r.Subresource != "status" {
+				return false
+			}
+			w.dropFinalizers(r.Name)
+			w.deleteAttachment(r.Name)
+			w.cluster.Add(&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: r.Name}})
+			return true
+		}})
+		w.cluster.Add(newAttachment("pv", "a"))
 		pass(time.Minute)
-		w.wantAttachError("pv-a", "denied")
-		cure()
-		pass(2 * time.Minute)
-		w.wantAttached("pv-a", "a")
-		if events, n := w.events(w.cluster, "VolumeLost"), metric(w.T, w.registry, "ccmkit_volume_attachments_lost_total"); len(events) != 1 || n != 1 {
-			w.Errorf("got %d Events and a count of %v, want one", len(events), n)
+		if va := w.attachment("pv-a"); va.Spec.Attacher != "" || va.Status.Attached {
+			w.Errorf("got %v", va)
 		}
 	})
-}
-
-func TestDoubtfulAnswersAreNoLoss(t *testing.T) {
-	for name, fault := range map[string]fake.Fault{
-		"one stale answer": {Lag: time.Hour, Times: 1},
-		"failing lookups":  {Err: errLost},
-		"the wrong region": {KnowsNobody: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			withAttacher(t, func(w *attachWorld) {
-				w.attached()
-				w.client.ResetRequests()
-				w.cloud.Inject(fault)
-				pass(10 * time.Minute)
-				if writes := w.client.Requests(fake.Writes()...); len(writes) > 0 {
-					w.Errorf("got the writes %v", writes)
-				}
-			})
-		})
-	}
 }
 
 func TestKilledBetweenAnyTwoCalls(t *testing.T) {

@@ -109,6 +109,13 @@ func checkAccess(ctx context.Context, rules []informer.Rule) error {
 	return nil
 }
 
+// handle adds a handler to an informer that has not started, which cannot fail.
+// The result is done once the handler has seen the first list.
+func handle[T informer.Object](from cache.TypedSharedIndexInformer[T], handler cache.TypedResourceEventHandlerFuncs[T]) cache.DoneChecker {
+	registration, _ := from.AddTypedEventHandler(handler)
+	return registration.HasSyncedChecker()
+}
+
 // onChange returns a handler that passes on each change as two versions, of
 // which an add lacks the first and a delete the second.
 func onChange[T informer.Object](changed func(before, after T)) cache.TypedResourceEventHandlerFuncs[T] {

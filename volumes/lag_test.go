@@ -285,3 +285,18 @@ func TestAHungPollHoldsUpNoOther(t *testing.T) {
 		w.ok(<-done)
 	})
 }
+
+func TestAWaitEndsAlthoughTheOppositeGoesOn(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.cloud.Inject(fake.Fault{Operations: attaches, Err: errLost})
+		go func() {
+			for w.Context().Err() == nil {
+				_ = w.attach("d", "a")
+			}
+		}()
+		time.Sleep(time.Second)
+		w.takes(timeout, timeout+maxLag, func() {
+			w.wantError(w.engine.WaitDetached(w.Context(), volumes.DetachRequest{Disk: "d", Instance: "a"}), context.DeadlineExceeded)
+		})
+	})
+}

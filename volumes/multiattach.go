@@ -142,12 +142,12 @@ func (e *explainer) watch(ctx context.Context) (synced []cache.DoneChecker, stop
 		pods: storeOf(pods, podIndexes()), claims: storeOf(claims, claimIndexes()), volumes: storeOf(volumes, volumeIndexes()),
 		attachments: storeOf(attachments, holderIndexes()), nodes: store[*v1.Node]{e.nodes.GetIndexer()},
 	}
-	// Adding a handler fails only on an informer that has stopped.
-	_, _ = pods.AddTypedEventHandler(onEach(e.podTouched))
-	_, _ = claims.AddTypedEventHandler(onEach(func(c *claim) { e.enqueue(c.volume) }))
-	_, _ = volumes.AddTypedEventHandler(onEach(func(v *volume) { e.queue.Add(v.id.String()) }))
-	_, _ = attachments.AddTypedEventHandler(onEach(e.attachmentTouched))
-	synced = []cache.DoneChecker{pods.HasSyncedChecker(), claims.HasSyncedChecker(), volumes.HasSyncedChecker(), attachments.HasSyncedChecker()}
+	synced = []cache.DoneChecker{
+		handle(pods, onEach(e.podTouched)),
+		handle(claims, onEach(func(c *claim) { e.enqueue(c.volume) })),
+		handle(volumes, onEach(func(v *volume) { e.queue.Add(v.id.String()) })),
+		handle(attachments, onEach(e.attachmentTouched)),
+	}
 	return synced, informer.Start(ctx, pods, claims, volumes, attachments)
 }
 

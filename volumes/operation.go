@@ -68,7 +68,9 @@ type operation struct {
 	// asked is the caller's spelling, and pair the cloud's once it has answered.
 	asked, pair pair
 
+	// deadline can be put off, but not beyond latest.
 	deadline *time.Timer
+	latest   time.Time
 	delay    time.Duration
 	// found is the last state seen, for errors.
 	found    string
@@ -108,6 +110,7 @@ func (o *operation) inTurn(ctx context.Context, g goal, check Check, cleanUp fun
 		cancel(fmt.Errorf("%w after %v", context.DeadlineExceeded, o.opts.Timeout))
 	})
 	defer o.deadline.Stop()
+	o.latest = time.Now().Add(o.opts.MaxLag + o.opts.Timeout)
 
 	if err := o.await(ctx, g); err != nil {
 		return err
@@ -184,14 +187,14 @@ func (o *operation) judge(ctx context.Context, g goal, a answer) (done bool, err
 		return false, err
 	}
 	o.found = a.String()
-	if known := o.pair.disk; a.pair.disk != known && known == o.asked.disk {
-		// Another spelling of the disk must not get a turn of its own. The
-		// answer may be from during that spelling's turn, so look again.
-		o.pair = a.pair
-		return false, o.takeTurn(ctx, a.pair.disk)
-	}
 	if !o.calls.issued {
 		o.pair.instance = a.pair.instance
+		if o.pair.disk == o.asked.disk && a.pair.disk != o.asked.disk {
+			// Two spellings of a disk share the turn of the cloud's own. The answer
+			// may be from before we have that, so look again.
+			o.pair.disk = a.pair.disk
+			return false, o.takeTurn(ctx, a.pair.disk)
+		}
 	}
 	if done, err := g.conclude(a); done || err != nil {
 		return done, err
@@ -205,7 +208,7 @@ func (o *operation) judge(ctx context.Context, g goal, a answer) (done bool, err
 
 // sitOut waits, off the deadline's clock, until the next look would be at horizon.
 func (o *operation) sitOut(ctx context.Context, horizon time.Time) {
-	o.deadline.Reset(max(time.Until(horizon), 0) + o.opts.Timeout)
+	o.deadline.Reset(min(time.Until(horizon)+o.opts.Timeout, time.Until(o.latest)))
 	o.delay = o.opts.FirstDelay
 	sleep(ctx, time.Until(horizon)-o.delay)
 }
