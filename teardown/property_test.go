@@ -77,7 +77,7 @@ func (tr *trial) build() {
 
 // disturb injects denials, and faults that pass well within the stall timeout.
 func (tr *trial) disturb() {
-	// The first listing is spared, since a run that never starts shows little.
+	// Each run's first listing is spared, since a run that never starts shows little.
 	started := func(fake.Call) bool { return tr.CallCount(listings...) > 1 || tr.CallCount(deletes...) > 0 }
 	transient := []error{errOutage, cloudprovider.ErrInUse, cloudprovider.ErrConflict, cloudprovider.Throttled(errOutage, time.Second)}
 	for range tr.IntN(8) {
@@ -134,6 +134,7 @@ func (tr *trial) check() {
 		ctx, cancel := context.WithTimeout(tr.t.Context(), tr.upTo(2*time.Minute))
 		defer cancel()
 		tr.checkReport(tr.runContext(ctx))
+		tr.ResetCalls()
 	}
 	ctx, cancel := context.WithTimeout(tr.t.Context(), 2*time.Hour)
 	defer cancel()
