@@ -60,6 +60,7 @@ func TestNoFileGivesTheZeroOptions(t *testing.T) {
 
 func TestABadValueIsAnErrorWithItsLine(t *testing.T) {
 	for line, want := range map[string]string{
+		"project-id = shop.":                               "line 3: project-id must be",
 		"project-id = My Shop":                             "line 3: project-id must be",
 		"local-zone = us-central1":                         "line 3: local-zone must be one zone",
 		"network-name = regions/x/vpc":                     "line 3: network-name must be",

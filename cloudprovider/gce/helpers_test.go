@@ -13,6 +13,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/ktesting"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/cloudprovider/gce"
@@ -47,7 +49,7 @@ func row(t *testing.T, name string, test func(t *testing.T, c *cloud)) {
 }
 
 func connect(t *testing.T, server *gceserver.Server) *cloud {
-	c := &cloud{Server: server, t: t, ctx: t.Context()}
+	c := &cloud{Server: server, t: t, ctx: klog.NewContext(t.Context(), ktesting.NewLogger(t, ktesting.NewConfig(ktesting.Verbosity(0))))}
 	c.configure(func(*gce.Options) {})
 	return c
 }

@@ -17,7 +17,7 @@ const (
 
 var (
 	nameSyntax    = regexp.MustCompile(`^[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?$`)
-	projectSyntax = regexp.MustCompile(`^[a-z0-9][-a-z0-9.:]*$`)
+	projectSyntax = regexp.MustCompile(`^[a-z0-9](?:[-a-z0-9.:]*[a-z0-9])?$`)
 )
 
 // ref identifies a resource. In a question, a zonal or regional one with no

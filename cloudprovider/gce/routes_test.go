@@ -10,11 +10,11 @@ import (
 
 	"github.com/google/uuid"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/kubernetes/fake"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/cloudprovider/gce"
+	"github.com/ccmkit/ccmkit/fake"
 	"github.com/ccmkit/ccmkit/internal/emulator/gceserver"
 	"github.com/ccmkit/ccmkit/routes"
 )
@@ -28,10 +28,10 @@ const (
 // reconcile runs the route controller once, for Nodes with the given Pod CIDRs.
 func (c *cloud) reconcile(cluster string, podCIDRs map[*v1.Node][]string) {
 	c.t.Helper()
-	client := fake.NewSimpleClientset() //nolint:staticcheck // Its successor is far slower.
+	client := fake.NewCluster()
 	for node, cidrs := range podCIDRs {
 		node.Spec.PodCIDRs = cidrs
-		must(c.t, client.Tracker().Add(node))
+		client.Add(node)
 	}
 	_, err := routes.Reconcile(c.ctx, client, c.provider, routes.Options{
 		ClusterName: cluster, Recorder: &record.FakeRecorder{},
