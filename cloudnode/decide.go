@@ -102,12 +102,12 @@ func (s situation) decideReady() verdict {
 }
 
 func (s situation) decideStopped() verdict {
-	v := decided(ActionNone, ReasonStopped, "The machine is stopped%s", s.detail())
+	v := decided(ActionNone, ReasonStopped, "The machine runs no code%s", s.detail())
 	if s.fenceable() {
 		v = s.decideFence()
 	}
 	if v.Action != ActionFence && !hasTaint(s.node, shutdownTaint()) {
-		return decided(ActionTaint, ReasonStopped, "The machine is stopped%s, so the Node gets the shutdown taint", s.detail())
+		return decided(ActionTaint, ReasonStopped, "The machine runs no code%s, so the Node gets the shutdown taint", s.detail())
 	}
 	return v
 }
@@ -123,14 +123,8 @@ func (s situation) decideGone() verdict {
 	if v, held := s.holdForSignsOfLife(ActionHoldDeletion, "deleted"); held {
 		return v
 	}
-	// Deleting the Node unfenced would leave its disks to Kubernetes' six-minute
-	// wait. But a fence that cannot be had must not keep the Node for ever.
-	if s.fenceable() && s.steady < s.opts.ConfirmAfter+s.opts.DrainTimeout {
-		v := s.decideFence()
-		queued := v.Reason == ReasonTooManyDraining && s.drain.mayHoldDisks()
-		if v.Action == ActionFence || v.Action == ActionWait || queued {
-			return v
-		}
+	if v, first := s.fenceBeforeDeleting(); first {
+		return v
 	}
 	switch {
 	case s.node.DeletionTimestamp != nil:
@@ -145,6 +139,21 @@ func (s situation) decideGone() verdict {
 		}
 	}
 	return decided(ActionDelete, s.cause(), "Deleting node %s because it does not exist in the cloud provider", s.node.Name)
+}
+
+// fenceBeforeDeleting spares a terminated machine's disks Kubernetes' six-minute
+// wait. It gives up in the end, so that a fence that cannot be had keeps no Node.
+func (s situation) fenceBeforeDeleting() (v verdict, first bool) {
+	switch {
+	case !s.fenceableOnceUnknown() || isFenceExempt(s.node) || s.steady >= s.opts.ConfirmAfter+s.opts.DrainTimeout:
+		return verdict{}, false
+	case !s.fenceable():
+		// A kubelet's last word is often Ready=False, which takes a while to turn Unknown.
+		return waiting(s.opts.Period), len(s.node.Status.VolumesAttached) > 0
+	}
+	v = s.decideFence()
+	queued := v.Reason == ReasonTooManyDraining && s.drain.mayHoldDisks()
+	return v, v.Action == ActionFence || v.Action == ActionWait || queued
 }
 
 // holdForWeakEvidence applies the rules for a machine that is merely not found.
@@ -200,8 +209,11 @@ func (s situation) holdForSignsOfLife(hold Action, fate string) (v verdict, held
 
 // fenceable reports whether fencing is in question at all.
 func (s situation) fenceable() bool {
-	return s.opts.Fence && s.cause() != ReasonNotFound &&
-		nodes.Readiness(s.node) == v1.ConditionUnknown && !hasTaint(s.node, fenceTaint())
+	return s.fenceableOnceUnknown() && nodes.Readiness(s.node) == v1.ConditionUnknown
+}
+
+func (s situation) fenceableOnceUnknown() bool {
+	return s.opts.Fence && s.cause() != ReasonNotFound && !hasTaint(s.node, fenceTaint())
 }
 
 // anonymous reports whether the Node has no provider ID and is not ours to look up by name.

@@ -128,17 +128,17 @@ func TestYoungNodeOutlivesNotFound(t *testing.T) {
 
 func TestSignsOfLifeOutrankTheCloud(t *testing.T) {
 	playEach(t, map[string]func(*world) (stop func()){
-		"Lease": func(w *world) func() { return w.every(10*second, func() { w.renew("a") }) },
+		"Lease": func(w *world) func() { return w.beat(func() { w.renew("a") }) },
 		"Lease behind a stalled watch": func(w *world) func() {
 			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: "leases", Hang: true})
-			return w.every(10*second, func() { w.renew("a") })
+			return w.beat(func() { w.renew("a") })
 		},
 		"Lease that can only be listed": func(w *world) func() {
 			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get}, Resource: "leases", Err: errForbidden})
-			return w.every(10*second, func() { w.renew("a") })
+			return w.beat(func() { w.renew("a") })
 		},
 		"status": func(w *world) func() {
-			return w.every(10*second, func() {
+			return w.beat(func() {
 				w.change("a", func(n *v1.Node) { n.Status.Conditions[0].LastHeartbeatTime = metav1.Now() })
 			})
 		},
@@ -195,7 +195,7 @@ func TestBacklogRechecksLeasesAndAnswers(t *testing.T) {
 		revive func(*world)
 	}
 	playEach(t, map[string]row{
-		"Lease":  {10 * second, func(w *world) { w.every(10*second, func() { w.renew("b") }) }},
+		"Lease":  {10 * second, func(w *world) { w.beat(func() { w.renew("b") }) }},
 		"answer": {2 * minute, func(w *world) { w.cloud.SetState("b", fake.Running) }},
 	}, func(w *world, tc row) {
 		w.add("a", fake.Terminated)
@@ -430,7 +430,7 @@ func TestNodeIsDeletedOnceThoughItLingers(t *testing.T) {
 			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true})
 		},
 	}, func(w *world, linger func(*world)) {
-		w.add("a", fake.Terminated)
+		w.add("a", fake.Vanished, aged(4*minute))
 		linger(w)
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.pass(10 * minute)

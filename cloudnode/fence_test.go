@@ -12,7 +12,6 @@ import (
 	"k8s.io/client-go/informers"
 
 	"github.com/ccmkit/ccmkit/cloudnode"
-	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/fake"
 )
 
@@ -141,7 +140,7 @@ func TestRenewedLeaseForbidsFencing(t *testing.T) {
 		"behind a stalled watch": {Verbs: []fake.Verb{fake.Watch}, Resource: "leases", Hang: true},
 	}, func(w *world, fault fake.APIFault) {
 		w.add("a", fake.Stopped, ready)
-		stop := w.every(10*second, func() { w.renew("a") })
+		stop := w.beat(func() { w.renew("a") })
 		w.startLifecycle(fencing)
 		w.client.Inject(fault)
 		// Both answers fall between two renewals.
@@ -203,9 +202,9 @@ func TestMachineThatStartsBetweenTheAnswerAndTheWrite(t *testing.T) {
 	})
 }
 
-// lateAnswer makes the second answer take a minute, in which the machine starts.
+// lateAnswer makes the second answer take over half a minute, in which the machine starts.
 func lateAnswer(w *world) {
-	w.cloud.Inject(fake.Fault{Answer: &cloudprovider.InstanceStatus{State: cloudprovider.InstanceStopped}, Latency: minute, When: func(fake.Call) bool {
+	w.cloud.Inject(fake.Fault{Answer: &stopped, Latency: 32 * second, When: func(fake.Call) bool {
 		if w.cloud.CallCount() != 2 {
 			return false
 		}
@@ -314,6 +313,22 @@ func TestTerminatedNodeIsDeletedOnceItsDisksHaveLeft(t *testing.T) {
 	})
 }
 
+func TestTerminatedNodeWithDisksWaitsToTurnUnknown(t *testing.T) {
+	play(t, func(w *world) {
+		disk := func(n *v1.Node) { n.Status.VolumesAttached = []v1.AttachedVolume{{Name: "disk"}} }
+		w.add("diskless", fake.Terminated, notReady)
+		w.add("holder", fake.Terminated, notReady, disk)
+		w.add("never-unknown", fake.Terminated, notReady, disk)
+		w.attach("holder", false)
+		w.startLifecycle(fencing)
+		w.deletedWithin(15*second, 17*second, "diskless")
+		w.pass(33 * second)
+		w.change("holder", silent)
+		w.fencedWithin(0, second, "holder")
+		w.deletedWithin(4*minute, 5*minute, "never-unknown")
+	})
+}
+
 func TestCapOnDrainingNodes(t *testing.T) {
 	playEach(t, map[string]func(w *world, node string) (drain func()){
 		"volumes": func(w *world, node string) func() { return w.attach(node, false) },
@@ -351,6 +366,22 @@ func TestCapOnDrainingNodes(t *testing.T) {
 		w.want("fenced once one has drained", w.count(has(outOfService)), 3)
 		w.pass(3 * minute)
 		w.want("fenced once another has timed out", w.count(has(outOfService)), 4)
+	})
+}
+
+func TestCapCountsAFenceThatTheCacheDoesNotShow(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("a", fake.Terminated)
+		w.add("b", fake.Running)
+		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: "nodes", Hang: true})
+		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Err: errServerDown, AfterEffect: true, Times: 1})
+		w.startLifecycle(cloudnode.LifecycleOptions{Fence: true, MaxDraining: 1})
+		w.fencedWithin(5*second, 6*second, "a")
+		w.cloud.Inject(fake.Fault{Target: "a", Err: errServerDown})
+		w.attach("b", false)
+		w.cloud.SetState("b", fake.Terminated)
+		w.pass(2 * minute)
+		w.wantTaints("b")
 	})
 }
 

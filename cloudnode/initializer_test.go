@@ -149,7 +149,7 @@ func TestIncompleteDescriptionKeepsTheTaint(t *testing.T) {
 		w.wantTaints("good")
 		w.wantEvents(1, "node/bad", tc.says)
 
-		stop := w.every(10*second, func() { w.change("bad", labeled("beat", time.Now().Format("150405"))) })
+		stop := w.beat(func() { w.change("bad", labeled("beat", time.Now().Format("150405"))) })
 		w.pass(19 * minute)
 		stop()
 		w.wantTaints("bad", uninitialized)
@@ -274,12 +274,12 @@ func TestNewcomerDoesNotWaitForARefresh(t *testing.T) {
 		w.startInitializer(cloudnode.InitializerOptions{RefreshWorkers: 100})
 		w.pass(10 * second)
 		w.atMost("refresh calls in ten seconds", w.cloud.CallCount(), 101)
-		w.add("new", fake.Running, fresh)
-		w.pass(100 * time.Millisecond)
-		w.wantTaints("new")
+		w.addMany("new", 21, fake.Running, fresh)
+		w.pass(2500 * time.Millisecond) // Refreshes get one turn in eight.
+		w.want("uninitialized", w.count(has(uninitialized)), 0)
 		w.pass(2 * minute)
-		w.want("calls", w.cloud.CallCount(), 1001)
-		w.want("writes", w.writes(), 2)
+		w.want("calls", w.cloud.CallCount(), 1021)
+		w.want("writes", w.writes(), 2*21)
 	})
 }
 

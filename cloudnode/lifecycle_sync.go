@@ -32,10 +32,6 @@ func (r *lifecycleRun) plan(ctx context.Context, name string) (*suspect, write, 
 		return nil, write{}, false
 	}
 	s := r.suspectFor(ctx, node)
-	if node == s.superseded {
-		return s, write{}, false
-	}
-	s.superseded = nil
 	now := r.situationOf(s, node)
 	v := now.decide()
 	r.keepSlot(s, now, v)
@@ -157,7 +153,7 @@ func (r *lifecycleRun) checkDrainWhenDue(s *suspect, now situation, v verdict) {
 	returned := isFenced(now.node) && isReady(now.node)
 	draining := now.withinDrainTimeout() && !s.drain.complete()
 	queued := v.Reason == ReasonTooManyDraining && s.status.Terminated
-	if s.checkingDrain || !(returned || draining || queued) {
+	if wanted := returned || draining || queued; !wanted || s.checkingDrain {
 		return
 	}
 	pause := r.opts.Period

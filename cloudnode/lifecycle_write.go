@@ -90,7 +90,8 @@ func (r *lifecycleRun) send(ctx context.Context, node *v1.Node, s step) error {
 	return err
 }
 
-// succeeded tells of a write. The caller holds r.mu.
+// succeeded tells of a write, whose watch event will have the Node decided anew.
+// The caller holds r.mu.
 func (r *lifecycleRun) succeeded(ctx context.Context, s *suspect, node *v1.Node, done step) {
 	r.announce(ctx, node, done.Decision)
 	if r.opts.DryRun {
@@ -99,9 +100,6 @@ func (r *lifecycleRun) succeeded(ctx context.Context, s *suspect, node *v1.Node,
 		return
 	}
 	r.metrics.countDone(done.Decision)
-	// The write's own watch event has the Node decided anew. Until then the
-	// cache shows it as it was, which must not look like work to do.
-	s.superseded = node
 }
 
 // report keeps the gauges true, and tells of a hold when it begins. The caller holds r.mu.

@@ -53,9 +53,6 @@ type suspect struct {
 	// fenceSent says that a fence may have landed which the cache does not show yet.
 	fenceSent bool
 
-	// superseded is the cached Node that the latest write replaced.
-	superseded *v1.Node
-
 	// counted is in the gauges, and announced was the last Event.
 	counted, announced Decision
 	// pretended are the steps of a dry run, so that it can go on to the next.

@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// FenceExemptLabel, with any value but "false", keeps a Node from being fenced.
+	// FenceExemptLabel keeps a Node from being fenced, with any value but "false".
 	FenceExemptLabel = "ccmkit.io/exempt-from-fencing"
 	// FencedAtAnnotation records, in RFC 3339, when the controller fenced a Node.
 	// An out-of-service taint is the controller's own only if its timeAdded is

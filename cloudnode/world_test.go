@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -202,12 +203,13 @@ func (w *world) count(keep func(*v1.Node) bool) (count int) {
 }
 
 func (w *world) change(name string, edit edit) {
-	node := w.node(name)
+	before, node := w.node(name), w.node(name)
 	edit(node)
-	status := node.Status
-	node = must(w.cluster.CoreV1().Nodes().Update(w.Context(), node, metav1.UpdateOptions{}))
-	node.Status = status
-	must(w.cluster.CoreV1().Nodes().UpdateStatus(w.Context(), node, metav1.UpdateOptions{}))
+	node.ResourceVersion = must(w.cluster.CoreV1().Nodes().Update(w.Context(), node, metav1.UpdateOptions{})).ResourceVersion
+	// A needless second write could lose a race with the controller's reaction to the first.
+	if !reflect.DeepEqual(node.Status, before.Status) {
+		must(w.cluster.CoreV1().Nodes().UpdateStatus(w.Context(), node, metav1.UpdateOptions{}))
+	}
 }
 
 // renew renews a Node's Lease, which it creates if need be.
@@ -220,12 +222,12 @@ func (w *world) renew(name string) {
 	}
 }
 
-// every calls f now and after each interval, until stop is called or the test ends.
-func (w *world) every(interval time.Duration, f func()) (stop func()) {
+// beat calls f now and then as often as a kubelet would, until stop is called or the test ends.
+func (w *world) beat(f func()) (stop func()) {
 	ctx, stop := context.WithCancel(w.Context())
 	f()
 	go func() {
-		for ticks := time.Tick(interval); ; f() {
+		for ticks := time.Tick(10 * time.Second); ; f() {
 			select {
 			case <-ctx.Done():
 				return
@@ -283,7 +285,8 @@ func (w *world) wantTaints(name string, want ...string) {
 	w.Helper()
 	node := w.node(name)
 	if node == nil {
-		w.Fatalf("%s was deleted\n%v", name, w.events)
+		w.Errorf("%s was deleted\n%v", name, w.events)
+		return
 	}
 	var got []string
 	for _, taint := range node.Spec.Taints {
