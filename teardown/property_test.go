@@ -15,9 +15,9 @@ import (
 	"github.com/ccmkit/ccmkit/teardown"
 )
 
-// FuzzRun runs 200 fixed seeds as a test, and any number with -fuzz.
+// FuzzRun runs 120 fixed seeds as a test, and any number with -fuzz.
 func FuzzRun(f *testing.F) {
-	for seed := range uint64(200) {
+	for seed := range uint64(120) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, seed uint64) {

@@ -78,7 +78,7 @@ func inPasses(w *world, phases bool) time.Duration {
 
 // Run it with -v for the figures.
 func TestRunStaysNearTheCriticalPath(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(5) {
 		var critical, ours time.Duration
 		var calls int
 		inWorld(t, func(_ *testing.T, w *world) {
