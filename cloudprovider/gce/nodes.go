@@ -61,27 +61,32 @@ func (p nodeAPI) deletions(ctx context.Context, instances []ref) map[ref]time.Ti
 	ctx, cancel := context.WithTimeout(ctx, sideTimeout)
 	defer cancel()
 	deleted := map[ref]time.Time{}
-	note := func(page *compute.OperationList) error {
-		for _, op := range page.Items {
-			at, err := time.Parse(time.RFC3339, op.EndTime)
-			target := linkTo(op.TargetLink)
-			if err == nil && op.OperationType == "delete" && op.Status == "DONE" && op.Error == nil && at.After(deleted[target]) {
-				deleted[target] = at
-			}
-		}
-		return nil
-	}
 	for zone, names := range byZone {
 		for chunk := range slices.Chunk(names, maxNames) {
-			call := p.api.ZoneOperations.List(instances[0].project, zone).Filter(fmt.Sprintf(`targetLink eq ".*/instances/(%s)"`, strings.Join(chunk, "|")))
-			if err := call.Pages(ctx, note); err != nil {
+			filter := fmt.Sprintf(`targetLink eq ".*/instances/(%s)"`, strings.Join(chunk, "|"))
+			ops, _, err := collect[compute.Operation](ctx, p.api.ZoneOperations.List(instances[0].project, zone).Filter(filter))
+			if err != nil {
 				klog.FromContext(ctx).V(2).Info("Cannot tell whether instances were deleted or are only not found",
 					"zone", zone, "err", classify(err, "compute.zoneOperations.list"))
 				break
 			}
+			for _, op := range ops {
+				if target := linkTo(op.TargetLink); deletedAt(op).After(deleted[target]) {
+					deleted[target] = deletedAt(op)
+				}
+			}
 		}
 	}
 	return deleted
+}
+
+// deletedAt returns the end of a delete that succeeded, or else the zero time.
+func deletedAt(op *compute.Operation) time.Time {
+	at, err := time.Parse(time.RFC3339, op.EndTime)
+	if err != nil || op.OperationType != "delete" || op.Status != "DONE" || op.Error != nil {
+		return time.Time{}
+	}
+	return at
 }
 
 func (p nodeAPI) LookupMetadata(ctx context.Context, req cloudprovider.LookupMetadataRequest) ([]cloudprovider.InstanceMetadata, error) {

@@ -357,6 +357,17 @@ func TestOnlyABootDiskThatGoesWithItsInstanceHoldsNoData(t *testing.T) {
 	})
 }
 
+func TestAGroupGoesBeforeTheInstancesThatItWouldReplace(t *testing.T) {
+	inBubble(t, func(t *testing.T, c *cloud) {
+		group := gceserver.Zonal(zoneA, "instanceGroupManagers", "nodes")
+		for _, description := range []string{ownedMark, ""} {
+			c.AddGroup(group, gceserver.Resource{Description: description}, zoneA, 1, labelled("prod", "owned"))
+			member := c.inventory(cloudprovider.ListResourcesRequest{})[gceserver.Zonal(zoneA, "instances", "nodes-0")]
+			wantSame(t, "blockers", member.BlockedBy, []cloudprovider.ResourceRef{refTo("managed-instance-group", group)})
+		}
+	})
+}
+
 func TestAProtectedInstanceIsDenied(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *cloud) {
 		c.AddInstance(zoneA, "a", labelled("prod", "owned"), func(r *gceserver.Resource) { r.DeletionProtection = true })

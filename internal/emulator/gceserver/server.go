@@ -141,10 +141,10 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		reply, failure = s.serve(req)
 	}
 	w.Header().Set("Content-Type", "application/json")
-	switch {
-	case failure == nil:
+	switch failure {
+	case nil:
 		_ = json.NewEncoder(w).Encode(masked(reply, r.URL.Query().Get("fields")))
-	case failure == errLostReply:
+	case errLostReply:
 		// The client cannot tell a body that ends early from a connection that broke.
 		_, _ = io.WriteString(w, `{"kind":`)
 	default:
