@@ -102,8 +102,6 @@ type attacher struct {
 	attachmentQueue, volumeQueue workqueue.TypedRateLimitingInterface[string]
 
 	mu sync.Mutex
-	// interrupts end the attaches in flight, by VolumeAttachment.
-	interrupts map[string]context.CancelFunc
 	// suspects are the attached VolumeAttachments that the cloud did not confirm.
 	suspects map[string]bool
 }
@@ -114,7 +112,7 @@ type attacher struct {
 func (c *AttachmentController) Run(ctx context.Context) error {
 	a := &attacher{
 		client: c.client, opts: c.opts, metrics: c.metrics, engine: c.engine.start(),
-		finalizer: finalizerFor(c.opts.AttacherName), interrupts: map[string]context.CancelFunc{},
+		finalizer: finalizerFor(c.opts.AttacherName),
 	}
 	if err := checkAccess(ctx, c.rules()); err != nil {
 		return err
@@ -182,7 +180,6 @@ func (a *attacher) trimCSINode(node *storagev1.CSINode) *storagev1.CSINode {
 // attachmentChanged ignores our own writes, which would defeat the backoff.
 func (a *attacher) attachmentChanged(before, after *storagev1.VolumeAttachment) {
 	if before != nil && (after == nil || after.UID != before.UID || after.DeletionTimestamp != nil && before.DeletionTimestamp == nil) {
-		a.interrupt(before.Name)
 		a.attachmentQueue.Forget(before.Name)
 		if v := a.volumes.get(volumeName(before)); v != nil {
 			a.volumeChanged(v, v)
@@ -221,25 +218,6 @@ func (a *attacher) retry(attachments []*storagev1.VolumeAttachment) {
 			a.attachmentQueue.Forget(va.Name)
 			a.attachmentQueue.Add(va.Name)
 		}
-	}
-}
-
-// interruptible returns a context that ends if the VolumeAttachment is deleted,
-// so that a detach need not wait for an attach that nobody wants.
-func (a *attacher) interruptible(ctx context.Context, name string) (_ context.Context, done func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.interrupts[name] = cancel
-	return ctx, func() { a.interrupt(name) }
-}
-
-func (a *attacher) interrupt(name string) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if cancel := a.interrupts[name]; cancel != nil {
-		cancel()
-		delete(a.interrupts, name)
 	}
 }
 

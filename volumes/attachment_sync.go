@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/events"
 )
 
@@ -56,9 +57,6 @@ func (a *attacher) stateOf(va *storagev1.VolumeAttachment) state {
 }
 
 func (a *attacher) sync(ctx context.Context, name string) error {
-	// Before the read, so that no deletion falls between the two.
-	attachCtx, done := a.interruptible(ctx, name)
-	defer done()
 	if !a.stateOf(a.attachments.get(name)).pending() && !a.suspected(name) {
 		return nil
 	}
@@ -75,15 +73,28 @@ func (a *attacher) sync(ctx context.Context, name string) error {
 	case stateNeedsDetach:
 		return a.report(ctx, va, detach, a.detach(ctx, va))
 	case stateAttached:
-		if lost, err := a.confirmLoss(attachCtx, va); !lost {
+		if lost, err := a.confirmLoss(ctx, va); !lost {
 			return err
 		}
 		fallthrough
 	case stateNeedsAttach:
-		return a.report(attachCtx, va, attach, a.attach(attachCtx, va))
+		return a.report(ctx, va, attach, a.attach(a.whileWanted(ctx, va), va))
 	case stateIgnored:
 	}
 	return nil
+}
+
+// whileWanted makes the engine give up once the VolumeAttachment is deleted, so
+// that its detach need not wait. Unlike a cancellation, it lets a call in flight
+// finish: some clouds show nothing of an attach until it is done.
+func (a *attacher) whileWanted(ctx context.Context, va *storagev1.VolumeAttachment) context.Context {
+	opts := call.From(ctx)
+	opts.Wanted = func() bool {
+		cached := a.attachments.get(va.Name)
+		// The cache may still show a namesake, whose deletion says nothing about va.
+		return cached != nil && (cached.UID != va.UID || cached.DeletionTimestamp == nil)
+	}
+	return call.With(ctx, opts)
 }
 
 func (a *attacher) attach(ctx context.Context, va *storagev1.VolumeAttachment) error {

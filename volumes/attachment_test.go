@@ -37,13 +37,13 @@ func newAttachWorld(w *world) *attachWorld {
 	return &attachWorld{w, cluster, cluster.NewClient(), prometheus.NewRegistry()}
 }
 
-func (w *attachWorld) start(ctx context.Context, client kubernetes.Interface, opts volumes.AttachmentOptions) (stop func()) {
+func (w *attachWorld) start(ctx context.Context, client kubernetes.Interface, opts volumes.AttachmentOptions) {
 	if opts.Registerer = w.registry; opts.AttacherName == "" {
 		opts.AttacherName = driver
 	}
 	c, err := volumes.NewAttachmentController(client, w.cloud, opts)
 	w.ok(err)
-	return w.run(ctx, c.Run)
+	w.run(ctx, c.Run)
 }
 
 // withAttacher runs a test against a controller that is past its first MaxLag.
@@ -111,10 +111,11 @@ func (w *attachWorld) wantAttached(name, instance string) {
 	}
 }
 
-func (w *attachWorld) wantGone(name string) {
+// wantGone wants pv-a gone.
+func (w *attachWorld) wantGone() {
 	w.Helper()
-	if va := w.attachment(name); va != nil {
-		w.Errorf("%s is still there: %v", name, va)
+	if va := w.attachment("pv-a"); va != nil {
+		w.Errorf("it is still there: %v", va)
 	}
 }
 
@@ -140,7 +141,7 @@ func TestADiskFollowsItsVolumeAttachments(t *testing.T) {
 		w.cloud.SetDiskTimes("d", 0, 0)
 		w.deleteAttachment("pv-a")
 		pass(time.Second)
-		w.wantGone("pv-a")
+		w.wantGone()
 		w.cluster.Add(newAttachment("pv", "b"))
 		pass(time.Second)
 		w.wantAttached("pv-b", "b")
@@ -178,7 +179,7 @@ func TestADetachNeedsNeitherCSINodeNorVolume(t *testing.T) {
 				pass(time.Second)
 				w.deleteAttachment("pv-a")
 				pass(5 * time.Second)
-				w.wantGone("pv-a")
+				w.wantGone()
 				w.wantTruth("d", "")
 			})
 		})
@@ -215,7 +216,7 @@ func TestANamesakeNodeDoesNotStrandTheDisk(t *testing.T) {
 		w.wantTruth("d", "a:Attached")
 		w.deleteAttachment("pv-a")
 		pass(30 * time.Second)
-		w.wantGone("pv-a")
+		w.wantGone()
 		w.wantTruth("d", "")
 	})
 }
@@ -237,7 +238,7 @@ func TestAMachineWithANewNameKeepsItsDisk(t *testing.T) {
 		pass(5 * time.Second)
 		w.deleteAttachment("pv-a")
 		pass(5 * time.Second)
-		w.wantGone("pv-a")
+		w.wantGone()
 		w.wantAttached("pv-renamed", "a")
 	})
 }
@@ -263,16 +264,26 @@ func TestAStaleCacheDetachesNothing(t *testing.T) {
 	})
 }
 
-func TestDeletionInterruptsAnAttach(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.cloud.Inject(fake.Fault{Operations: attaches, Hang: true, AfterEffect: true})
-		w.cluster.Add(newAttachment("pv", "a"))
-		pass(time.Second)
-		w.deleteAttachment("pv-a")
-		pass(maxLag + 5*time.Second)
-		w.wantGone("pv-a")
-		w.wantTruth("d", "")
-	})
+func TestDeletionEndsAnAttachButNotItsCall(t *testing.T) {
+	for name, fault := range map[string]fake.Fault{
+		"turned away for ever":    {Operations: attaches, Err: cp.ErrConflict},
+		"invisible until its end": {Operations: attaches, Latency: 2 * maxLag, GoesOn: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAttacher(t, func(w *attachWorld) {
+				w.cloud.Inject(fault)
+				w.cluster.Add(newAttachment("pv", "a"))
+				pass(time.Second)
+				w.deleteAttachment("pv-a")
+				pass(3*maxLag + 5*time.Second)
+				w.wantGone()
+				w.wantTruth("d", "")
+				if events := w.events(w.cluster, "VolumeAttachFailed"); len(events) > 0 {
+					w.Errorf("got the Events %v", events)
+				}
+			})
+		})
+	}
 }
 
 func TestAnAttachErrorIsWrittenOnceAndBacksOff(t *testing.T) {
@@ -328,7 +339,7 @@ func TestAStuckDetachShowsInStatusAndMetrics(t *testing.T) {
 		}
 		cure()
 		pass(6 * time.Minute)
-		w.wantGone("pv-a")
+		w.wantGone()
 		if pending, oldest := gauges(); pending != 0 || oldest != 0 {
 			w.Errorf("got %v pending for %v s", pending, oldest)
 		}
@@ -453,7 +464,7 @@ func killAt(w *attachWorld, n int32, deleteAt time.Duration) (killed bool) {
 			w.wantTruth("d", "a:Attached")
 		}
 	}
-	w.wantGone("pv-a")
+	w.wantGone()
 	return life.Err() != nil
 }
 

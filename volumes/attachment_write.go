@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 	"github.com/ccmkit/ccmkit/internal/text"
 )
@@ -136,7 +137,7 @@ func unlessStale(err error) error {
 // report puts a failure into the status and an Event, unless it is old news, and
 // returns it. An interrupted operation has not failed.
 func (a *attacher) report(ctx context.Context, va *storagev1.VolumeAttachment, d direction, failure error) error {
-	if failure == nil || ctx.Err() != nil {
+	if failure == nil || ctx.Err() != nil || errors.Is(failure, call.ErrUnwanted) {
 		return nil
 	}
 	status := va.Status

@@ -53,9 +53,12 @@ func (o *operation) issue(ctx context.Context, write func(context.Context) error
 		o.history.begin(o.direction, o.pair)
 	}
 	if c.lastErr != nil && !errors.Is(c.lastErr, cloudprovider.ErrThrottled) {
-		ctx = call.With(ctx, call.Options{Class: call.Retry})
+		ctx = call.With(ctx, call.Options{Class: call.Retry, Wanted: call.From(ctx).Wanted})
 	}
 	err := write(ctx)
+	if errors.Is(err, call.ErrUnwanted) {
+		return err // It never left.
+	}
 	if c.lastErr == nil {
 		c.pause = 0
 	}

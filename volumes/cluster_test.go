@@ -3,7 +3,6 @@ package volumes_test
 import (
 	"context"
 	"slices"
-	"sync"
 	"testing/synctest"
 	"time"
 
@@ -43,19 +42,17 @@ func newCSINode(name, instance string) *storagev1.CSINode {
 	}
 }
 
-// run runs a controller until stop is called or the test ends.
-func (w *world) run(ctx context.Context, run func(context.Context) error) (stop func()) {
+// run runs a controller until ctx or the test ends.
+func (w *world) run(ctx context.Context, run func(context.Context) error) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan error)
 	go func() { done <- run(ctx) }()
-	stop = sync.OnceFunc(func() {
+	w.Cleanup(func() {
 		cancel()
 		if err := <-done; err != nil {
 			w.Error(err)
 		}
 	})
-	w.Cleanup(stop)
-	return stop
 }
 
 func pass(d time.Duration) {

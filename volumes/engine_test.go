@@ -244,28 +244,28 @@ func TestAFreedDeviceNameRests(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.addDisk("old", "a")
 		w.ok(w.detach("old", "a"))
-		devices := attachAll(w, "a", 2)
+		devices := attachAll(w, 2)
 		if want := []string{"/dev/vdb", "/dev/vdc"}; !slices.Equal(devices, want) {
 			w.Errorf("got the devices %q, want %q", devices, want)
 		}
 		w.wantCalls(fake.AttachDisk, 2)
 
 		// It is used once no other is left.
-		if devices = attachAll(w, "a", 24); devices[0] != "/dev/vda" {
+		if devices = attachAll(w, 24); devices[0] != "/dev/vda" {
 			w.Errorf("got the devices %q", devices)
 		}
 		w.wantError(w.attach("d", "a"), cp.ErrQuota, "limit of 26 disks")
 	})
 }
 
-// attachAll attaches new disks at once, and returns the devices of those that succeed.
-func attachAll(w *world, instance cp.InstanceID, n int) []string {
+// attachAll attaches new disks to a at once, and returns the devices of those that succeed.
+func attachAll(w *world, n int) []string {
 	devices := make([]string, n)
 	var running sync.WaitGroup
 	for i := range devices {
 		disk := w.cloud.AddDisk(fake.Disk{AttachTime: 2 * time.Second})
 		running.Go(func() {
-			at, _ := w.engine.Attach(w.Context(), volumes.AttachRequest{Disk: disk.ID, Instance: instance})
+			at, _ := w.engine.Attach(w.Context(), volumes.AttachRequest{Disk: disk.ID, Instance: "a"})
 			devices[i] = at.Device
 		})
 	}
@@ -278,7 +278,7 @@ func TestSlotsAreNotOverbooked(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.cloud.SetDiskLimits("a", fake.DiskLimits{MaxAttachments: 3})
 		w.cloud.Inject(fake.Fault{Operations: lookups, Lag: 10 * time.Second})
-		if devices := attachAll(w, "a", 5); len(devices) != 3 {
+		if devices := attachAll(w, 5); len(devices) != 3 {
 			w.Errorf("got the devices %q, want three", devices)
 		}
 		w.wantCalls(fake.AttachDisk, 3)
@@ -290,7 +290,7 @@ func TestADeviceThatAnAnswerHidesIsSkipped(t *testing.T) {
 		w.ok(w.attach("d", "a"))
 		w.restart(volumes.EngineOptions{})
 		w.cloud.Inject(fake.Fault{Operations: lookups, Lag: 10 * time.Second})
-		if devices := attachAll(w, "a", 1); !slices.Equal(devices, []string{"/dev/vdb"}) {
+		if devices := attachAll(w, 1); !slices.Equal(devices, []string{"/dev/vdb"}) {
 			w.Errorf("got the devices %q", devices)
 		}
 	})
@@ -301,7 +301,7 @@ func TestAMissingDiskFailsAloneOnABusyInstance(t *testing.T) {
 		w.cloud.SetDiskLimits("a", fake.DiskLimits{MaxInProgress: 1})
 		var running sync.WaitGroup
 		running.Go(func() { w.wantError(w.attach("missing", "a"), cp.ErrNotFound) })
-		if devices := attachAll(w, "a", 19); len(slices.Compact(devices)) != 19 {
+		if devices := attachAll(w, 19); len(slices.Compact(devices)) != 19 {
 			w.Errorf("got the devices %q, want 19", devices)
 		}
 		running.Wait()

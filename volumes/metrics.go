@@ -7,6 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/metrics"
 )
 
@@ -37,7 +38,7 @@ func (m engineMetrics) observe(ctx context.Context, d direction, err error, took
 	case err == nil:
 		result = "success"
 		m.duration.WithLabelValues(string(d)).Observe(took.Seconds())
-	case errors.Is(ctx.Err(), context.Canceled):
+	case errors.Is(ctx.Err(), context.Canceled) || errors.Is(err, call.ErrUnwanted):
 		result = "canceled"
 	case errors.Is(err, context.DeadlineExceeded):
 		result = "timeout"

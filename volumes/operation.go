@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
 )
 
 // maxDelay caps the wait between two looks, unless FirstDelay is longer.
@@ -162,6 +163,9 @@ func (o *operation) await(ctx context.Context, g goal) error {
 		a := o.poller.ask(ctx, o.asked)
 		if ctx.Err() != nil {
 			return o.unmet(g, context.Cause(ctx))
+		}
+		if wanted := call.From(ctx).Wanted; wanted != nil && !wanted() {
+			return call.ErrUnwanted
 		}
 		done, err := o.judge(ctx, g, a)
 		switch _, tolerable := errors.AsType[surprise](err); {
