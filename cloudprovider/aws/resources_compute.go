@@ -82,7 +82,17 @@ func (c *clients) listInstances(ctx context.Context, ids []string) ([]*item, err
 		for _, group := range instance.SecurityGroups {
 			it.blocks(typeSecurityGroup, aws.ToString(group.GroupId))
 		}
+		for _, mapping := range doomedVolumes(instance) {
+			it.parts = append(it.parts, refTo(typeVolume, mapping.Ebs.VolumeId))
+		}
 		return it.blocks(typeSubnet, aws.ToString(instance.SubnetId))
+	})
+}
+
+// doomedVolumes returns the mappings that have DeleteOnTermination.
+func doomedVolumes(instance *types.Instance) []types.InstanceBlockDeviceMapping {
+	return slices.DeleteFunc(slices.Clone(instance.BlockDeviceMappings), func(m types.InstanceBlockDeviceMapping) bool {
+		return m.Ebs == nil || !aws.ToBool(m.Ebs.DeleteOnTermination)
 	})
 }
 
@@ -106,7 +116,8 @@ func (c *clients) terminate(ctx context.Context, all []termination) {
 // until those fail alone. Terminating twice is harmless.
 func (c *clients) terminateBatch(ctx context.Context, batch []termination) {
 	_, err := c.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: mapSlice(batch, func(t termination) string { return t.instance.ID })})
-	if _, ofSome := refusedWith(err, "InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed", "OperationNotPermitted", "UnauthorizedOperation"); ofSome && len(batch) > 1 {
+	message, refused := refusedWith(err, "InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed", "OperationNotPermitted", "UnauthorizedOperation")
+	if ofSome := instanceIDInText.MatchString(message) || errors.Is(err, cloudprovider.ErrNotFound); refused && ofSome && len(batch) > 1 {
 		c.terminateBatch(ctx, batch[:len(batch)/2])
 		c.terminateBatch(ctx, batch[len(batch)/2:])
 		return
@@ -119,42 +130,49 @@ func (c *clients) terminateBatch(ctx context.Context, batch []termination) {
 // keepVolumes turns DeleteOnTermination off for the volumes that an instance or a
 // group blocks. Those have a fate of their own, and must not go with it.
 func (c *clients) keepVolumes(ctx context.Context, r cloudprovider.Resource) error {
-	var ids []string
+	idsOf := map[cloudprovider.ResourceType][]string{r.Type: {r.ID}}
 	for _, blocked := range r.Blocks {
-		if blocked.Type == typeVolume {
-			ids = append(ids, blocked.ID)
-		}
+		idsOf[blocked.Type] = append(idsOf[blocked.Type], blocked.ID)
 	}
-	for chunk := range slices.Chunk(ids, maxFilterValues) {
-		volumes, err := describeVolumes(ctx, c.ec2, chunk)
+	if len(idsOf[typeVolume]) == 0 {
+		return nil
+	}
+	for ids := range slices.Chunk(idsOf[typeInstance], maxFilterValues) {
+		in := &ec2.DescribeInstancesInput{Filters: filterBy("instance-id", ids...), MaxResults: aws.Int32(maxPage)}
+		instances, err := describeInstances(ctx, c.ec2, in, func(i *types.Instance) *types.Instance { return i })
 		if err != nil {
 			return err
 		}
-		for _, volume := range volumes {
-			for _, a := range volume.Attachments {
-				if instance := refTo(typeInstance, a.InstanceId); aws.ToBool(a.DeleteOnTermination) && (instance == r.ResourceRef || slices.Contains(r.Blocks, instance)) {
-					if err := c.keepVolume(ctx, a); err != nil {
-						return fmt.Errorf("keep %s from being deleted with %s: %w", aws.ToString(volume.VolumeId), instance.ID, err)
-					}
-				}
+		for _, instance := range instances {
+			if err := c.keepVolumesOf(ctx, instance, idsOf[typeVolume]); err != nil {
+				return err
 			}
 		}
 	}
 	return nil
 }
 
-func (c *clients) keepVolume(ctx context.Context, a types.VolumeAttachment) error {
-	_, err := c.ec2.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{
-		InstanceId: a.InstanceId,
-		BlockDeviceMappings: []types.InstanceBlockDeviceMappingSpecification{{
-			DeviceName: a.Device, Ebs: &types.EbsInstanceBlockDeviceSpecification{VolumeId: a.VolumeId, DeleteOnTermination: aws.Bool(false)},
-		}},
-	})
-	if errors.Is(err, cloudprovider.ErrNotFound) {
-		// The kind would say that the instance or group is gone.
-		return errors.New(err.Error())
+func (c *clients) keepVolumesOf(ctx context.Context, instance *types.Instance, ids []string) error {
+	for _, mapping := range doomedVolumes(instance) {
+		id := aws.ToString(mapping.Ebs.VolumeId)
+		if !slices.Contains(ids, id) {
+			continue
+		}
+		_, err := c.ec2.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{
+			InstanceId: instance.InstanceId,
+			BlockDeviceMappings: []types.InstanceBlockDeviceMappingSpecification{{
+				DeviceName: mapping.DeviceName, Ebs: &types.EbsInstanceBlockDeviceSpecification{VolumeId: &id, DeleteOnTermination: aws.Bool(false)},
+			}},
+		})
+		if errors.Is(err, cloudprovider.ErrNotFound) {
+			// That kind would say that the instance or group is gone.
+			return errorOfKind(cloudprovider.ErrConflict, "%s changed while %s was being saved", aws.ToString(instance.InstanceId), id)
+		}
+		if err != nil {
+			return fmt.Errorf("keep %s from being deleted with %s: %w", id, aws.ToString(instance.InstanceId), err)
+		}
 	}
-	return err
+	return nil
 }
 
 func (c *clients) listVolumes(ctx context.Context, ids []string) ([]*item, error) {

@@ -27,7 +27,7 @@ type item struct {
 	holder ref
 	// goesWithHolder means that AWS deletes the resource with its holder.
 	goesWithHolder bool
-	// parts holds the interfaces that go with the resource, where it names them.
+	// parts holds what goes with the resource, as the resource itself shows it.
 	parts []ref
 	// service describes the service whose interface this is.
 	service string
@@ -109,7 +109,8 @@ func (g *graph) resolve() []cloudprovider.Resource {
 	return g.inventory()
 }
 
-// findHolders ties the interfaces of services to their gateways and balancers.
+// findHolders ties parts to their holders. The two can disagree, and the word of
+// either is enough.
 func (g *graph) findHolders() {
 	// An interface names a v2 balancer as it would a classic one, by its ARN's tail.
 	balancers := map[ref]ref{}
@@ -245,7 +246,8 @@ func (g *graph) attach(it *item) {
 		}
 	case holder == nil || holder.Done:
 		// The interface of something deleted lingers, and then goes by itself.
-		it.absorbed = it.goesWithHolder && it.Type == typeInterface
+		// If it is detached instead, the next listing shows it.
+		it.absorbed = it.Type == typeInterface && (it.goesWithHolder || holder != nil && !it.owned())
 	case it.Type == typeInstance:
 		attachToGroup(it, holder)
 	case it.Type == typeVolume:

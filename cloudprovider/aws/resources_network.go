@@ -53,7 +53,9 @@ func interfaceItem(eni types.NetworkInterface) *item {
 	it.public = eni.Association != nil && aws.ToString(eni.Association.PublicIp) != ""
 	switch a := eni.Attachment; {
 	case a != nil && aws.ToString(a.InstanceId) != "":
-		it.holder, it.goesWithHolder = refTo(typeInstance, a.InstanceId), aws.ToBool(a.DeleteOnTermination)
+		// An unmarked primary interface is no leftover while its instance exists.
+		primary := a.DeviceIndex != nil && *a.DeviceIndex == 0 && !it.marked()
+		it.holder, it.goesWithHolder = refTo(typeInstance, a.InstanceId), primary || aws.ToBool(a.DeleteOnTermination)
 	case aws.ToBool(eni.RequesterManaged) || a != nil && a.Status == types.AttachmentStatusAttached:
 		it.service = cmp.Or(description, string(eni.InterfaceType), "an interface of a service")
 		if name, ok := strings.CutPrefix(description, "ELB "); ok {
@@ -165,8 +167,37 @@ func (c *clients) listRouteTables(ctx context.Context, ids []string) ([]*item, e
 }
 
 func (c *clients) deleteRouteTable(ctx context.Context, r cloudprovider.Resource) error {
-	_, err := c.ec2.DeleteRouteTable(ctx, &ec2.DeleteRouteTableInput{RouteTableId: &r.ID})
+	in := &ec2.DeleteRouteTableInput{RouteTableId: &r.ID}
+	if _, err := c.ec2.DeleteRouteTable(ctx, in); !errors.Is(err, cloudprovider.ErrInUse) {
+		return err
+	}
+	if err := c.dropStaleAssociations(ctx, r.ID); err != nil {
+		return err
+	}
+	_, err := c.ec2.DeleteRouteTable(ctx, in)
 	return err
+}
+
+// dropStaleAssociations ends the associations that have outlived their subnets.
+// A subnet that exists is never moved to another table.
+func (c *clients) dropStaleAssociations(ctx context.Context, tableID string) error {
+	tables, err := describeTables(ctx, c.ec2, filterBy("route-table-id", tableID))
+	if err != nil || len(tables) == 0 {
+		return err
+	}
+	for _, a := range tables[0].Associations {
+		if a.SubnetId == nil {
+			continue
+		}
+		subnets, err := c.listSubnets(ctx, []string{*a.SubnetId})
+		if err == nil && len(subnets) == 0 {
+			_, err = c.ec2.DisassociateRouteTable(ctx, &ec2.DisassociateRouteTableInput{AssociationId: a.RouteTableAssociationId})
+		}
+		if ignoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (c *clients) deletePodRoute(ctx context.Context, r cloudprovider.Resource) error {

@@ -86,7 +86,7 @@ func naming(permissions []types.IpPermission, groupID string) []types.IpPermissi
 			if aws.ToString(pair.GroupId) == groupID {
 				found = append(found, types.IpPermission{
 					IpProtocol: p.IpProtocol, FromPort: p.FromPort, ToPort: p.ToPort,
-					UserIdGroupPairs: []types.UserIdGroupPair{{GroupId: pair.GroupId, UserId: pair.UserId}},
+					UserIdGroupPairs: []types.UserIdGroupPair{{GroupId: pair.GroupId, UserId: pair.UserId, Description: pair.Description}},
 				})
 			}
 		}

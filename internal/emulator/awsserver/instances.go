@@ -73,12 +73,6 @@ func (s *Server) launch(i *Instance) *Instance {
 	return i
 }
 
-// Instance returns the truth about an instance.
-func (s *Server) Instance(id string) Instance {
-	defer s.lock()()
-	return *clone(must(s.world.Instances, id))
-}
-
 // SetState moves an instance to a state at once.
 func (s *Server) SetState(id string, state InstanceState) {
 	defer s.lock()()

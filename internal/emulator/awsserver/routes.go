@@ -110,14 +110,31 @@ func routeFields(route Route) []node {
 		text("instanceId", route.InstanceID), text("networkInterfaceId", route.InterfaceID), text("gatewayId", route.GatewayID)}
 }
 
-func (w *world) associated(table *RouteTable) []string {
-	return slices.DeleteFunc(slices.Clone(table.Subnets), func(id string) bool { return w.Subnets[id] == nil })
+func (r *request) associated(table *RouteTable) []string {
+	return slices.DeleteFunc(slices.Clone(table.Subnets), func(id string) bool { return r.world.Subnets[id] == nil && !r.opts.StaleAssociations })
+}
+
+func associationID(subnetID string) string {
+	return "rtbassoc" + strings.TrimPrefix(subnetID, "subnet")
+}
+
+func disassociateRouteTable(r *request) ([]node, *refusal) {
+	id := r.form.Get("AssociationId")
+	for _, table := range r.world.Tables {
+		if i := slices.IndexFunc(table.Subnets, func(subnet string) bool { return associationID(subnet) == id }); i >= 0 {
+			table.Subnets = slices.Delete(table.Subnets, i, i+1)
+			return done()
+		}
+	}
+	return nil, refuse("InvalidAssociationID.NotFound", "The association ID '%s' does not exist", id)
 }
 
 func describeRouteTables(r *request) ([]node, *refusal) {
 	return listing[RouteTable]{set: "routeTableSet", idFilter: "route-table-id", maxPage: 100, tags: func(t *RouteTable) Tags { return t.Tags },
 		fields: func(t *RouteTable) []node {
-			associations := set("associationSet", r.world.associated(t), func(id string) []node { return []node{text("subnetId", id), flag("main", false)} })
+			associations := set("associationSet", r.associated(t), func(id string) []node {
+				return []node{text("routeTableAssociationId", associationID(id)), text("subnetId", id), flag("main", false)}
+			})
 			associations.children = append(associations.children, when(t.Main, element("item", flag("main", true))))
 			routes := append([]Route{{Destination: VPCRange, GatewayID: "local"}}, t.Routes...)
 			return []node{text("routeTableId", t.ID), text("vpcId", t.VPCID), t.Tags.set(), associations,
@@ -135,7 +152,7 @@ func deleteRouteTable(r *request) ([]node, *refusal) {
 	if err != nil {
 		return nil, err
 	}
-	if table.Main || len(r.world.associated(table)) > 0 {
+	if table.Main || len(r.associated(table)) > 0 {
 		return nil, dependencyViolation(table.ID)
 	}
 	delete(r.world.Tables, table.ID)

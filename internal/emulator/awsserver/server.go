@@ -45,6 +45,9 @@ type Options struct {
 	// InstanceMeansPrimary lets ModifyInstanceAttribute act on the primary one of
 	// several interfaces, where EC2 is reported to refuse.
 	InstanceMeansPrimary bool
+	// StaleAssociations lets a route table's associations outlive their subnets,
+	// as they do in moto.
+	StaleAssociations bool
 }
 
 // Server is one account and region. Its methods are safe for concurrent use, and

@@ -40,6 +40,7 @@ var services = map[string]service{
 		"DeleteLaunchTemplate":            deleteLaunchTemplate,
 		"DescribeRouteTables":             describeRouteTables,
 		"DeleteRouteTable":                deleteRouteTable,
+		"DisassociateRouteTable":          disassociateRouteTable,
 		"CreateRoute":                     createRoute,
 		"ReplaceRoute":                    replaceRoute,
 		"DeleteRoute":                     deleteRoute,
