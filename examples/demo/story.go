@@ -15,6 +15,10 @@ import (
 	"github.com/ccmkit/ccmkit/fake"
 )
 
+// maxRoutesPerSecond is below the rate that the limiter starts at, so that the
+// cloud throttles a cluster of any size.
+const maxRoutesPerSecond = 40
+
 // story disturbs the world step by step, and watches the controllers mend it.
 type story struct {
 	*world
@@ -67,7 +71,7 @@ func (s *story) play(ctx context.Context) error {
 }
 
 func (s *story) nodesJoin(ctx context.Context) (string, error) {
-	start, perSecond := time.Now(), max(len(s.machines)/10, 2)
+	start, perSecond := time.Now(), min(max(len(s.machines)/10, 2), maxRoutesPerSecond)
 	// Only this step is throttled, so that the later ones show the controllers' own pace.
 	defer s.cloud.Inject(fake.Fault{Operations: []fake.Operation{fake.CreateRoute}, Throttle: rate.NewLimiter(rate.Limit(perSecond), 2)})()
 	s.screen.log("The cloud accepts %d routes a second, and has not said so", perSecond)
