@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/ccmkit/ccmkit/fake"
@@ -260,4 +261,20 @@ func BenchmarkNodeWrites(b *testing.B) {
 		}
 		wantError(b, err, nil)
 	})
+}
+
+func BenchmarkFiftyThousandNodesReachAnInformer(b *testing.B) {
+	for b.Loop() {
+		cloud, cluster := fake.NewCloud(fake.CloudOptions{}), fake.NewCluster()
+		for range 50_000 {
+			cluster.Add(cloud.AddInstance(fake.Instance{}).Node("10.244.0.0/24"))
+		}
+		factory := informers.NewSharedInformerFactory(cluster, 0)
+		cached, stop := factory.Core().V1().Nodes().Informer(), make(chan struct{})
+		factory.Start(stop)
+		<-cached.HasSyncedChecker().Done()
+		wantSame(b, "Nodes", len(cached.GetStore().ListKeys()), 50_000)
+		close(stop)
+		factory.Shutdown()
+	}
 }

@@ -117,9 +117,9 @@ func (s *suite) try(ctx context.Context, p probe, situation string, kind error) 
 	case err == nil:
 		return nil
 	case kind == nil && got != nil:
-		return fmt.Errorf("%s returns the kind %q when %s: %w; give it no kind, since the outcome is unknown", p.method, got, situation, err)
+		return fmt.Errorf("%s returns the kind %q when %s: %w; give it no kind, since the outcome is unknown", p.method, got.Error(), situation, err)
 	case kind != nil && !s.hasKind(err, kind):
-		return fmt.Errorf("%s does not return the kind %q when %s: %w; give it that kind with cloudprovider.WithKind", p.method, kind, situation, err)
+		return fmt.Errorf("%s does not return the kind %q when %s: %w; give it that kind with cloudprovider.WithKind", p.method, kind.Error(), situation, err)
 	}
 	return nil
 }
