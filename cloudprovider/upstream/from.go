@@ -7,6 +7,7 @@ package upstream
 
 import (
 	"errors"
+	"sync"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	k8scloud "k8s.io/cloud-provider"
@@ -50,8 +51,8 @@ func From(cloud k8scloud.Interface, opts Options) cloudprovider.CloudProvider {
 		}
 	}
 	if machines := machinesOf(cloud); machines != nil {
-		p.capabilities.Instances = importedInstances{machines, opts}
-		p.capabilities.Metadata = importedInstances{machines, opts}
+		instances := importedInstances{machines: machines, opts: opts, schemes: new(sync.Map)}
+		p.capabilities.Instances, p.capabilities.Metadata = instances, instances
 	}
 	return p
 }

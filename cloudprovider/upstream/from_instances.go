@@ -6,6 +6,8 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	k8scloud "k8s.io/cloud-provider"
@@ -39,6 +41,16 @@ func machinesOf(cloud k8scloud.Interface) machines {
 type importedInstances struct {
 	machines machines
 	opts     Options
+	// schemes holds those of the provider IDs that the provider itself has given.
+	schemes *sync.Map
+}
+
+// mayBeForeign is false for a scheme that the provider is known to use, so that
+// a cluster's last Node can go although no other is left to vouch for it.
+func (i importedInstances) mayBeForeign(node *v1.Node) bool {
+	scheme, _, ok := strings.Cut(node.Spec.ProviderID, "://")
+	_, known := i.schemes.Load(scheme)
+	return !ok || !known
 }
 
 func (i importedInstances) LookupInstances(ctx context.Context, req cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {
@@ -58,7 +70,7 @@ func (i importedInstances) status(ctx context.Context, node *v1.Node) cloudprovi
 		// InstanceNotFound too: providers rely on only (false, nil) deleting a Node.
 		return cloudprovider.InstanceStatus{Err: i.classify(err)}
 	case !exists:
-		return cloudprovider.InstanceStatus{State: cloudprovider.InstanceGone, MayBeForeign: true}
+		return cloudprovider.InstanceStatus{State: cloudprovider.InstanceGone, MayBeForeign: i.mayBeForeign(node)}
 	}
 
 	down, err := i.machines.InstanceShutdown(ctx, node)
@@ -85,6 +97,10 @@ func (i importedInstances) LookupMetadata(ctx context.Context, req cloudprovider
 		description, err := i.machines.describe(ctx, node.DeepCopy(), req.AddressesOnly)
 		if err != nil {
 			description = cloudprovider.InstanceMetadata{Err: i.classify(err)}
+		}
+		// An ID that the Node had already may be a mere echo.
+		if scheme, _, ok := strings.Cut(description.ProviderID, "://"); ok && node.Spec.ProviderID == "" {
+			i.schemes.Store(scheme, struct{}{})
 		}
 		// They may be the provider's cached values.
 		description.Addresses, description.Labels = slices.Clone(description.Addresses), maps.Clone(description.Labels)

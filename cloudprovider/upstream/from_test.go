@@ -131,6 +131,22 @@ func TestInstanceAnswers(t *testing.T) {
 	}
 }
 
+func TestASchemeThatTheProviderGaveIsItsOwn(t *testing.T) {
+	cloud := &untidy{}
+	c := upstream.From(cloud, upstream.Options{}).Capabilities()
+	withID := func(id string) *v1.Node { return &v1.Node{Spec: v1.NodeSpec{ProviderID: id}} }
+	for asked, given := range map[string]string{"": "odd://1", "metal://1": "metal://1"} {
+		cloud.metadata = &k8scloud.InstanceMetadata{ProviderID: given}
+		if _, err := c.Metadata.LookupMetadata(t.Context(), cloudprovider.LookupMetadataRequest{Nodes: []*v1.Node{withID(asked)}}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	got, err := c.Instances.LookupInstances(t.Context(), cloudprovider.LookupInstancesRequest{Nodes: []*v1.Node{withID("odd://2"), withID("metal://2")}})
+	if err != nil || got[0].MayBeForeign || !got[1].MayBeForeign {
+		t.Errorf("got %+v, %v; want only the scheme that was echoed to stay in doubt", got, err)
+	}
+}
+
 func TestMetadataAnswers(t *testing.T) {
 	type metadata = cloudprovider.InstanceMetadata
 	for name, tc := range map[string]struct {
