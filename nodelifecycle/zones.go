@@ -16,7 +16,7 @@ const (
 	// minUnhealthy is the fewest Nodes that can make a zone unhealthy.
 	minUnhealthy = 3
 	// evictionDelay lets the rest of an outage show before its first Node is
-	// tainted. kube-controller-manager gets the same from its polling period.
+	// tainted. kube-controller-manager sees it together because it polls.
 	evictionDelay = 5 * time.Second
 	// maxEvictionInterval keeps a tiny rate from overflowing a duration.
 	maxEvictionInterval = 100 * 365 * 24 * time.Hour
