@@ -61,13 +61,6 @@ func connect(ctx context.Context, opts Options) (*clients, error) {
 		return nil, err
 	}
 	c.region, c.imds = cfg.Region, imds.NewFromConfig(cfg)
-	if c.region == "" {
-		out, err := c.imds.GetRegion(ctx, nil)
-		if err != nil {
-			return nil, fmt.Errorf("no region is set, and the instance metadata service gave none (%w); set AWS_REGION, or Region in the cloud config", err)
-		}
-		c.region, cfg.Region = out.Region, out.Region
-	}
 
 	cfg.Retryer, cfg.RetryMaxAttempts = func() aws.Retryer { return aws.NopRetryer{} }, 0
 	if opts.RoleARN != "" {
@@ -85,18 +78,26 @@ func connect(ctx context.Context, opts Options) (*clients, error) {
 	return c, nil
 }
 
-func loadConfig(ctx context.Context, given *aws.Config, region string) (aws.Config, error) {
+// loadConfig returns a configuration that has a region.
+func loadConfig(ctx context.Context, given *aws.Config, region string) (cfg aws.Config, err error) {
 	if given != nil {
-		cfg := given.Copy()
+		cfg = given.Copy()
 		cfg.Region = cmp.Or(region, cfg.Region)
-		return cfg, nil
-	}
-	// The region goes in now, because the chain's own STS clients need it.
-	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(region))
-	if err != nil {
+	} else if cfg, err = config.LoadDefaultConfig(ctx, config.WithRegion(region)); err != nil {
 		return cfg, fmt.Errorf("load the SDK's configuration: %w", err)
 	}
-	return cfg, nil
+	if cfg.Region != "" {
+		return cfg, nil
+	}
+	out, err := imds.NewFromConfig(cfg).GetRegion(ctx, nil)
+	if err == nil && out.Region == "" {
+		err = errors.New("its answer is empty")
+	}
+	if err != nil {
+		return cfg, fmt.Errorf("no region is set, and the instance metadata service gave none (%w); set AWS_REGION, or Region in the cloud config", err)
+	}
+	// The chain's own STS clients take their region while it loads.
+	return loadConfig(ctx, given, out.Region)
 }
 
 func assumeRole(cfg aws.Config, opts Options) aws.CredentialsProvider {
