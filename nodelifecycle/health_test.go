@@ -121,7 +121,7 @@ func TestAStatusPostedJustBeforeTheWriteSurvives(t *testing.T) {
 		w.join("a")
 		w.start(nodelifecycle.Options{})
 		w.silence("a")
-		w.before(fake.Patch, "nodes", func() { w.post("a", v1.NodeReady, v1.ConditionFalse) })
+		w.beforePatch("nodes", func() { w.post("a", v1.NodeReady, v1.ConditionFalse) })
 		w.wantUnknown("a", 100*s)
 		w.wantEvents(0, "Failed")
 	})
@@ -135,7 +135,7 @@ func TestAnUnrelatedChangeIsNoHeartbeatAndIsNotLost(t *testing.T) {
 		w.stall("nodes", 2*time.Minute)
 		w.until(30 * s)
 		w.post("a", v1.NodeNetworkUnavailable, v1.ConditionFalse)
-		w.before(fake.Patch, "nodes", func() { w.post("a", v1.NodeNetworkUnavailable, v1.ConditionTrue) })
+		w.beforePatch("nodes", func() { w.post("a", v1.NodeNetworkUnavailable, v1.ConditionTrue) })
 		w.wantUnknown("a", 50*s)
 		w.check(nodelifecycle.VerifyCondition(w.node("a"), v1.NodeCondition{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionTrue}))
 	})
@@ -169,7 +169,7 @@ func TestANodeThatNeverPostedHasTheStartupGracePeriod(t *testing.T) {
 
 func TestANamesakeHasAGracePeriodOfItsOwn(t *testing.T) {
 	for name, arrange := range map[string]func(w *world, replace func()){
-		"replaced just before the write": func(w *world, replace func()) { w.before(fake.Patch, "nodes", replace) },
+		"replaced just before the write": func(w *world, replace func()) { w.beforePatch("nodes", replace) },
 		"replaced behind a stalled watch": func(w *world, replace func()) {
 			w.stall("nodes", 3*time.Minute)
 			w.until(45 * s)

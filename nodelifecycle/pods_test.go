@@ -162,7 +162,7 @@ func TestAPodsNamesakeOnAnotherNodeIsLeftAlone(t *testing.T) {
 		w.addPod("db-0", "a", v1.ConditionTrue)
 		w.start(nodelifecycle.Options{})
 		w.silence("a")
-		w.before(fake.Patch, "pods", func() {
+		w.beforePatch("pods", func() {
 			w.check(w.cluster.CoreV1().Pods("default").Delete(t.Context(), "db-0", metav1.DeleteOptions{}))
 			w.addPod("db-0", "b", v1.ConditionTrue)
 		})

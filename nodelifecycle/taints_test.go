@@ -266,10 +266,10 @@ func TestTheLineMovesOnWhateverBecomesOfItsFirstNode(t *testing.T) {
 			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Name: "east0", Err: errors.New("a webhook said no")})
 		}, []int{15}},
 		"it changes just before the write": {func(w *world) {
-			w.before(fake.Patch, "nodes", func() { w.edit("east0", func(n *v1.Node) { n.Labels["team"] = "blue" }) })
+			w.beforePatch("nodes", func() { w.edit("east0", func(n *v1.Node) { n.Labels["team"] = "blue" }) })
 		}, []int{5, 15}},
 		"it recovers just before the write": {func(w *world) {
-			w.before(fake.Patch, "nodes", func() {
+			w.beforePatch("nodes", func() {
 				w.silence("east0")
 				w.post("east0", v1.NodeReady, v1.ConditionTrue)
 			})

@@ -261,10 +261,10 @@ func (w *world) stall(resource string, d time.Duration) {
 	w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: resource, Hang: true, For: d})
 }
 
-// before does something just ahead of the controller's next such request.
-func (w *world) before(verb fake.Verb, resource string, do func()) {
+// beforePatch does something just ahead of the controller's next patch of a resource.
+func (w *world) beforePatch(resource string, do func()) {
 	once := sync.OnceFunc(do)
-	w.client.Inject(fake.APIFault{Verbs: []fake.Verb{verb}, Resource: resource, When: func(fake.Request) bool {
+	w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Resource: resource, When: func(fake.Request) bool {
 		once()
 		return false
 	}})
