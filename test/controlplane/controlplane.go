@@ -13,7 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/ccmkit/ccmkit/test/process"
 )
@@ -33,6 +35,7 @@ type Plane struct {
 // not-ready taint, which only a node lifecycle controller removes.
 func Start(t testing.TB) *Plane {
 	t.Helper()
+	log.SetLogger(klog.Background()) // Or controller-runtime complains, with a stack.
 	servers := &envtest.ControlPlane{
 		Etcd:      &envtest.Etcd{Path: process.Tool(t, "etcd"), StartTimeout: process.Patience},
 		APIServer: &envtest.APIServer{Path: process.Tool(t, "kube-apiserver"), StartTimeout: process.Patience},
