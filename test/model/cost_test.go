@@ -1,0 +1,253 @@
+package model_test
+
+import (
+	"fmt"
+	"math"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/spf13/pflag"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/cloud-provider/app"
+	"k8s.io/cloud-provider/names"
+	cliflag "k8s.io/component-base/cli/flag"
+
+	"github.com/ccmkit/ccmkit/ccm"
+	"github.com/ccmkit/ccmkit/test/model"
+)
+
+// The tests in this file report CPU time and heap, which depend on the machine, and
+// assert only that the measured work was done. Without -full they are tiny.
+
+// never is a period that does not come round.
+const never = 1000 * time.Hour
+
+func forSizes(t *testing.T, sizes []int, test func(t *testing.T, size int)) {
+	for _, size := range sized([]int{20}, sizes) {
+		t.Run(strconv.Itoa(size), func(t *testing.T) { test(t, size) })
+	}
+}
+
+func processCPU() time.Duration {
+	var usage syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &usage); err != nil {
+		panic(err)
+	}
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// cheapest reports the CPU time and the allocations of one step, from the best of
+// several samples. The collector runs between samples, since one that fell inside
+// would cost far more than the steps' share of it.
+func cheapest(t trial, samples, steps int, step func()) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	seconds, allocations := math.Inf(1), math.Inf(1)
+	for range sized(1, samples) {
+		var before, after runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&before)
+		start := processCPU()
+		for range steps {
+			step()
+		}
+		seconds = min(seconds, (processCPU() - start).Seconds())
+		runtime.ReadMemStats(&after)
+		allocations = min(allocations, float64(after.Mallocs-before.Mallocs))
+	}
+	t.report("cpu-seconds", seconds/float64(steps))
+	t.report("allocations", allocations/float64(steps))
+}
+
+// A new Node is initialized and routed. Periodic work is off, except for stock's
+// route pass, without which it would route nobody.
+func TestCostOfAJoin(t *testing.T) {
+	forSizes(t, []int{500, 50_000}, func(t *testing.T, size int) {
+		compareIn(t, func(t trial, w *model.World) {
+			w.Flags.NodeStatusUpdateFrequency.Duration = never
+			w.Flags.NodeLifecycleController.NodeMonitorPeriod.Duration = never
+			w.Flags.NodeController.ConcurrentNodeStatusUpdates = 200 // So that the first refresh ends soon.
+			samples, joins := 3, 2
+			if w.Contender == model.CCMKit {
+				setPeriod(w, never)
+				samples, joins = 10, 20
+			}
+			w.AddMany(size, routed)
+			w.Start()
+			for refreshed := 0; refreshed < size; refreshed += w.Cloud.TakeCalls().Descriptions {
+				time.Sleep(10 * time.Second)
+			}
+			cheapest(t, samples, joins, func() {
+				n := w.Add(joining)
+				w.Await(model.Initialized, n)
+				w.Await(model.Routable, n)
+			})
+		})
+	})
+}
+
+func TestCostOfADriftPass(t *testing.T) {
+	forSizes(t, []int{5000, 50_000}, func(t *testing.T, size int) {
+		compare(t, func(t trial) {
+			if t.contender == model.StockWatch {
+				return // It makes the same pass, twice a day.
+			}
+			t.play(func(w *model.World) {
+				w.Flags.Generic.Controllers = []string{names.NodeRouteController}
+				w.AddMany(size, routed)
+				w.Start()
+				time.Sleep(5 * time.Second)
+				w.Cloud.TakeCalls()
+				cheapest(t, 20, 1, func() {
+					time.Sleep(10 * time.Second)
+					if calls := w.Cloud.TakeCalls(); calls != (model.Calls{Listings: 1}) {
+						t.Errorf("a pass made the calls %+v, want one listing", calls)
+					}
+				})
+			})
+		})
+	})
+}
+
+// With the API's limits a larger start would also last through more periodic work.
+// The collector runs as usual.
+func TestCostOfAColdStart(t *testing.T) {
+	forSizes(t, []int{5000, 50_000}, func(t *testing.T, size int) {
+		ours, best := trial{t, model.CCMKit}, math.Inf(1)
+		for range sized(1, 3) {
+			ours.play(func(w *model.World) {
+				w.UnlimitedAPI = true
+				setPeriod(w, 5*time.Minute)
+				all := w.AddMany(size, model.Spec{})
+				synctest.Wait()
+				runtime.GC()
+				start := processCPU()
+				w.Start()
+				w.Await(model.Routable, all...)
+				for refreshed := 0; refreshed < size; refreshed += w.Cloud.TakeCalls().Descriptions {
+					time.Sleep(time.Second)
+				}
+				best = min(best, (processCPU() - start).Seconds())
+			})
+		}
+		ours.report("cpu-seconds", best)
+	})
+}
+
+// heapRig weighs a running manager. All growth since the Node cache was full
+// counts as the controllers', including that of the model's own maps.
+type heapRig struct {
+	*model.World
+	residents []*model.Node
+	base      float64
+}
+
+// beatPeriod is how often a kubelet posts its status. With no Leases that is the
+// only heartbeat, so the grace period is longer.
+const beatPeriod = 5 * time.Minute
+
+func startHeapRig(t trial, w *model.World, size int) *heapRig {
+	w.UnlimitedAPI = true
+	setPeriod(w, 5*time.Minute)
+	if w.Contender == model.CCMKit {
+		var sets cliflag.NamedFlagSets
+		w.Constructors = ccm.Extend(app.DefaultInitFuncConstructors, ccm.Options{}, &sets)
+		w.Flags.Generic.Controllers = append(w.Flags.Generic.Controllers, ccm.NodeHealthController, ccm.MultiAttachController)
+		flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+		for _, set := range sets.FlagSets {
+			flags.AddFlagSet(set)
+		}
+		if err := flags.Parse([]string{"--node-monitor-grace-period=12m", "--node-ask-cloud-after=11m", "--manage-node-taints", "--fence-dead-nodes"}); err != nil {
+			t.Error(err)
+		}
+	}
+	r := &heapRig{World: w, residents: w.AddMany(size, routed)}
+	w.StartNodeInformer()
+	r.beat()
+	r.base = r.heap()
+	w.Start()
+	return r
+}
+
+func (r *heapRig) beat() {
+	for _, n := range r.residents {
+		r.PostReady(n, v1.ConditionTrue)
+	}
+}
+
+func (r *heapRig) heap() float64 {
+	synctest.Wait()
+	r.Tidy()
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.GC() // The first only moves pooled objects aside.
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}
+
+// bytesPerNode first lets every deadline come round once.
+func (r *heapRig) bytesPerNode() float64 {
+	for range 3 {
+		time.Sleep(beatPeriod)
+		r.beat()
+	}
+	time.Sleep(time.Minute)
+	return (r.heap() - r.base) / float64(len(r.residents))
+}
+
+// churn has Nodes with new names and CIDRs join, lose their machines and be deleted.
+func (r *heapRig) churn(count int) {
+	beaten := time.Now()
+	for wave := min(count, 1000); count > 0; count -= wave {
+		visitors := r.AddMany(wave, model.Spec{Uninitialized: true})
+		r.Await(model.Initialized, visitors...)
+		r.Await(model.Routable, visitors...)
+		for _, n := range visitors {
+			r.Cloud.Terminate(n)
+			r.PostReady(n, v1.ConditionUnknown)
+		}
+		r.Await(model.Deleted, visitors...)
+		r.Tidy()
+		if time.Since(beaten) > beatPeriod {
+			r.beat()
+			beaten = time.Now()
+		}
+	}
+	r.beat()
+}
+
+func TestHeap(t *testing.T) {
+	forSizes(t, []int{5000, 50_000}, func(t *testing.T, size int) {
+		compare(t, func(t trial) {
+			if t.contender != model.CCMKit && size > 5000 {
+				return
+			}
+			t.play(func(w *model.World) {
+				r := startHeapRig(t, w, size)
+				t.report("bytes-per-node", r.bytesPerNode())
+				if calls := w.Cloud.TakeCalls(); calls.Listings == 0 || calls.Writes+calls.Lookups > 0 {
+					t.Errorf("the calls were %+v, want those of a healthy cluster", calls)
+				}
+			})
+		})
+	})
+}
+
+func TestHeapUnderChurn(t *testing.T) {
+	ours := trial{t, model.CCMKit}
+	ours.play(func(w *model.World) {
+		r, done := startHeapRig(ours, w, sized(20, 5000)), 0
+		for _, total := range sized([]int{20}, []int{10_000, 100_000}) {
+			r.churn(total - done)
+			done = total
+			ours.report(fmt.Sprint("bytes-per-node-after-", total), r.bytesPerNode())
+		}
+		if writes := w.Cloud.TakeCalls().Writes; writes != 2*done {
+			t.Errorf("%d visitors cost %d route writes, want a create and a delete each", done, writes)
+		}
+	})
+}

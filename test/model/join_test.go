@@ -1,0 +1,116 @@
+package model_test
+
+import (
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/ccmkit/ccmkit/test/model"
+)
+
+// joinAtRandom has Nodes join at random moments, a given time apart on average.
+func joinAtRandom(w *model.World, count int, apart time.Duration) (joiners []*model.Node) {
+	random := rand.New(rand.NewPCG(1, 1))
+	for range count {
+		time.Sleep(time.Duration(random.Int64N(int64(2 * apart))))
+		joiners = append(joiners, w.Add(joining))
+	}
+	return joiners
+}
+
+func TestJoin(t *testing.T) {
+	for _, period := range periods {
+		t.Run(period.String(), func(t *testing.T) {
+			compareIn(t, func(t trial, w *model.World) {
+				setPeriod(w, period)
+				w.AddMany(1000, routed)
+				w.Start()
+				time.Sleep(time.Minute)
+				took := w.Await(model.Routable, joinAtRandom(w, sized(100, 500), 3*time.Second)...)
+				t.hold("p99", percentile(took, 99), 1.3)
+			})
+		})
+	}
+}
+
+func TestJoinWhileACallHangs(t *testing.T) {
+	compareIn(t, func(t trial, w *model.World) {
+		w.AddMany(1000, routed)
+		w.Start()
+		time.Sleep(time.Minute)
+		w.Add(model.Spec{Machine: model.Machine{CreateFailsAfter: 5 * time.Minute}})
+		time.Sleep(15 * time.Second)
+		t.hold("seconds", slowest(w.Await(model.Routable, w.Add(joining))), 1.3)
+	})
+}
+
+// Each joiner has a world of its own, since one that succeeds would ease the way
+// for the next. The moments run from the arrival of the hopeless Nodes until their
+// retries are at their slowest.
+func TestJoinBesideHopelessNodes(t *testing.T) {
+	moments := []time.Duration{0}
+	for at := 50 * time.Millisecond; at < 15*time.Minute; at = at * sized[time.Duration](500, 125) / 100 {
+		moments = append(moments, at)
+	}
+	for speed, failures := range map[string][]time.Duration{
+		"fast": sized([]time.Duration{100 * time.Millisecond}, []time.Duration{time.Millisecond, 100 * time.Millisecond, time.Second}),
+		"slow": sized([]time.Duration{5 * time.Second}, []time.Duration{5 * time.Second, 30 * time.Second, 5 * time.Minute}),
+	} {
+		t.Run(speed, func(t *testing.T) {
+			compare(t, func(t trial) {
+				var worst float64
+				for _, after := range failures {
+					for _, at := range moments {
+						took := joinBesideHopelessNodes(t, after, at)
+						if took > worst {
+							worst = took
+							t.Logf("creates fail after %v, and the join at %v takes %.2f s", after, at, took)
+						}
+					}
+				}
+				t.hold("slowest", worst, 3)
+			})
+		})
+	}
+}
+
+func joinBesideHopelessNodes(t trial, failAfter, joinAt time.Duration) (seconds float64) {
+	t.play(func(w *model.World) {
+		w.AddMany(10, routed)
+		w.Start()
+		time.Sleep(time.Minute)
+		w.AddMany(100, model.Spec{Machine: model.Machine{CreateFailsAfter: failAfter}})
+		time.Sleep(joinAt)
+		seconds = slowest(w.Await(model.Routable, w.Add(joining)))
+	})
+	return seconds
+}
+
+// One route goes every 10 s, from the moment when they are all new.
+func TestRepair(t *testing.T) {
+	compareIn(t, func(t trial, w *model.World) {
+		const period = 5 * time.Minute
+		setPeriod(w, period)
+		all := w.AddMany(60, model.Spec{})
+		w.Start()
+		w.Await(model.Routable, all...)
+
+		repairs := make(chan time.Duration, len(all))
+		for _, n := range all {
+			w.Cloud.RemoveRoute(n.CIDR)
+			go func() {
+				removed := time.Now()
+				for w.Cloud.Target(n.CIDR) != n.Name && time.Since(removed) < 24*time.Hour {
+					time.Sleep(time.Second)
+				}
+				repairs <- time.Since(removed)
+			}()
+			time.Sleep(10 * time.Second)
+		}
+		var worst time.Duration
+		for range all {
+			worst = max(worst, <-repairs)
+		}
+		t.hold("slowest", worst.Seconds(), period.Seconds()+35)
+	})
+}

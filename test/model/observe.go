@@ -1,0 +1,104 @@
+package model
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/cloud-provider/api"
+
+	"github.com/ccmkit/ccmkit/internal/nodes"
+)
+
+// Milestone is something that happens to a Node in the cluster.
+type Milestone int
+
+// The milestones.
+const (
+	// Initialized is when it first has addresses, and no uninitialized taint.
+	Initialized Milestone = iota
+	// Routable is when its NetworkUnavailable condition is first False.
+	Routable
+	// Deleted is when it is gone.
+	Deleted
+
+	milestones
+)
+
+// patience is longer than any contender takes for anything.
+const patience = 24 * time.Hour
+
+// Await waits until Nodes have reached a milestone. It returns how long each took
+// since it was added, in rising order.
+func (w *World) Await(m Milestone, all ...*Node) []time.Duration {
+	w.t.Helper()
+	took := make([]time.Duration, len(all))
+	for i, n := range all {
+		for w.seen(n).reached[m].IsZero() {
+			if time.Since(n.added) > patience {
+				w.t.Fatalf("%s did not reach milestone %d in %v", n.Name, m, patience)
+			}
+			time.Sleep(time.Second)
+		}
+		took[i] = w.seen(n).reached[m].Sub(n.added)
+	}
+	slices.Sort(took)
+	return took
+}
+
+// Count returns how many of the Nodes have reached a milestone.
+func (w *World) Count(m Milestone, all ...*Node) (count int) {
+	for _, n := range all {
+		if !w.seen(n).reached[m].IsZero() {
+			count++
+		}
+	}
+	return count
+}
+
+// Misled reports whether a Node had no route when it was called routable.
+func (w *World) Misled(n *Node) bool { return w.seen(n).misled }
+
+func (w *World) seen(n *Node) Node {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return *n
+}
+
+// observe notes milestones at the instant of the write, until the scenario ends.
+func (w *World) observe() {
+	changes, err := w.cluster.CoreV1().Nodes().Watch(w.ctx, metav1.ListOptions{})
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	w.t.Cleanup(changes.Stop)
+	go func() {
+		for change := range changes.ResultChan() {
+			w.note(change.Object.(*v1.Node), change.Type == watch.Deleted)
+		}
+	}()
+}
+
+func (w *World) note(node *v1.Node, deleted bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	n := w.nodes[node.Name]
+	reach := func(m Milestone) (first bool) {
+		if first = n.reached[m].IsZero(); first {
+			n.reached[m] = time.Now()
+		}
+		return first
+	}
+	if len(node.Status.Addresses) > 0 && nodes.Taint(node, api.TaintExternalCloudProvider) == nil {
+		reach(Initialized)
+	}
+	if c := nodes.Condition(node, v1.NodeNetworkUnavailable); c != nil && c.Status == v1.ConditionFalse && reach(Routable) {
+		n.misled = w.Cloud.Target(n.CIDR) != n.Name
+	}
+	if deleted {
+		reach(Deleted)
+		delete(w.nodes, n.Name)
+	}
+}
