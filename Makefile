@@ -18,3 +18,7 @@ lint: tools ## Run golangci-lint on all code, tests included.
 	set -e; for module in $(MODULES); do \
 		(cd $$module && GOFLAGS="$$(go env GOFLAGS) -race" $(CURDIR)/.tools/env/bin/golangci-lint run ./...); \
 	done
+
+.PHONY: api
+api: ## Record additions to the API, and rewrite docs/reference.md. It refuses a break.
+	go test -C test ./api -count=1 -update

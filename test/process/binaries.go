@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -34,14 +35,21 @@ func Tool(t testing.TB, name string) string {
 	return path
 }
 
+// BuildFlags returns the flags that make the go command share the test's own
+// build, which is -race or nothing.
+func BuildFlags() []string {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return []string{"-race"}
+	}
+	return nil
+}
+
 // Example builds examples/name, with the race detector if the test has it, and
 // returns its path. The binary is kept, so that it is linked once for all tests.
 func Example(t testing.TB, name string) string {
 	t.Helper()
-	dir, args := filepath.Join(Root(t), ".tools", "examples"), []string{"build", "-ldflags=-s -w"}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		dir, args = dir+"-race", append(args, "-race")
-	}
+	dir := filepath.Join(Root(t), ".tools", "examples"+strings.Join(BuildFlags(), ""))
+	args := append([]string{"build", "-ldflags=-s -w"}, BuildFlags()...)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		t.Fatal(err)
 	}
