@@ -23,6 +23,11 @@ type answer struct {
 	err      error
 }
 
+// badID is the error of a disk or instance that the provider cannot even ask about.
+type badID struct{ error }
+
+func (b badID) Unwrap() error { return b.error }
+
 // fault says why the answer is none. It is a surprise if asking again may help.
 func (a answer) fault() error {
 	status := a.instance.Status
@@ -31,11 +36,11 @@ func (a answer) fault() error {
 	case a.err != nil:
 		return surprise{fmt.Errorf("the lookup failed: %w", a.err)}
 	case errors.Is(own, cloudprovider.ErrInvalid):
-		return own
+		return badID{own}
 	case own != nil:
 		return surprise{fmt.Errorf("the lookup failed: %w", own)}
 	case status.State == cloudprovider.InstanceForeign:
-		return fmt.Errorf("the instance is %w for this provider (%s); use the provider and region that it belongs to", cloudprovider.ErrInvalid, status.Detail)
+		return badID{fmt.Errorf("the instance is %w for this provider (%s); use the provider and region that it belongs to", cloudprovider.ErrInvalid, status.Detail)}
 	case status.State == cloudprovider.InstanceUnknown:
 		return surprise{errors.New("the lookup gave no state for the instance")}
 	}
@@ -44,6 +49,12 @@ func (a answer) fault() error {
 
 func (a answer) terminated() bool {
 	return a.instance.Status.State == cloudprovider.InstanceGone && a.instance.Status.Terminated
+}
+
+// knowsNeither reports whether both disk and instance are merely not found, as
+// all are in the wrong account or region.
+func (a answer) knowsNeither() bool {
+	return a.disk.NotFound && a.instance.Status.State == cloudprovider.InstanceGone && !a.terminated()
 }
 
 // attachment returns the pair's attachment as the disk sees it, which is the
@@ -66,10 +77,10 @@ func (a answer) claim() (cloudprovider.Attachment, bool) {
 	return a.instance.Attachments[i], true
 }
 
-// rival returns another instance that holds an exclusive disk.
-func (a answer) rival() (cloudprovider.InstanceID, bool) {
+// otherHolder returns another instance that holds the disk.
+func (a answer) otherHolder() (cloudprovider.InstanceID, bool) {
 	i := slices.IndexFunc(a.disk.Attachments, func(at cloudprovider.Attachment) bool { return at.Instance != a.pair.instance })
-	if i < 0 || a.disk.MultiAttach {
+	if i < 0 {
 		return "", false
 	}
 	return a.disk.Attachments[i].Instance, true

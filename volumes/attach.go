@@ -13,6 +13,10 @@ import (
 type attaching struct {
 	*operation
 	readOnly bool
+	// exclusive refuses a second holder even if the cloud would allow one.
+	exclusive bool
+	// takeover says that an earlier process may have just detached the disk.
+	takeover bool
 
 	// slot is reserved on the instance, and device is the name that the cloud accepted.
 	slot   *slot
@@ -39,14 +43,14 @@ func (g *attaching) conclude(a answer) (bool, error) {
 
 func (g *attaching) horizon() time.Time {
 	own := g.history.horizon(detach, g.pair)
-	if g.opts.Takeover {
+	if g.takeover {
 		return later(own, g.inherited)
 	}
 	return own
 }
 
 func (g *attaching) advance(ctx context.Context, a answer) (bool, error) {
-	if holder, held := a.rival(); held {
+	if holder, held := a.otherHolder(); held && (g.exclusive || !a.disk.MultiAttach) {
 		return false, surprise{fmt.Errorf("the disk is %w by instance %s, and is never taken from it; detach it there first", cloudprovider.ErrInUse, holder)}
 	}
 	found, listed := a.attachment()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -36,8 +37,8 @@ type AttachmentOptions struct {
 	// AttacherName is the name of the CSI driver whose VolumeAttachments to
 	// serve. Nothing else may serve them, such as the driver's own attacher.
 	AttacherName string
-	// Engine tunes the attaching and detaching. Its Takeover is always set, and
-	// its Registerer is the one below.
+	// Engine tunes the attaching and detaching. Its Takeover and Registerer are
+	// not used.
 	Engine EngineOptions
 	// MaxInFlight is how many VolumeAttachments are worked on at once. Zero means 1,000.
 	MaxInFlight int
@@ -74,7 +75,7 @@ func NewAttachmentController(client kubernetes.Interface, cloud cloudprovider.Cl
 	if err := errors.Join(orDefault("MaxInFlight", &opts.MaxInFlight, 1000), orDefault("ResyncPeriod", &opts.ResyncPeriod, time.Minute)); err != nil {
 		return nil, err
 	}
-	opts.Engine.Takeover, opts.Engine.Registerer = true, opts.Registerer
+	opts.Engine.Registerer = opts.Registerer
 	engine, err := newEngineConfig(cloud, opts.Engine)
 	if err != nil {
 		return nil, err
@@ -107,8 +108,9 @@ type attacher struct {
 }
 
 // Run works until ctx is done, and returns once its goroutines have ended. It
-// returns an error only if it lacks a permission. It moves no disk in its first
-// [EngineOptions.MaxLag], while the work of a predecessor comes to light.
+// returns an error only if it lacks a permission. In its first
+// [EngineOptions.MaxLag], while the work of a predecessor comes to light, it
+// moves only volumes that were never attached.
 func (c *AttachmentController) Run(ctx context.Context) error {
 	a := &attacher{
 		client: c.client, opts: c.opts, metrics: c.metrics, engine: c.engine.start(),
@@ -184,6 +186,11 @@ func (a *attacher) attachmentChanged(before, after *storagev1.VolumeAttachment) 
 		if v := a.volumes.get(volumeName(before)); v != nil {
 			a.volumeChanged(v, v)
 		}
+	}
+	if after == nil && before.Spec.Attacher == a.opts.AttacherName {
+		// Its disk, and its slot on the Node, may be what another attach failed for.
+		others := slices.Concat(a.attachments.by(byID, before.Annotations[diskAnnotation]), a.attachments.by(byNode, before.Spec.NodeName))
+		a.retry(slices.DeleteFunc(others, func(va *storagev1.VolumeAttachment) bool { return va.Status.AttachError == nil }))
 	}
 	if after == nil || !a.stateOf(after).pending() {
 		return

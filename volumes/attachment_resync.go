@@ -10,7 +10,6 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/call"
 )
 
@@ -18,6 +17,8 @@ const (
 	// resyncBatch keeps each lookup of a resync well within pollTimeout.
 	resyncBatch   = 500
 	measurePeriod = 10 * time.Second
+	// maxWitnesses is how many attached disks confirmAbsence asks about.
+	maxWitnesses = 5
 )
 
 // resync queues the attached VolumeAttachments whose disk the cloud shows detached.
@@ -95,13 +96,39 @@ func (a *attacher) confirmLoss(ctx context.Context, va *storagev1.VolumeAttachme
 	return true, nil
 }
 
+// confirmAbsence asks once more about a disk and instance that were not found,
+// in one call with a few that should be. Letting their VolumeAttachment go on the
+// word of the wrong account would leave the disk attached, with no record of it.
+func (a *attacher) confirmAbsence(ctx context.Context, absent pair) error {
+	pairs := []pair{absent}
+	for _, va := range a.attachments.by(byState, string(stateAttached)) {
+		if places, err := a.pairsOf(va); err == nil && places[0] != absent {
+			if pairs = append(pairs, places[0]); len(pairs) > maxWitnesses {
+				break
+			}
+		}
+	}
+	answers, err := lookUp(ctx, a.engine.disks, pairs)
+	found := func(witness answer) bool { return witness.fault() == nil && !witness.knowsNeither() }
+	switch {
+	case err != nil:
+		return fmt.Errorf("confirm that disk %s is deleted: %w", absent.disk, err)
+	case !answers[0].knowsNeither():
+		return fmt.Errorf("a second answer did not confirm that disk %s is deleted", absent.disk)
+	case len(answers) > 1 && !slices.ContainsFunc(answers[1:], found):
+		return fmt.Errorf("the cloud finds neither disk %s nor instance %s, nor those of other VolumeAttachments; "+
+			"check the account and region of the cloud credentials, or delete those VolumeAttachments too", absent.disk, absent.instance)
+	}
+	return nil
+}
+
 // showsLoss reports whether an answer proves that an attachment has ended.
 func (e *Engine) showsLoss(a answer) bool {
 	if a.fault() != nil || a.asked.Before(e.attachHorizon(a.pair)) {
 		return false
 	}
-	if a.disk.NotFound && a.instance.Status.State == cloudprovider.InstanceGone && !a.terminated() {
-		return false // The wrong account or region says so of every attachment.
+	if _, claimed := a.claim(); a.knowsNeither() || a.disk.NotFound && claimed {
+		return false
 	}
 	_, listed := a.attachment()
 	return !listed

@@ -28,9 +28,10 @@ func TestADiskDetachedBySomeoneElseIsReportedAndAttachedAgain(t *testing.T) {
 
 func TestDoubtfulAnswersAreNoLoss(t *testing.T) {
 	for name, fault := range map[string]fake.Fault{
-		"one stale answer": {Lag: time.Hour, Times: 1},
-		"failing lookups":  {Err: errLost},
-		"the wrong region": {KnowsNobody: true},
+		"one stale answer":                        {Lag: time.Hour, Times: 1},
+		"failing lookups":                         {Err: errLost},
+		"the wrong region":                        {KnowsNobody: true},
+		"a missing disk that its instance claims": {KnowsNobody: true, Target: "d"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withAttacher(t, func(w *attachWorld) {

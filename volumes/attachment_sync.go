@@ -117,23 +117,32 @@ func (a *attacher) attach(ctx context.Context, va *storagev1.VolumeAttachment) e
 	if former := recordedPair(va, target.disk); former.instance != "" && former != target {
 		// The record is our only way back to that attachment, so it stays until
 		// the attachment is gone.
-		if err := a.engine.WaitDetached(ctx, DetachRequest{Disk: former.disk, Instance: former.instance}); err != nil {
+		if err := a.free(ctx, va, former, watching); err != nil {
 			return fmt.Errorf("the Node is now instance %s, and the disk was last attached elsewhere: %w; delete this VolumeAttachment to detach it", instance, err)
 		}
 	}
 	if err := a.protect(ctx, va, pv, target); err != nil {
 		return err
 	}
-	attached, err := a.engine.Attach(ctx, AttachRequest{Disk: target.disk, Instance: target.instance, ReadOnly: src.readOnly})
-	if err != nil {
+	goal := &attaching{
+		operation: a.engine.newOperation(attach, acting, target), readOnly: src.readOnly, exclusive: src.exclusive,
+		takeover: a.mayHaveBeenAttached(va, pv),
+	}
+	if err := goal.run(ctx, goal, nil, nil); err != nil {
 		return err
 	}
-	path := cmp.Or(attached.DevicePath, attached.Device)
+	path := cmp.Or(goal.result.DevicePath, goal.result.Device)
 	if err := a.markAttached(ctx, va, path); err != nil {
 		return err
 	}
 	klog.FromContext(ctx).Info("Attached a disk", "volumeAttachment", va.Name, "disk", target.disk, "node", va.Spec.NodeName, "devicePath", path)
 	return nil
+}
+
+// mayHaveBeenAttached judges objects from before protect. An attacher's finalizer
+// comes before its first attach, and stays on a CSI volume after the detach.
+func (a *attacher) mayHaveBeenAttached(va *storagev1.VolumeAttachment, pv *volume) bool {
+	return pv == nil || pv.inTree || slices.Contains(pv.Finalizers, a.finalizer) || slices.Contains(va.Finalizers, a.finalizer)
 }
 
 func (a *attacher) detach(ctx context.Context, va *storagev1.VolumeAttachment) error {
@@ -147,7 +156,7 @@ func (a *attacher) detach(ctx context.Context, va *storagev1.VolumeAttachment) e
 		case a.opts.DryRun:
 			a.announce(ctx, va, reasonDetaching, detach.describe(target))
 		default:
-			if err := a.engine.Detach(ctx, DetachRequest{Disk: target.disk, Instance: target.instance}); err != nil {
+			if err := a.free(ctx, va, target, acting); err != nil {
 				return err
 			}
 		}
@@ -160,6 +169,19 @@ func (a *attacher) detach(ctx context.Context, va *storagev1.VolumeAttachment) e
 	}
 	klog.FromContext(ctx).Info("Detached a disk", "volumeAttachment", va.Name, "disk", targets[0].disk, "node", va.Spec.NodeName)
 	return nil
+}
+
+// free returns once the disk is off the instance.
+func (a *attacher) free(ctx context.Context, va *storagev1.VolumeAttachment, target pair, r role) error {
+	goal := &detaching{operation: a.engine.newOperation(detach, r, target)}
+	err := goal.run(ctx, goal, nil, nil)
+	if _, bad := errors.AsType[badID](err); bad && !va.Status.Attached {
+		return nil // Or a mistyped ID would keep the VolumeAttachment and its volume for ever.
+	}
+	if err == nil && goal.last.knowsNeither() {
+		return a.confirmAbsence(ctx, target)
+	}
+	return err
 }
 
 // announce says what a dry run would do.

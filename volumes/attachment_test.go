@@ -415,7 +415,7 @@ func TestAStatusNeverLandsOnANamesake(t *testing.T) {
 }
 
 func TestKilledBetweenAnyTwoCalls(t *testing.T) {
-	for _, deleteAt := range []time.Duration{maxLag + time.Second, 2 * time.Minute} {
+	for _, deleteAt := range []time.Duration{time.Second, 2 * time.Minute} {
 		for limit, killed := int32(1), true; killed; limit++ {
 			t.Run(fmt.Sprintf("deleted after %v, killed at call %d", deleteAt, limit), func(t *testing.T) {
 				inWorld(t, func(w *world) { killed = killAt(newAttachWorld(w), limit, deleteAt) })

@@ -88,10 +88,11 @@ func (a *attacher) setStatus(ctx context.Context, va *storagev1.VolumeAttachment
 	if a.opts.DryRun {
 		return nil
 	}
+	// A write that fails may have landed, and the report of its failure must not undo it.
+	va.Status = status
 	if err := send(ctx, a.client.StorageV1().VolumeAttachments().Patch, va, patch{Status: &patchStatus{status, "replace"}}, "status"); err != nil {
 		return fmt.Errorf("write the status of VolumeAttachment %s: %w", va.Name, err)
 	}
-	va.Status = status
 	return nil
 }
 

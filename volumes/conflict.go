@@ -26,6 +26,9 @@ const (
 	// CauseNodeFenced means that the holder is out of service, so that Kubernetes
 	// takes the volume from it.
 	CauseNodeFenced Cause = "NodeFenced"
+	// CausePodToleratesFence means that the holder is out of service, but that a
+	// Pod on it tolerates the taint and so keeps the volume.
+	CausePodToleratesFence Cause = "PodToleratesFence"
 	// CauseDetaching means that the detach is under way.
 	CauseDetaching Cause = "Detaching"
 	// CauseDetachFailing means that the attacher has reported an error.
@@ -106,6 +109,8 @@ func (c Conflict) advice() string {
 			"taint it " + v1.TaintNodeOutOfService + "=nodeshutdown:NoExecute."
 	case CauseNodeFenced:
 		return "That Node is marked out of service. This is a normal wait: Kubernetes is removing its Pods and will then detach the volume."
+	case CausePodToleratesFence:
+		return "That Node is marked out of service, but " + plural(n, "that Pod", "at least one of them") + " tolerates the taint and is not evicted. Delete " + plural(n, "it", "them") + "."
 	case CauseDetaching:
 		return "It is being detached. This is a normal wait."
 	case CauseDetachFailing:

@@ -15,12 +15,14 @@ type detaching struct {
 	// device is the name that the disk had, and freed says that it has let go of it.
 	device string
 	freed  bool
+	// last is the latest answer that was no fault.
+	last answer
 }
 
 func (g *detaching) expected() string { return "detached from " + string(g.pair.instance) }
 
 func (g *detaching) conclude(a answer) (bool, error) {
-	if a.terminated() {
+	if g.last = a; a.terminated() {
 		return true, nil
 	}
 	// A new disk can be missing from a lagging answer although it is attached.

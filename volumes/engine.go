@@ -184,7 +184,7 @@ func (e *Engine) WaitDetached(ctx context.Context, req DetachRequest) error {
 }
 
 func (e *Engine) attach(ctx context.Context, req AttachRequest, r role) (cloudprovider.Attachment, error) {
-	goal := &attaching{operation: e.newOperation(attach, r, pair{req.Disk, req.Instance}), readOnly: req.ReadOnly}
+	goal := &attaching{operation: e.newOperation(attach, r, pair{req.Disk, req.Instance}), readOnly: req.ReadOnly, takeover: e.opts.Takeover}
 	if err := goal.run(ctx, goal, req.Check, nil); err != nil {
 		return cloudprovider.Attachment{}, err
 	}

@@ -147,11 +147,13 @@ func (c cluster) conflict(waiting use, holder *storagev1.VolumeAttachment, uses 
 		Pod: nameOf(waiting.pod), PodUID: waiting.pod.UID, Node: waiting.pod.node, Volume: waiting.volume.Name,
 		Holder: holder.Spec.NodeName, Attachment: holder.Name,
 	}
-	staying := false
+	staying, outlastsFence := false, false
 	for _, u := range uses {
 		if u.pod.node == conflict.Holder {
 			conflict.Blockers = append(conflict.Blockers, nameOf(u.pod))
-			staying = staying || u.pod.DeletionTimestamp == nil
+			if u.pod.DeletionTimestamp == nil {
+				staying, outlastsFence = true, outlastsFence || u.pod.outlastsFence
+			}
 		}
 	}
 	slices.SortFunc(conflict.Blockers, compareNames)
@@ -162,6 +164,8 @@ func (c cluster) conflict(waiting use, holder *storagev1.VolumeAttachment, uses 
 		conflict.Cause, conflict.DetachError = CauseDetachFailing, holder.Status.DetachError.Message
 	case holder.DeletionTimestamp != nil:
 		conflict.Cause = CauseDetaching
+	case node == CauseNodeFenced && outlastsFence:
+		conflict.Cause = CausePodToleratesFence
 	case node != "":
 		conflict.Cause = node
 	case staying:

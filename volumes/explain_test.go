@@ -67,6 +67,11 @@ func TestExplainTellsTheCausesApart(t *testing.T) {
 			s.Nodes[0] = newNode("secret-node", v1.ConditionUnknown)
 			s.Nodes[0].Spec.Taints = []v1.Taint{{Key: v1.TaintNodeOutOfService}}
 		}, volumes.CauseNodeFenced, "normal wait"},
+		"fenced holder, tolerant Pod": {func(s *volumes.Snapshot) {
+			s.Nodes[0] = newNode("secret-node", v1.ConditionUnknown)
+			s.Nodes[0].Spec.Taints = []v1.Taint{{Key: v1.TaintNodeOutOfService}}
+			s.Pods[1].Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}}
+		}, volumes.CausePodToleratesFence, "that Pod tolerates the taint and is not evicted. Delete it"},
 		"finished Pod": {func(s *volumes.Snapshot) { s.Pods[1].Status.Phase = v1.PodSucceeded },
 			volumes.CauseNoPod, `Volume "pv" is exclusively attached to another Node. No Pod is known`},
 		"detaching": {func(s *volumes.Snapshot) { s.Attachments[0].DeletionTimestamp = now }, volumes.CauseDetaching, "being detached"},

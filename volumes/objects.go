@@ -108,6 +108,8 @@ type pod struct {
 	metav1.ObjectMeta
 	node    string
 	pending bool
+	// outlastsFence means that the out-of-service taint never evicts it.
+	outlastsFence bool
 	// claims are namespace/name keys. A Pod that has finished, or has no Node, has none.
 	claims []string
 }
@@ -129,5 +131,9 @@ func trimPod(p *v1.Pod) *pod {
 	}
 	slices.Sort(t.claims)
 	t.claims = slices.Compact(t.claims)
+	t.outlastsFence = slices.ContainsFunc(p.Spec.Tolerations, func(toleration v1.Toleration) bool {
+		fence := v1.Taint{Key: v1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: v1.TaintEffectNoExecute}
+		return toleration.TolerationSeconds == nil && toleration.ToleratesTaint(klog.Logger{}, &fence, false)
+	})
 	return t
 }
