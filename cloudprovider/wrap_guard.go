@@ -78,7 +78,8 @@ func (op operation[T]) run(ctx context.Context, g *guard) (T, error) {
 	}
 
 	start := time.Now()
-	result, err := op.bounded(ctx, g)
+	// The provider may hold another Wrap, and Wanted is a question to ask once.
+	result, err := op.bounded(call.With(ctx, call.Options{Class: opts.Class}), g)
 	fault := err
 	if err == nil && op.faults != nil {
 		fault = batchFault(op.faults(result))

@@ -462,6 +462,17 @@ func TestWorksOnThePlainFakeClientset(t *testing.T) {
 	})
 }
 
+func TestWorksThroughADecoratorOfAWrappedProvider(t *testing.T) {
+	play(t, func(w *world) {
+		wrapped, err := cloudprovider.Wrap(w.cloud, cloudprovider.WrapOptions{})
+		w.must(err)
+		w.provider = struct{ cloudprovider.CloudProvider }{wrapped}
+		w.startAndSettle()
+		w.join("a", cidrA)
+		w.routableWithin("a", time.Second)
+	})
+}
+
 func TestRunEndsThoughTheInformerNeverStarted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster, cloud := fake.NewCluster(), fake.NewCloud(fake.CloudOptions{})

@@ -23,7 +23,7 @@ const (
 // Options describe a call. The zero value is a first attempt that stays wanted.
 type Options struct {
 	Class Class
-	// Wanted is asked after the wait for the limiter, just before the call
+	// Wanted is asked once, after the wait for the limiter, just before the call
 	// starts. If it says no, the call fails with ErrUnwanted.
 	Wanted func() bool
 }
