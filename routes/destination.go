@@ -12,6 +12,11 @@ import (
 const (
 	firstRetry = time.Second
 	lastRetry  = 5 * time.Minute
+
+	// Throttling is news once it has refused one destination this often, over
+	// longer than a quota takes to refill.
+	lastingThrottles  = 5
+	lastingThrottling = time.Minute
 )
 
 // destination is all that is known about one range. It is the unit of work:
@@ -66,6 +71,9 @@ type trouble struct {
 	failed *failure
 	// told is the last failure that had an Event.
 	told *failure
+	// throttles counts the throttled writes, the first of which was at throttledSince.
+	throttles      int
+	throttledSince time.Time
 }
 
 type failure struct {
@@ -91,6 +99,21 @@ func (d *destination) fail(op operation, err error) {
 		// No hurry: whichever listing comes before the retry will do, so that
 		// hopeless destinations share their listings.
 		d.listAt = t.retryAt
+	}
+}
+
+// throttled records a write that the cloud was too busy for. When to try again is
+// the limiter's business, but a Node must not go without its route unnoticed.
+func (d *destination) throttled(op operation, err error) {
+	if d.trouble == nil {
+		d.trouble = &trouble{}
+	}
+	t := d.trouble
+	if t.throttles++; t.throttles == 1 {
+		t.throttledSince = time.Now()
+	}
+	if t.failed == nil && t.throttles >= lastingThrottles && time.Since(t.throttledSince) > lastingThrottling {
+		t.failed = &failure{op: op, err: err}
 	}
 }
 

@@ -44,6 +44,17 @@ func TestFailedListingIsNotAnEmptyOne(t *testing.T) {
 	})
 }
 
+func TestListingThatKeepsFailingDoesNotSlowOtherReads(t *testing.T) {
+	play(t, func(w *world) {
+		w.cloud.Inject(fake.Fault{Operations: lists, Err: errNoKind})
+		w.start()
+		w.sleep(time.Hour)
+		if rate := w.metric("ccmkit_cloud_limiter_rate read fake"); rate < 50 {
+			w.t.Errorf("reads are down to %v a second", rate)
+		}
+	})
+}
+
 func TestFirstListingThatHangsLetsNewNodesIn(t *testing.T) {
 	play(t, func(w *world) {
 		w.cloud.Inject(fake.Fault{Operations: lists, Hang: true})
@@ -198,6 +209,20 @@ func TestThrottlingIsNoFailure(t *testing.T) {
 		w.wantNoWarnings()
 		w.wantNodeWrites(1)
 		w.wantCalls(lists, 1)
+	})
+}
+
+func TestThrottlingThatLastsIsToldAndStillNotBackedOffFrom(t *testing.T) {
+	play(t, func(w *world) {
+		mend := w.cloud.Inject(fake.Fault{Operations: writes, Err: cloudprovider.Throttled(errNoKind, time.Second)})
+		w.join("a", cidrA)
+		w.start()
+		w.sleep(70 * time.Second)
+		w.wantNetwork("a", unrouted)
+		w.sleep(10 * time.Minute)
+		w.wantEvent("FailedToCreateRoute", "hiccupped", "API rate limit")
+		mend()
+		w.routableWithin("a", 4*time.Second)
 	})
 }
 

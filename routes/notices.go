@@ -155,6 +155,8 @@ func remedy(err error) string {
 		return "; raise the network's route quota or remove unused routes"
 	case errors.Is(err, cloudprovider.ErrDenied):
 		return "; grant the permission to the controller's cloud credentials"
+	case errors.Is(err, cloudprovider.ErrThrottled):
+		return "; if this lasts, raise the account's API rate limit or find what else uses it up"
 	default:
 		return ""
 	}

@@ -90,6 +90,10 @@ func (s *syncer) unlock() {
 func (s *syncer) list(ctx context.Context) listing {
 	s.mu.Lock()
 	l := s.table.beginListing()
+	if s.table.listErr != nil {
+		// Lookups share the lane, and a listing that keeps failing must not slow them.
+		ctx = call.With(ctx, call.Options{Class: call.Retry})
+	}
 	s.unlock()
 	l.routes, l.err = s.cloud.ListRoutes(ctx, cloudprovider.ListRoutesRequest{ClusterName: s.opts.ClusterName})
 	return l

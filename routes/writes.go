@@ -90,16 +90,18 @@ func (t *table) finish(d *destination, op operation, route cloudprovider.Route, 
 	case err == nil || (!op.create && errors.Is(kind, cloudprovider.ErrNotFound)):
 		t.recordDelete(d, op)
 		return true
-	case errors.Is(kind, cloudprovider.ErrThrottled):
-		return false // It is the limiter's business, and says nothing about d.
 	case kind == nil && !op.create:
 		d.remember(write{effect: perhapsDeleted, route: op.route})
 		t.unsettle(d)
 	case kind == nil || errors.Is(kind, cloudprovider.ErrAlreadyExists):
 		t.unsettle(d)
 	}
-	// If the Node changed during the call, the next attempt is another request.
-	if !op.create || (d.owner() == op.owner && sameRequest(op.target, op.owner.target())) {
+	switch {
+	case op.create && (d.owner() != op.owner || !sameRequest(op.target, op.owner.target())):
+		// The Node changed during the call, so the next attempt is another request.
+	case errors.Is(kind, cloudprovider.ErrThrottled):
+		d.throttled(op, err)
+	default:
 		d.fail(op, err)
 	}
 	return false
