@@ -78,7 +78,7 @@ func (m *monitor) run(ctx context.Context) error {
 		return fmt.Errorf("index pods: %w", err)
 	}
 	defer informer.Start(ctx, m.leases, m.pods)()
-	if !cache.WaitFor(ctx, "", m.nodes.HasSyncedChecker(), m.leases.HasSyncedChecker(), m.pods.HasSyncedChecker()) {
+	if !informer.AwaitNodes(ctx, m.nodes.HasSyncedChecker()) || !cache.WaitFor(ctx, "", m.leases.HasSyncedChecker(), m.pods.HasSyncedChecker()) {
 		return nil
 	}
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/informer"
 )
 
 // Controller keeps the cloud's routes and the Nodes' NetworkUnavailable
@@ -71,10 +72,8 @@ func (c *Controller) Run(ctx context.Context) error {
 		}
 		return fmt.Errorf("watch Nodes: %w", err)
 	}
-	select {
-	case <-handler.HasSyncedChecker().Done():
+	if informer.AwaitNodes(ctx, handler.HasSyncedChecker()) {
 		c.listUntilDone(ctx)
-	case <-ctx.Done():
 	}
 	return cache.ShutDownEventHandler(c.informer, handler)
 }
