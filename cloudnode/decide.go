@@ -3,12 +3,14 @@ package cloudnode
 import (
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/nodes"
+	"github.com/ccmkit/ccmkit/internal/text"
 )
 
 const forever = time.Duration(math.MaxInt64)
@@ -102,12 +104,12 @@ func (s situation) decideReady() verdict {
 }
 
 func (s situation) decideStopped() verdict {
-	v := decided(ActionNone, ReasonStopped, "The machine runs no code%s", s.detail())
+	v := decided(ActionNone, ReasonStopped, "The machine is %s", s.fate())
 	if s.fenceable() {
 		v = s.decideFence()
 	}
 	if v.Action != ActionFence && !hasTaint(s.node, shutdownTaint()) {
-		return decided(ActionTaint, ReasonStopped, "The machine runs no code%s, so the Node gets the shutdown taint", s.detail())
+		return decided(ActionTaint, ReasonStopped, "The machine is %s, so the Node gets the shutdown taint", s.fate())
 	}
 	return v
 }
@@ -118,7 +120,7 @@ func (s situation) decideGone() verdict {
 			return waiting(s.opts.ConfirmAfter)
 		}
 		return decided(ActionSkip, ReasonForeign, "The Node is left alone: the cloud does not find it, but may not know provider IDs like %q; "+
-			"if they are this provider's, add their scheme to the Schemes option", s.node.Spec.ProviderID)
+			"if they are this provider's, add their scheme to --provider-id-schemes (LifecycleOptions.Schemes)", s.node.Spec.ProviderID)
 	}
 	if v, held := s.holdForSignsOfLife(ActionHoldDeletion, "deleted"); held {
 		return v
@@ -194,7 +196,7 @@ func (s situation) decideFence() verdict {
 	if !s.mayDrain {
 		return decided(ActionHoldFence, ReasonTooManyDraining, "The Node is not fenced yet, because %d others are draining", s.opts.MaxDraining)
 	}
-	return decided(ActionFence, s.cause(), "The machine runs no code%s, so the Node is taken out of service and its Pods and disks can move", s.detail())
+	return decided(ActionFence, s.cause(), "The machine is %s, so the Node is taken out of service and its Pods and disks can move", s.fate())
 }
 
 func (s situation) holdForSignsOfLife(hold Action, fate string) (v verdict, held bool) {
@@ -235,6 +237,11 @@ func (s situation) cause() Reason {
 		return ReasonTerminated
 	}
 	return ReasonNotFound
+}
+
+// fate says that a machine is stopped or terminated, as a message does.
+func (s situation) fate() string {
+	return text.Gloss(strings.ToLower(string(s.cause())), s.status.Detail)
 }
 
 func (s situation) detail() string {

@@ -1,7 +1,6 @@
 package nodelifecycle
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/nodes"
+	"github.com/ccmkit/ccmkit/internal/text"
 )
 
 const (
@@ -114,8 +114,8 @@ func (m *monitor) reportMarked(v verdict) {
 	if v.Early {
 		cause = string(fateOf(v.seen.Instance))
 		m.events.Warning(v.node, reasonMachineOff, fmt.Sprintf(
-			"Node %s turns Unknown after %v of silence, before its grace period ends, because its machine is %s (the cloud says %q)",
-			v.node.Name, silence, cause, cmp.Or(v.seen.Instance.Detail, cause)))
+			"Node %s turns Unknown after %v of silence, before its grace period ends, because its machine is %s",
+			v.node.Name, silence, text.Gloss(cause, v.seen.Instance.Detail)))
 	}
 	m.events.Normal(v.node, reasonNotReady, fmt.Sprintf("Node %s status is now: %s", v.node.Name, reasonNotReady))
 	if !m.opts.DryRun {

@@ -25,6 +25,14 @@ func Line(s string) string {
 	return b.String()
 }
 
+// Gloss returns our word for a state, followed by the cloud's if that says more.
+func Gloss(ours, theirs string) string {
+	if theirs == "" || strings.EqualFold(ours, theirs) {
+		return ours
+	}
+	return ours + " (" + theirs + ")"
+}
+
 // Cut shortens s to at most limit bytes without splitting a character. It drops
 // the middle, since an error starts with its subject and ends with its remedy.
 func Cut(s string, limit int) string {

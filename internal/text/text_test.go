@@ -25,3 +25,11 @@ func TestCutKeepsBothEndsAndWholeCharacters(t *testing.T) {
 		}
 	}
 }
+
+func TestGlossAddsOnlyWhatSaysMore(t *testing.T) {
+	for theirs, want := range map[string]string{"": "stopped", "STOPPED": "stopped", "hibernated": "stopped (hibernated)"} {
+		if got := Gloss("stopped", theirs); got != want {
+			t.Errorf("with %q got %q, want %q", theirs, got, want)
+		}
+	}
+}
