@@ -2,6 +2,7 @@ package nodelifecycle_test
 
 import (
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -9,7 +10,9 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	clientfake "k8s.io/client-go/kubernetes/fake"
+	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/ccmkit/ccmkit/fake"
 	"github.com/ccmkit/ccmkit/nodelifecycle"
@@ -245,6 +248,22 @@ func TestADryRunReportsOnceAndWritesNothing(t *testing.T) {
 }
 
 // Users test with client-go's fake, which has no UIDs and no resource versions.
+func TestAFailedWriteBacksOffOnThePlainFakeClientsetToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const tooMany = 50
+		var attempts atomic.Int32
+		client := clientfake.NewSimpleClientset(readyNode("dead"))
+		client.PrependReactor("patch", "nodes", func(action clienttesting.Action) (bool, runtime.Object, error) {
+			return action.(clienttesting.PatchAction).GetName() == "dead" && attempts.Add(1) < tooMany, nil, errAway
+		})
+		run(t.Context(), t, client, nodelifecycle.Options{})
+		time.Sleep(2 * time.Minute)
+		if got := attempts.Load(); got == 0 || got >= tooMany {
+			t.Errorf("got %d attempts, want a few", got)
+		}
+	})
+}
+
 func TestOnThePlainFakeClientset(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx := t.Context()

@@ -3,6 +3,7 @@ package nodelifecycle
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -111,8 +112,9 @@ func (m *monitor) overtake(known, live *v1.Node) {
 	}
 }
 
+// sameVersion compares the contents on a fake clientset, which numbers no versions.
 func sameVersion(a, b *v1.Node) bool {
-	return a == b || a.ResourceVersion != "" && a.ResourceVersion == b.ResourceVersion
+	return a.ResourceVersion == b.ResourceVersion && (a.ResourceVersion != "" || reflect.DeepEqual(a, b))
 }
 
 // answered tells the clock how a read went. It needs m.mu.
