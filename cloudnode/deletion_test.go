@@ -423,6 +423,17 @@ func TestFailedDeleteIsReportedAndRetried(t *testing.T) {
 	})
 }
 
+func TestWriteThatIsAlwaysRefusedCostsLittle(t *testing.T) {
+	playEach(t, map[string]fake.State{"delete": fake.Terminated, "taint": fake.Stopped}, func(w *world, state fake.State) {
+		w.add("a", state)
+		w.client.Inject(fake.APIFault{Verbs: fake.Writes(), Err: errForbidden})
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.pass(hour)
+		w.atMost("attempts", w.writes(), 200)
+		w.wantEvents(12, "NodeFailed", "no such rule")
+	})
+}
+
 func TestNodeIsDeletedOnceThoughItLingers(t *testing.T) {
 	playEach(t, map[string]func(*world){
 		"finalizer": func(w *world) { w.change("a", func(n *v1.Node) { n.Finalizers = []string{"example.com/wait"} }) },

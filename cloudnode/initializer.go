@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 	cloudproviderapi "k8s.io/cloud-provider/api"
@@ -87,15 +86,7 @@ func (c *Initializer) Run(ctx context.Context) error {
 	defer stopEvents()
 	r := c.newRun(recorder)
 	defer r.queue.ShutDown()
-	synced, stopWatching, err := c.watchNodes(r.nodeChanged)
-	if err != nil {
-		return err
-	}
-	defer stopWatching()
-	if cache.WaitFor(ctx, "", synced) {
-		r.work(ctx)
-	}
-	return nil
+	return c.watchNodes(ctx, r.nodeChanged, r.work)
 }
 
 // nodeKey keeps a Node from waiting behind a namesake whose lookup hangs.

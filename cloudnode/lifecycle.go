@@ -11,7 +11,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
@@ -69,15 +68,7 @@ func (c *Lifecycle) Run(ctx context.Context) error {
 		Recorder: c.opts.Recorder, Client: c.client, Component: "cloud-node-lifecycle-controller", DryRun: c.opts.DryRun,
 	})
 	defer stopEvents()
-	synced, stopWatching, err := c.watchNodes(r.nodeChanged)
-	if err != nil {
-		return err
-	}
-	defer stopWatching()
-	if cache.WaitFor(ctx, "", synced) {
-		r.work(ctx)
-	}
-	return nil
+	return c.watchNodes(ctx, r.nodeChanged, r.work)
 }
 
 // lifecycleRun is the state of one Run. Its workers decide and write. Reads that
@@ -121,9 +112,7 @@ func (c *Lifecycle) newRun() *lifecycleRun {
 		func(ctx context.Context, nodes []*v1.Node) ([]cloudprovider.InstanceStatus, error) {
 			return c.cloud.Instances.LookupInstances(ctx, cloudprovider.LookupInstancesRequest{Nodes: nodes})
 		})
-	r.witnesses = newWitnesses(r.schemes, c.opts.ConfirmAfter, c.cached, func(ctx context.Context, node *v1.Node) cloudprovider.InstanceStatus {
-		return r.lookUp(ctx, r.lookups.Do, node)
-	})
+	r.witnesses = newWitnesses(r.schemes, c.opts.ConfirmAfter, c.cached, r.lookUp)
 	return r
 }
 
@@ -155,9 +144,10 @@ func (r *lifecycleRun) syncNext(ctx context.Context) bool {
 		return false
 	}
 	defer r.queue.Done(name)
-	if s, next, ok := r.plan(ctx, name); ok && !r.carryOut(ctx, s, next) {
+	// The back-off of a write lasts through the waits for a fresh answer.
+	if s, next, due := r.plan(ctx, name); due && !r.carryOut(ctx, s, next) {
 		r.queue.AddRateLimited(name)
-	} else {
+	} else if due || s == nil {
 		r.queue.Forget(name)
 	}
 	return true

@@ -2,7 +2,6 @@ package cloudnode
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -91,9 +90,9 @@ func (r *lifecycleRun) askWhenDue(s *suspect, now situation, v verdict) {
 		return
 	}
 	s.asking = true
-	runBegan := s.runBegan
+	runBegan, alone := s.runBegan, spoilsBatch(s.status.Err, s.failures)
 	r.running.Go(func() {
-		a := r.ask(s.ctx, now, runBegan, class)
+		a := r.ask(s.ctx, now, runBegan, class, alone)
 		r.update(now.node.Name, func() {
 			s.asking = false
 			s.hear(a, r.opts.StoppedPeriod)
@@ -104,16 +103,12 @@ func (r *lifecycleRun) askWhenDue(s *suspect, now situation, v verdict) {
 // ask makes one round of questions, whose order matters. The sample comes between
 // two answers, so a spell in which the cloud knows nobody cannot cover both answers
 // and miss the sample. The Lease comes last, so that it vouches for the answer.
-func (r *lifecycleRun) ask(ctx context.Context, now situation, runBegan time.Time, class call.Class) answer {
+func (r *lifecycleRun) ask(ctx context.Context, now situation, runBegan time.Time, class call.Class, alone bool) answer {
 	var a answer
 	if now.status.State == cloudprovider.InstanceGone && !runBegan.IsZero() && (!now.status.Terminated || now.doubtfulScheme()) {
 		a.sample = r.witnesses.sampleSince(ctx, schemeOf(now.node), runBegan)
 	}
 
-	do := r.lookups.Do
-	if errors.Is(now.status.Err, context.DeadlineExceeded) {
-		do = r.lookups.DoAlone
-	}
 	// The call starts after its wait for the limiter, in the batch's goroutine.
 	a.askedAt = time.Now()
 	started := make(chan time.Time, 1)
@@ -123,7 +118,7 @@ func (r *lifecycleRun) ask(ctx context.Context, now situation, runBegan time.Tim
 		default:
 		}
 		return true
-	}}), do, now.node)
+	}}), now.node, alone)
 	if len(started) > 0 {
 		a.askedAt = <-started
 	}
@@ -139,7 +134,11 @@ func (r *lifecycleRun) ask(ctx context.Context, now situation, runBegan time.Tim
 	return a
 }
 
-func (r *lifecycleRun) lookUp(ctx context.Context, do func(context.Context, *v1.Node) (cloudprovider.InstanceStatus, error), node *v1.Node) cloudprovider.InstanceStatus {
+func (r *lifecycleRun) lookUp(ctx context.Context, node *v1.Node, alone bool) cloudprovider.InstanceStatus {
+	do := r.lookups.Do
+	if alone {
+		do = r.lookups.DoAlone
+	}
 	status, err := do(ctx, node)
 	if err != nil {
 		status = cloudprovider.InstanceStatus{Err: err}

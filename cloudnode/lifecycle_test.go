@@ -3,6 +3,7 @@ package cloudnode_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -63,6 +64,17 @@ func TestHungLookupHoldsUpOthersOnlyUntilItsDeadline(t *testing.T) {
 			w.deletedWithin(0, latest-16*second, "same-batch")
 		})
 	}
+}
+
+func TestNodeThatFailsItsWholeCallHoldsUpNoOther(t *testing.T) {
+	playEach(t, map[string]edit{"silent too": silent, "in the sample": ready}, func(w *world, kind edit) {
+		w.add("spoiler", fake.Running, kind)
+		w.add("witness", fake.Running, ready)
+		w.add("gone", fake.Vanished)
+		w.cloud.Inject(fake.Fault{Err: errors.New("malformed ID"), When: func(c fake.Call) bool { return slices.Contains(c.Targets, "spoiler") }})
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.deletedWithin(15*second, 90*second, "gone")
+	})
 }
 
 func TestWorkersBoundLookups(t *testing.T) {
@@ -151,6 +163,31 @@ func TestStoppingClearsTheGauges(t *testing.T) {
 		w.want("held", w.metric("ccmkit_node_deletions_held", "Young"), 1)
 		stop()
 		w.want("held after Run", w.metric("ccmkit_node_deletions_held", "Young"), 0)
+	})
+}
+
+func TestRunSaysWhenTheInformerWasNeverStarted(t *testing.T) {
+	play(t, func(w *world) {
+		w.start(func(coreinformers.NodeInformer) func(context.Context) error {
+			forgotten := informers.NewSharedInformerFactory(w.api, 0).Core().V1().Nodes()
+			return must(cloudnode.NewLifecycle(w.api, forgotten, w.provider, cloudnode.LifecycleOptions{})).Run
+		})
+		w.pass(hour)
+		w.want("lines", w.log.count("start its factory"), 1)
+	})
+}
+
+func TestRunAfterShutdownIsNoError(t *testing.T) {
+	play(t, func(w *world) {
+		factory := informers.NewSharedInformerFactory(w.api, 0)
+		controller := must(cloudnode.NewLifecycle(w.api, factory.Core().V1().Nodes(), w.provider, cloudnode.LifecycleOptions{}))
+		ctx, cancel := context.WithCancel(w.Context())
+		factory.StartWithContext(ctx)
+		cancel()
+		factory.Shutdown()
+		if err := controller.Run(ctx); err != nil {
+			w.Errorf("Run: %v", err)
+		}
 	})
 }
 

@@ -13,6 +13,9 @@ import (
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
+// retellAfter keeps the Event of a write that is still refused from expiring.
+const retellAfter = 5 * time.Minute
+
 // carryOut makes a write, and reports false if it should be decided again after a pause.
 func (r *lifecycleRun) carryOut(ctx context.Context, s *suspect, w write) (settled bool) {
 	attempt := ctx
@@ -46,12 +49,7 @@ func (r *lifecycleRun) carryOut(ctx context.Context, s *suspect, w write) (settl
 		r.succeeded(ctx, s, w.node, done)
 		return true
 	case !nodes.IsStale(err):
-		klog.FromContext(ctx).Error(err, "Could not change a Node", "node", klog.KObj(w.node), "action", w.Action)
-		if w.Action == ActionDelete {
-			r.events.Warning(w.node, "DeletingNodeFailed", fmt.Sprintf("Failed deleting node %s: %v", w.node.Name, err))
-		} else {
-			r.events.Warning(w.node, "TaintingNodeFailed", fmt.Sprintf("Failed to change the taints of node %s: %v", w.node.Name, err))
-		}
+		r.failed(ctx, s, w, err)
 	case w.Action == ActionDelete:
 		s.forgetAnswers()
 	}
@@ -100,6 +98,20 @@ func (r *lifecycleRun) succeeded(ctx context.Context, s *suspect, node *v1.Node,
 		return
 	}
 	r.metrics.countDone(done.Decision)
+}
+
+// failed tells of a refused write, and of its retries only now and then. The caller holds r.mu.
+func (r *lifecycleRun) failed(ctx context.Context, s *suspect, w write, err error) {
+	if w.Action == s.refused.Action && time.Since(s.refused.at) < retellAfter {
+		return
+	}
+	s.refused = step{Decision: w.Decision, at: time.Now()}
+	klog.FromContext(ctx).Error(err, "Could not change a Node", "node", klog.KObj(w.node), "action", w.Action)
+	if w.Action == ActionDelete {
+		r.events.Warning(w.node, "DeletingNodeFailed", fmt.Sprintf("Failed deleting node %s: %v", w.node.Name, err))
+	} else {
+		r.events.Warning(w.node, "TaintingNodeFailed", fmt.Sprintf("Failed to change the taints of node %s: %v", w.node.Name, err))
+	}
 }
 
 // report keeps the gauges true, and tells of a hold when it begins. The caller holds r.mu.

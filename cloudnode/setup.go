@@ -1,6 +1,7 @@
 package cloudnode
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -15,6 +16,7 @@ import (
 	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -31,8 +33,8 @@ type deps struct {
 	cloud    cloudprovider.Capabilities
 }
 
-func newDeps(client kubernetes.Interface, informer coreinformers.NodeInformer, cloud cloudprovider.CloudProvider, r prometheus.Registerer) (deps, error) {
-	if client == nil || informer == nil {
+func newDeps(client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cloudprovider.CloudProvider, r prometheus.Registerer) (deps, error) {
+	if client == nil || nodes == nil {
 		return deps{}, errors.New("the client or the Node informer is nil; pass both")
 	}
 	cloud, err := cloudprovider.Wrap(cloud, cloudprovider.WrapOptions{Registerer: r})
@@ -41,7 +43,7 @@ func newDeps(client kubernetes.Interface, informer coreinformers.NodeInformer, c
 	}
 	return deps{
 		client: client, provider: cloud.Name(), cloud: cloud.Capabilities(),
-		informer: cache.NewTypedSharedIndexInformer[*v1.Node](informer.Informer()), lister: informer.Lister(),
+		informer: cache.NewTypedSharedIndexInformer[*v1.Node](nodes.Informer()), lister: nodes.Lister(),
 	}, nil
 }
 
@@ -52,8 +54,9 @@ func (d deps) cached(name string) *v1.Node {
 }
 
 // watchNodes calls changed for each event, with nil for the side that does not
-// exist. Stop returns once changed can be called no more.
-func (d deps) watchNodes(changed func(before, after *v1.Node)) (synced cache.DoneChecker, stop func(), err error) {
+// exist, and runs work once it has seen every Node. It returns when work has, and
+// changed can be called no more.
+func (d deps) watchNodes(ctx context.Context, changed func(before, after *v1.Node), work func(context.Context)) error {
 	handler, err := d.informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Node]{
 		AddFunc:    func(node *v1.Node) { changed(nil, node) },
 		UpdateFunc: changed,
@@ -64,10 +67,27 @@ func (d deps) watchNodes(changed func(before, after *v1.Node)) (synced cache.Don
 		},
 	})
 	if err != nil {
-		return nil, nil, fmt.Errorf("watch Nodes: %w", err)
+		if ctx.Err() != nil {
+			return nil // The informer stopped with ctx.
+		}
+		return fmt.Errorf("watch Nodes: %w", err)
 	}
-	// Shutting down fails only for a handler that is not the informer's.
-	return handler.HasSyncedChecker(), func() { _ = cache.ShutDownEventHandler(d.informer, handler) }, nil
+	if informer.AwaitNodes(ctx, handler.HasSyncedChecker()) {
+		work(ctx)
+	}
+	return cache.ShutDownEventHandler(d.informer, handler)
+}
+
+// spoilsBatch reports whether a Node should be asked about alone after its latest
+// failures in a row, since it or another may be what fails their shared call. They
+// back off in step, so they would otherwise share it for ever. An outage looks
+// the same and makes it costly, so only a deadline is believed at once.
+func spoilsBatch(err error, failures int) bool {
+	const aloneEvery = 5
+	if err == nil || errors.Is(err, cloudprovider.ErrThrottled) || errors.Is(err, cloudprovider.ErrDenied) {
+		return false
+	}
+	return errors.Is(err, context.DeadlineExceeded) || failures%aloneEvery == 0
 }
 
 // orDefault gives a zero option its default, and refuses a negative one.

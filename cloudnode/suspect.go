@@ -55,6 +55,8 @@ type suspect struct {
 
 	// counted is in the gauges, and announced was the last Event.
 	counted, announced Decision
+	// refused is the last failed write that had an Event.
+	refused step
 	// pretended are the steps of a dry run, so that it can go on to the next.
 	pretended []step
 }

@@ -59,7 +59,7 @@ func (s sample) with(node *v1.Node, status cloudprovider.InstanceStatus, known *
 type witnesses struct {
 	known  *schemes
 	cached func(name string) *v1.Node
-	lookUp func(context.Context, *v1.Node) cloudprovider.InstanceStatus
+	lookUp lookUpFunc
 	maxAge time.Duration
 
 	mu    sync.Mutex
@@ -70,12 +70,15 @@ type witnesses struct {
 	latest map[scheme]datedSample
 }
 
+// lookUpFunc asks about a Node, in a call of its own if alone is set.
+type lookUpFunc func(ctx context.Context, node *v1.Node, alone bool) cloudprovider.InstanceStatus
+
 type datedSample struct {
 	sample
 	began time.Time
 }
 
-func newWitnesses(known *schemes, maxAge time.Duration, cached func(string) *v1.Node, lookUp func(context.Context, *v1.Node) cloudprovider.InstanceStatus) *witnesses {
+func newWitnesses(known *schemes, maxAge time.Duration, cached func(string) *v1.Node, lookUp lookUpFunc) *witnesses {
 	return &witnesses{
 		known: known, cached: cached, lookUp: lookUp, maxAge: maxAge,
 		ready: map[scheme]sets.Set[string]{}, turn: make(chan struct{}, 1), latest: map[scheme]datedSample{},
@@ -135,14 +138,15 @@ func (w *witnesses) sampleSince(ctx context.Context, s scheme, notBefore time.Ti
 		return latest.sample
 	}
 	taken := datedSample{began: time.Now()}
-	taken.sample = w.take(ctx, s)
+	// After a failure the Nodes are asked about apart, since one may spoil their call.
+	taken.sample = w.take(ctx, s, w.latest[s].result == sampleFailed)
 	if ctx.Err() == nil && taken.result != sampleEmpty {
 		w.latest[s] = taken
 	}
 	return taken.sample
 }
 
-func (w *witnesses) take(ctx context.Context, s scheme) sample {
+func (w *witnesses) take(ctx context.Context, s scheme, alone bool) sample {
 	ctx, cancel := context.WithTimeout(ctx, sampleTimeout)
 	defer cancel()
 	var mu sync.Mutex
@@ -153,7 +157,7 @@ func (w *witnesses) take(ctx context.Context, s scheme) sample {
 		var lookups sync.WaitGroup
 		for _, node := range w.pick(s) {
 			lookups.Go(func() {
-				status := w.lookUp(ctx, node)
+				status := w.lookUp(ctx, node, alone)
 				mu.Lock()
 				defer mu.Unlock()
 				if status.State == cloudprovider.InstanceForeign {
