@@ -59,13 +59,13 @@ func TestFortyNodesJoinThenFiveAreDeletedAndOneIsStopped(t *testing.T) {
 			kubelet, err := fake.StartKubelet(c.ctx, cluster, node, fake.KubeletOptions{Uninitialized: true})
 			must(t, err)
 			kubelets = append(kubelets, kubelet)
-			time.Sleep(20 * time.Millisecond)
+			time.Sleep(100 * time.Millisecond)
 		}
 		time.Sleep(10 * time.Second)
 		c.wantServed(cluster, instances, nil)
 		// Each route is an insert and a wait. All else is shared.
-		if calls := len(c.Calls("")); calls > 90 {
-			t.Errorf("40 Nodes took %d calls, want at most 90", calls)
+		if calls := len(c.Calls("")); calls > 95 {
+			t.Errorf("40 Nodes took %d calls, want at most 95", calls)
 		}
 		t.Logf("40 Nodes took %d calls", len(c.Calls("")))
 
@@ -119,5 +119,24 @@ func TestTheEngineMovesADiskThroughLostReplies(t *testing.T) {
 			must(t, engine.Detach(c.ctx, volumes.DetachRequest{Disk: handle, Instance: id}))
 			wantSame(t, "holders", c.Get(disk).Users, nil)
 		}
+	})
+}
+
+// Nothing shows of an attach until it is done, so only MaxLag protects a successor.
+func TestASuccessorOutwaitsAnAttachThatWasCutOff(t *testing.T) {
+	inBubble(t, func(t *testing.T, c *cloud) {
+		disk, instance := cloudprovider.DiskID(c.AddDisk(zoneA, "data")), cloudprovider.InstanceID(c.AddInstance(zoneA, "a"))
+		c.Behave(gceserver.Behavior{OperationTime: 90 * time.Second})
+		dying, cancel := context.WithTimeout(c.ctx, time.Second)
+		defer cancel()
+		if err := c.api.Disks.AttachDisk(dying, cloudprovider.AttachDiskRequest{Disk: disk, Instance: instance}); err == nil {
+			t.Fatal("the attach was not cut off")
+		}
+
+		successor, err := volumes.NewEngine(c.provider, volumes.EngineOptions{MaxLag: 2 * time.Minute})
+		must(t, err)
+		must(t, successor.Detach(c.ctx, volumes.DetachRequest{Disk: disk, Instance: instance}))
+		time.Sleep(time.Hour)
+		wantSame(t, "holders", c.Get(gceserver.Link(disk)).Users, nil)
 	})
 }

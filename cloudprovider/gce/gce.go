@@ -18,7 +18,6 @@ import (
 	"google.golang.org/api/compute/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/internal/batch"
 )
 
 const (
@@ -64,8 +63,8 @@ type Provider struct {
 	opts Options
 	// resolved is set once the projects' IDs are known.
 	resolved atomic.Pointer[home]
-	// singles lets calls about one instance each share a request.
-	singles *batch.Batcher[ref, sighting[compute.Instance]]
+	// lookups and nextHops let calls about one instance each share a request.
+	lookups, nextHops *gatherer
 }
 
 // New checks the options and finds credentials. It makes no Compute call, and
@@ -86,10 +85,7 @@ func New(ctx context.Context, opts Options) (*Provider, error) {
 		return nil, errors.New("gce: the project is unknown; set project-id in the cloud config, or GOOGLE_CLOUD_PROJECT")
 	}
 	p := &Provider{api: api, opts: opts}
-	p.singles = batch.New(batch.Options{MaxSize: maxNames, Quiet: gatherQuiet, MaxWait: gatherLimit},
-		func(ctx context.Context, refs []ref) ([]sighting[compute.Instance], error) {
-			return p.instanceCatalog().find(ctx, refs), nil
-		})
+	p.lookups, p.nextHops = p.newGatherer(lookupQuiet, lookupLimit), p.newGatherer(nextHopQuiet, nextHopLimit)
 	return p, nil
 }
 

@@ -11,17 +11,32 @@ import (
 	"google.golang.org/api/compute/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/batch"
 )
 
 const (
 	// Calls about one instance each wait this long for company. The limiter starts
 	// them 20 ms apart.
-	gatherQuiet = 50 * time.Millisecond
-	gatherLimit = 500 * time.Millisecond
+	lookupQuiet = 50 * time.Millisecond
+	lookupLimit = 500 * time.Millisecond
+	// A new route waits longer, to bridge the gaps between Nodes that join one by
+	// one. Nothing above the provider batches routes.
+	nextHopQuiet = 250 * time.Millisecond
+	nextHopLimit = time.Second
 
 	// instanceFields leaves out the metadata, which can hold large startup scripts.
 	instanceFields = "selfLink,status,machineType,canIpForward,networkInterfaces,disks(source,deviceName,mode)"
 )
+
+// gatherer makes one request for single instances that are sought close together.
+type gatherer = batch.Batcher[ref, sighting[compute.Instance]]
+
+func (p *Provider) newGatherer(quiet, limit time.Duration) *gatherer {
+	return batch.New(batch.Options{MaxSize: maxNames, Quiet: quiet, MaxWait: limit},
+		func(ctx context.Context, refs []ref) ([]sighting[compute.Instance], error) {
+			return p.instanceCatalog().find(ctx, refs), nil
+		})
+}
 
 func (p *Provider) instanceCatalog() catalog[compute.Instance] {
 	return catalog[compute.Instance]{list: p.listInstances, get: p.getInstance}
@@ -55,7 +70,7 @@ type machine struct {
 }
 
 // locate finds the instance of each Node, by its provider ID or else its name.
-func (p *Provider) locate(ctx context.Context, nodes []cloudprovider.RouteTarget) ([]machine, error) {
+func (p *Provider) locate(ctx context.Context, singles *gatherer, nodes []cloudprovider.RouteTarget) ([]machine, error) {
 	h, err := p.home(ctx)
 	if err != nil {
 		return nil, err
@@ -67,7 +82,7 @@ func (p *Provider) locate(ctx context.Context, nodes []cloudprovider.RouteTarget
 			refs = append(refs, machines[i].ref)
 		}
 	}
-	sightings, err := p.findInstances(ctx, refs)
+	sightings, err := p.findInstances(ctx, singles, refs)
 	if err != nil {
 		return nil, err
 	}
@@ -79,11 +94,11 @@ func (p *Provider) locate(ctx context.Context, nodes []cloudprovider.RouteTarget
 	return machines, nil
 }
 
-func (p *Provider) findInstances(ctx context.Context, refs []ref) ([]sighting[compute.Instance], error) {
+func (p *Provider) findInstances(ctx context.Context, singles *gatherer, refs []ref) ([]sighting[compute.Instance], error) {
 	if len(refs) != 1 {
 		return p.instanceCatalog().find(ctx, refs), nil
 	}
-	answer, err := p.singles.Do(ctx, refs[0])
+	answer, err := singles.Do(ctx, refs[0])
 	return []sighting[compute.Instance]{answer}, err
 }
 

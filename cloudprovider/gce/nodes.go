@@ -25,7 +25,7 @@ func (p nodeAPI) locateNodes(ctx context.Context, nodes []*v1.Node) ([]machine, 
 	for i, node := range nodes {
 		targets[i] = cloudprovider.TargetOf(node)
 	}
-	return p.locate(ctx, targets)
+	return p.locate(ctx, p.lookups, targets)
 }
 
 func (p nodeAPI) LookupInstances(ctx context.Context, req cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {

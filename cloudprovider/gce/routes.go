@@ -127,7 +127,7 @@ func (p routeAPI) CreateRoute(ctx context.Context, req cloudprovider.CreateRoute
 	if h.network.name == "" {
 		return cloudprovider.Route{}, errNoNetwork
 	}
-	machines, err := p.locate(ctx, []cloudprovider.RouteTarget{req.Target})
+	machines, err := p.locate(ctx, p.nextHops, []cloudprovider.RouteTarget{req.Target})
 	if err != nil {
 		return cloudprovider.Route{}, err
 	}
