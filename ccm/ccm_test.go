@@ -10,6 +10,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	k8scloud "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/api"
 	"k8s.io/cloud-provider/app"
@@ -100,6 +102,30 @@ func TestThePeriodFlagSetsTheDriftListings(t *testing.T) {
 		pass(time.Hour)
 		if got := r.cloud.CallCount(fake.ListRoutes); got < 50 || got > 70 {
 			r.t.Errorf("%d listings in an hour, want about 60", got)
+		}
+	})
+}
+
+func TestTheLagFlagHoldsTheFirstAttach(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.provider = upstream.To(r.cloud)
+		r.cloud.AddInstance(fake.Instance{Name: "a"})
+		r.cloud.AddDisk(fake.Disk{ID: "data"})
+		meta := metav1.ObjectMeta{Name: "a"}
+		volume := v1.PersistentVolumeSpec{PersistentVolumeSource: v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: "x", VolumeHandle: "data"}}}
+		r.cluster.Add(
+			&storagev1.CSINode{ObjectMeta: meta, Spec: storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: "x", NodeID: "a"}}}},
+			&storagev1.VolumeAttachment{ObjectMeta: meta, Spec: storagev1.VolumeAttachmentSpec{
+				Attacher: "x", NodeName: "a", Source: storagev1.VolumeAttachmentSource{InlineVolumeSpec: &volume},
+			}},
+		)
+		r.config.ComponentConfig.Generic.Controllers = []string{ccm.VolumeAttachmentController}
+		r.start(r.extend(stock(), "--volume-attacher-name=x", "--volume-max-lag=2m"))
+		pass(115 * time.Second)
+		early := r.cloud.CallCount(fake.AttachDisk)
+		pass(10 * time.Second)
+		if late := r.cloud.CallCount(fake.AttachDisk); early != 0 || late != 1 {
+			r.t.Errorf("%d attaches just before the lag had passed and %d just after, want 0 and 1", early, late)
 		}
 	})
 }

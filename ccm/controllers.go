@@ -85,12 +85,12 @@ func buildNodeHealth(ctx context.Context, p parts) (runner, error) {
 }
 
 func buildVolumeAttachment(_ context.Context, p parts) (runner, error) {
-	if p.attacherName == "" {
+	opts := p.attachment
+	if opts.AttacherName == "" {
 		return nil, errors.New("--volume-attacher-name is empty; set it to the name of the CSI driver whose volumes this manager is to attach")
 	}
-	return volumes.NewAttachmentController(p.client, p.cloud, volumes.AttachmentOptions{
-		AttacherName: p.attacherName, DryRun: p.DryRun, Recorder: p.recorder, Registerer: p.Wrap.Registerer,
-	})
+	opts.DryRun, opts.Recorder, opts.Registerer = p.DryRun, p.recorder, p.Wrap.Registerer
+	return volumes.NewAttachmentController(p.client, p.cloud, opts)
 }
 
 func buildMultiAttach(_ context.Context, p parts) (runner, error) {

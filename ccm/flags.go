@@ -7,16 +7,17 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/nodelifecycle"
+	"github.com/ccmkit/ccmkit/volumes"
 )
 
 // settings are the options, and what only flags can set.
 type settings struct {
 	Options
 	// mayDryRun is whether DryRun is true, or a flag may yet make it so.
-	mayDryRun    bool
-	lifecycle    cloudnode.LifecycleOptions
-	health       nodelifecycle.Options
-	attacherName string
+	mayDryRun  bool
+	lifecycle  cloudnode.LifecycleOptions
+	health     nodelifecycle.Options
+	attachment volumes.AttachmentOptions
 }
 
 func newSettings(opts Options) settings {
@@ -68,8 +69,10 @@ func (m *manager) bind(sets *cliflag.NamedFlagSets) {
 		"The share of a zone's Nodes, three at least, that must be not Ready for it to be unhealthy.")
 
 	fs = sets.FlagSet("ccmkit " + VolumeAttachmentController + " (off unless named in --controllers)")
-	fs.StringVar(&s.attacherName, "volume-attacher-name", "",
+	fs.StringVar(&s.attachment.AttacherName, "volume-attacher-name", "",
 		"The CSI driver whose VolumeAttachments to serve. No other attacher may serve them.")
+	fs.DurationVar(&s.attachment.Engine.MaxLag, "volume-max-lag", 0,
+		"How long the cloud may take to show an attach or detach that it has accepted. No disk moves for this long after a start. Zero means 20 seconds.")
 }
 
 type selectorFlag struct{ to *labels.Selector }
