@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -32,6 +33,7 @@ type Server struct {
 	mu    sync.Mutex
 	moto  http.Handler
 	calls map[string]int
+	log   []url.Values
 }
 
 // Start returns a moto that is ready.
@@ -68,6 +70,14 @@ func (s *Server) Calls() map[string]int {
 	return maps.Clone(s.calls)
 }
 
+// Log returns the parameters of every call through either endpoint, in the order
+// in which moto served them.
+func (s *Server) Log() []url.Values {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.log)
+}
+
 func (s *Server) proxy(counted bool) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
@@ -78,8 +88,11 @@ func (s *Server) proxy(counted bool) http.HandlerFunc {
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if form, err := url.ParseQuery(string(body)); counted && err == nil {
-			s.calls[form.Get("Action")]++
+		if form, err := url.ParseQuery(string(body)); err == nil {
+			s.log = append(s.log, form)
+			if counted {
+				s.calls[form.Get("Action")]++
+			}
 		}
 		s.moto.ServeHTTP(w, r)
 	}
