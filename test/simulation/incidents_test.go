@@ -1,0 +1,133 @@
+package simulation
+
+import "time"
+
+// spell is a fault that lasts a while.
+type spell string
+
+const (
+	cloudSlow         spell = "the cloud is slow"
+	cloudHangs        spell = "cloud calls hang"
+	cloudThrottles    spell = "the cloud throttles"
+	cloudFlaky        spell = "cloud calls fail at random"
+	cloudDown         spell = "the cloud is down"
+	cloudLosesReplies spell = "the cloud loses replies"
+	cloudLags         spell = "the cloud's answers lag"
+	wrongRegion       spell = "the cloud knows nobody"
+
+	apiSlow         spell = "the API server is slow"
+	apiFlaky        spell = "API requests fail at random"
+	apiLosesReplies spell = "the API server loses replies"
+	apiRefuses      spell = "the API server refuses the controllers"
+	apiHangs        spell = "the controllers' API requests hang"
+	kubeletsCutOff  spell = "the API server is away for everyone"
+	races           spell = "others write to a Node just ahead of the controllers"
+)
+
+func (w *world) during(s spell) bool { return time.Now().Before(w.spells[s]) }
+
+func (w *world) cast(s spell, d time.Duration) {
+	w.note("fault", "for %v, %s", d.Round(time.Millisecond), s)
+	if until := time.Now().Add(d); until.After(w.spells[s]) {
+		w.spells[s] = until
+	}
+}
+
+// incident is one kind of thing that goes wrong.
+type incident struct {
+	name string
+	// strike reports false if the incident is not possible now.
+	strike func(*world) bool
+}
+
+func incidents() []incident {
+	all := []incident{
+		{"a machine joins", (*world).join},
+		{"a new machine is not listed yet", (*world).joinUnlisted},
+		{"a machine ends", onWorker((*world).terminate)},
+		{"a namesake replaces a machine", onWorker((*world).replace)},
+		{"a Node is deleted and registers again", onWorker((*world).reregister)},
+		{"a machine stops", onWorker((*world).stop)},
+		{"a machine reboots", onWorker((*world).reboot)},
+		{"a machine is suspended", onWorker((*world).suspend)},
+		{"a machine is cut off", onWorker((*world).partition)},
+		{"a kubelet is not ready", onWorker((*world).sicken)},
+		{"a clock steps", onWorker((*world).stepClock)},
+		{"an address changes", onWorker((*world).readdress)},
+		{"a Node that is not ours dies", (*world).killBystander},
+		{"every machine ends", (*world).scaleToZero},
+		{"every Node is deleted", (*world).wipe},
+
+		{"the cloud lies about a silent machine", onWorker((*world).lieBriefly)},
+		{"the cloud lies about a heartbeating machine", onWorker((*world).lieAtLength)},
+		{string(wrongRegion), (*world).loseRegion},
+
+		{"an outsider changes a route", (*world).tamperWithRoute},
+		{"an outsider detaches a disk", (*world).freeDisk},
+		{"a person fences a Node", onWorker((*world).fenceByHand)},
+		{"a network plugin sets NetworkUnavailable", onWorker((*world).holdNetwork)},
+		{"a Pod is deleted", (*world).recreatePod},
+		{"a Pod is replaced in a rolling update", (*world).surgePod},
+
+		{"the controllers are cut off", func(w *world) bool { return w.cutOffControllers(w.aWhile()) }},
+		{string(kubeletsCutOff), (*world).loseAPIServer},
+		{"watches break", func(w *world) bool { w.note("fault", "watches break"); w.breakWatches(); return true }},
+		{"a watch stalls", (*world).stall},
+		{"the process dies", func(w *world) bool { w.kill("at random"); return true }},
+		{"the process dies at a write", func(w *world) bool { w.crashIn = pick(w.dice, 1, 1, 2, 3, 5); return true }},
+	}
+	for _, s := range []spell{
+		cloudSlow, cloudHangs, cloudThrottles, cloudFlaky, cloudDown, cloudLosesReplies, cloudLags, apiSlow, apiFlaky, apiLosesReplies, races,
+	} {
+		all = append(all, incident{string(s), func(w *world) bool { w.cast(s, w.aWhile()); return true }})
+	}
+	return all
+}
+
+// planIncidents draws from a part of all kinds, so that in each seed a few
+// combinations come up often rather than all of them seldom.
+func (w *world) planIncidents() {
+	share := pick(w.dice, 1, 2, 3, 5)
+	kinds := filter(incidents(), func(incident) bool { return w.oneIn(share) })
+	gap := pick(w.dice, 15*time.Second, 30*time.Second, 45*time.Second)
+	for at := w.between(0, gap); at < time.Until(w.calmAt)-time.Second && len(kinds) > 0; at += w.between(0, gap) {
+		i := pick(w.dice, kinds...)
+		w.after(at, func() {
+			if i.strike(w) {
+				w.counts[i.name]++
+			}
+		})
+	}
+}
+
+// aWhile draws the length of a fault, from a blip to minutes.
+func (w *world) aWhile() time.Duration {
+	return w.untilCalm(w.between(time.Second, pick(w.dice, 20*time.Second, 90*time.Second, 5*time.Minute)))
+}
+
+func (w *world) cutOffControllers(d time.Duration) bool {
+	if w.oneIn(2) {
+		w.cast(apiRefuses, d)
+		w.breakWatches()
+	} else {
+		w.cast(apiHangs, d)
+		w.stallWatches("", d)
+	}
+	return true
+}
+
+func (w *world) loseAPIServer() bool {
+	if time.Since(w.spells[kubeletsCutOff]) < outageGap {
+		return false
+	}
+	d := w.aWhile()
+	w.cast(kubeletsCutOff, d)
+	return w.cutOffControllers(d)
+}
+
+func (w *world) stall() bool {
+	resource, d := pick(w.dice, "nodes", "nodes", "leases", "leases", "pods", "volumeattachments", "csinodes"), w.aWhile()
+	w.note("fault", "for %v, watches of %s stall", d.Round(time.Millisecond), resource)
+	w.stallWatches(resource, d)
+	return true
+}

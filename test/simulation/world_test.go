@@ -1,0 +1,204 @@
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing/synctest"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ccmkit/ccmkit/fake"
+)
+
+// background is the context of the world's own calls, which never wait.
+var background = context.Background()
+
+// world is everything but the controllers. Only the bubble's first goroutine
+// touches it, apart from the timeline; others go through do.
+type world struct {
+	setting
+	// dice draws the story. The fates of calls come from luck.
+	dice
+	seed  uint64
+	draws map[string]uint64
+
+	cloud   *fake.Cloud
+	cluster *fake.Cluster
+	// client is the controllers'.
+	client      *fake.Client
+	nodes       mirror[*v1.Node]
+	pods        mirror[*v1.Pod]
+	attachments mirror[*storagev1.VolumeAttachment]
+
+	machines  []*machine
+	byUID     map[types.UID]*machine
+	workloads []*workload
+	process   *process
+
+	// calmAt is when every fault has ended, and spells say when each kind does.
+	calmAt time.Time
+	spells map[spell]time.Time
+	// crashIn counts down the writes until the process dies.
+	crashIn int
+	// staleUntil is when the controllers' caches are sure to be current again.
+	staleUntil time.Time
+	// foundAt is when the cloud last said that it knows some machine.
+	foundAt time.Time
+	// madeFor holds the Node that each route was created for, by its handle.
+	madeFor map[string]types.UID
+	// tampered holds the destinations that an outsider was the last to write.
+	tampered map[netip.Prefix]bool
+
+	agenda   []appointment
+	requests chan func()
+
+	timeline    timeline
+	counts      map[string]int
+	violation   string
+	convergence time.Duration
+}
+
+type appointment struct {
+	at  time.Time
+	act func()
+}
+
+func newWorld(seed uint64) *world {
+	w := &world{
+		dice: newDice(seed, ""), seed: seed, draws: map[string]uint64{},
+		cluster: fake.NewCluster(), byUID: map[types.UID]*machine{}, spells: map[spell]time.Time{},
+		madeFor: map[string]types.UID{}, tampered: map[netip.Prefix]bool{},
+		requests: make(chan func()), counts: map[string]int{},
+	}
+	w.setting = drawSetting(w.dice)
+	w.cloud = fake.NewCloud(fake.CloudOptions{RouteConflict: w.routeConflict})
+	w.client = w.newClient()
+	all := metav1.ListOptions{}
+	w.nodes = newMirror(must(w.cluster.CoreV1().Nodes().Watch(background, all)), w.nodeChanged)
+	w.pods = newMirror(must(w.cluster.CoreV1().Pods(namespace).Watch(background, all)), w.podChanged)
+	w.attachments = newMirror(must(w.cluster.StorageV1().VolumeAttachments().Watch(background, all)), w.attachmentChanged)
+	return w
+}
+
+// begin sets a scene that is old enough for no rule about new Nodes to apply.
+func (w *world) begin() {
+	const age = 10 * time.Minute
+	w.timeline.start = time.Now().Add(age)
+	w.calmAt = w.timeline.start.Add(w.between(4*time.Minute, 9*time.Minute))
+	w.note("world", "%v", w.setting)
+	w.addMachines()
+	w.addForeignRoutes()
+	w.addWorkloads()
+	time.Sleep(age)
+
+	for _, m := range w.machines {
+		w.startKubelet(m)
+	}
+	w.playKubernetes()
+	w.startProcess()
+	w.planIncidents()
+}
+
+// close ends the controllers, and serves their last calls.
+func (w *world) close() {
+	violation := w.violation
+	w.agenda, w.violation = nil, ""
+	w.process.cancel()
+	w.runUntil(time.Now().Add(stopWithin))
+	w.checkStopped()
+	if violation != "" {
+		w.violation = violation
+	}
+	w.nodes.watch.Stop()
+	w.pods.watch.Stop()
+	w.attachments.watch.Stop()
+}
+
+// runUntil keeps appointments and serves the controllers, unless a rule is broken.
+func (w *world) runUntil(end time.Time) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for w.violation == "" && time.Now().Before(end) {
+		next := end
+		if len(w.agenda) > 0 && w.agenda[0].at.Before(end) {
+			next = w.agenda[0].at
+		}
+		timer.Reset(time.Until(next))
+		select {
+		case serve := <-w.requests:
+			serve()
+			w.observe(byControllers)
+		case <-timer.C:
+			if next.Before(end) {
+				act := w.agenda[0].act
+				w.agenda = slices.Delete(w.agenda, 0, 1)
+				act()
+			}
+		}
+	}
+}
+
+// do runs f in the world, on behalf of another goroutine.
+func (w *world) do(f func()) {
+	done := make(chan struct{})
+	w.requests <- func() {
+		defer close(done)
+		f()
+	}
+	<-done
+}
+
+// after makes an appointment.
+func (w *world) after(d time.Duration, act func()) {
+	at := time.Now().Add(d)
+	i := len(w.agenda)
+	for i > 0 && w.agenda[i-1].at.After(at) {
+		i--
+	}
+	w.agenda = slices.Insert(w.agenda, i, appointment{at, act})
+}
+
+// untilCalm shortens a fault that would outlast calmAt.
+func (w *world) untilCalm(d time.Duration) time.Duration {
+	return max(min(d, time.Until(w.calmAt)), 0)
+}
+
+// observe brings the mirrors up to date. Every request waits for the world just
+// before it lands, so all changes since the last call have one author.
+func (w *world) observe(by author) {
+	for more := true; more; {
+		synctest.Wait()
+		more = w.nodes.step(by) || w.pods.step(by) || w.attachments.step(by)
+	}
+}
+
+// wrote takes the result of one of the world's own API writes.
+func (w *world) wrote(_ any, err error) {
+	must(0, err)
+	w.observe(byWorld)
+}
+
+// must panics on a mistake in the simulation itself.
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(fmt.Sprintf("the simulation's own call failed: %v", err))
+	}
+	return value
+}
+
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	if d > 0 {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
