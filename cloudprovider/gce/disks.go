@@ -19,8 +19,8 @@ const (
 	unspecified = "UNSPECIFIED"
 )
 
-// diskAPI implements Disks. Its writes await their operations, since neither disks
-// nor instances show an attachment that is under way.
+// diskAPI implements Disks. Its writes await their operations, which is where
+// most refusals show.
 type diskAPI struct{ *Provider }
 
 // parseDiskID reads a volume handle. The result is vague if the handle names no zone.
@@ -85,7 +85,7 @@ func (p diskAPI) AttachDisk(ctx context.Context, req cloudprovider.AttachDiskReq
 		attached.Mode = readOnly
 	}
 	call := p.api.Instances.AttachDisk(instance.project, instance.location, instance.name, attached)
-	if err := write(ctx, p.api, call, instance, "compute.instances.attachDisk"); err != nil {
+	if err := writeAs(ctx, p.api, call, markOf(disk, req.ReadOnly).newRequestID(), instance, "compute.instances.attachDisk"); err != nil {
 		return fmt.Errorf("attach disk %s to instance %s: %w", disk.name, instance.name, err)
 	}
 	return nil
@@ -101,7 +101,7 @@ func (p diskAPI) DetachDisk(ctx context.Context, req cloudprovider.DetachDiskReq
 		return err
 	}
 	call := p.api.Instances.DetachDisk(instance.project, instance.location, instance.name, device)
-	err = write(ctx, p.api, call, instance, "compute.instances.detachDisk")
+	err = writeAs(ctx, p.api, call, markOf(disk, false).newRequestID(), instance, "compute.instances.detachDisk")
 	if errors.Is(err, cloudprovider.ErrInvalid) {
 		// So the API answers if an earlier detach took the device first.
 		if _, gone := p.deviceOf(ctx, disk, instance); errors.Is(gone, cloudprovider.ErrNotFound) {

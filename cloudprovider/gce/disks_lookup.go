@@ -18,6 +18,8 @@ func (p diskAPI) LookupDisks(ctx context.Context, req cloudprovider.LookupDisksR
 	if err != nil {
 		return cloudprovider.DiskReport{}, err
 	}
+	// Operations come first, so that one which ends meanwhile shows in its disk.
+	pending, unseen := p.listPending(ctx, req.Instances)
 	report := cloudprovider.DiskReport{Disks: p.describeDisks(ctx, h, req.Disks)}
 
 	// Only its holders know whether a disk is read-only, so they are asked too.
@@ -31,22 +33,28 @@ func (p diskAPI) LookupDisks(ctx context.Context, req cloudprovider.LookupDisksR
 	report.Instances, instances = slices.Clip(instances[:len(req.Instances)]), instances[len(req.Instances):]
 	for i := range report.Disks {
 		disk := &report.Disks[i]
-		completeDisk(disk, instances[:len(disk.Attachments)])
-		instances = instances[len(disk.Attachments):]
+		holders := instances[:len(disk.Attachments)]
+		instances = instances[len(holders):]
+		completeDisk(disk, holders, pending)
+	}
+	for i, err := range unseen {
+		if err != nil {
+			report.Instances[i].Status = cloudprovider.InstanceStatus{Err: err}
+		}
 	}
 	return report, nil
 }
 
-// completeDisk adds what the holders know. Any disk may be shared among readers.
-func completeDisk(disk *cloudprovider.DiskStatus, holders []cloudprovider.InstanceDisks) {
-	allRead := len(holders) > 0
+// completeDisk adds what holders and operations know. Any disk may be shared among readers.
+func completeDisk(disk *cloudprovider.DiskStatus, holders []cloudprovider.InstanceDisks, pending pendingWrites) {
 	for i, holder := range holders {
 		if j := slices.IndexFunc(holder.Attachments, func(a cloudprovider.Attachment) bool { return a.Disk == disk.ID }); j >= 0 {
 			disk.Attachments[i] = holder.Attachments[j]
 		}
-		allRead = allRead && disk.Attachments[i].ReadOnly
 	}
-	disk.MultiAttach = disk.MultiAttach || allRead
+	pending.show(disk)
+	writes := slices.ContainsFunc(disk.Attachments, func(a cloudprovider.Attachment) bool { return !a.ReadOnly })
+	disk.MultiAttach = disk.MultiAttach || len(disk.Attachments) > 0 && !writes
 }
 
 func (p diskAPI) describeDisks(ctx context.Context, h *home, ids []cloudprovider.DiskID) []cloudprovider.DiskStatus {

@@ -132,6 +132,29 @@ func TestADiskIsMultiAttachIfItIsMadeSoOrOnlyRead(t *testing.T) {
 	})
 }
 
+func TestAnOperationThatIsUnderWayShowsOnItsDiskAlone(t *testing.T) {
+	inBubble(t, func(t *testing.T, c *cloud) {
+		instance := c.AddInstance(zoneA, "a")
+		disks := []gceserver.Link{c.AddDisk(zoneA, "leaving"), c.AddDisk(zoneA, "written"), c.AddDisk(zoneA, "read"), c.AddDisk(zoneB, "read")}
+		must(t, c.attach(disks[0], instance, false))
+		c.Behave(gceserver.Behavior{OperationTime: time.Minute})
+		c.Inject(gceserver.Fault{Method: "operations.wait", Err: gceserver.ErrBackend})
+		var group errgroup.Group
+		group.Go(func() error { return c.detach(disks[0], instance) })
+		group.Go(func() error { return c.attach(disks[1], instance, false) })
+		group.Go(func() error { return c.attach(disks[2], instance, true) })
+		wantError(t, group.Wait(), nil, "is unknown")
+
+		var got []string
+		for _, disk := range c.lookupDisks(disks, instance).Disks {
+			for _, at := range disk.Attachments {
+				got = append(got, fmt.Sprint(at.State, " shared=", disk.MultiAttach))
+			}
+		}
+		wantSame(t, "attachments", got, []string{"Detaching shared=false", "Attaching shared=false", "Attaching shared=true"})
+	})
+}
+
 func TestOnlyAConfirmedAbsenceIsNotFound(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *cloud) {
 		c.AddDisk(zoneA, "twin")
@@ -169,6 +192,6 @@ func TestAPollCostsARequestForEachHundredDisksOrInstances(t *testing.T) {
 		for i, status := range c.lookupDisks(disks, instances...).Disks {
 			wantSame(t, "attached", len(status.Attachments) == 1, i < len(instances))
 		}
-		wantSame(t, "requests", len(c.Calls(""))-before, 3)
+		wantSame(t, "requests, with one for the zone's operations", len(c.Calls(""))-before, 4)
 	})
 }

@@ -30,9 +30,14 @@ type writeCall[C any] interface {
 
 // write makes a call that changes target, and returns once its operation is done.
 func write[C writeCall[C]](ctx context.Context, api *compute.Service, call C, target ref, permission string) error {
+	return writeAs(ctx, api, call, uuid.New(), target, permission)
+}
+
+// writeAs is write with a request ID of the caller's.
+func writeAs[C writeCall[C]](ctx context.Context, api *compute.Service, call C, id uuid.UUID, target ref, permission string) error {
 	// The ID makes a proxy's resend harmless. A new attempt needs a new one, or it
 	// would get the old operation back, with its failure.
-	op, err := call.RequestId(uuid.NewString()).Context(ctx).Do()
+	op, err := call.RequestId(id.String()).Context(ctx).Do()
 	if err != nil {
 		return classify(err, permission)
 	}

@@ -13,3 +13,4 @@ includedPermissions:
   - compute.instances.list
   - compute.projects.get
   - compute.zoneOperations.get
+  - compute.zoneOperations.list

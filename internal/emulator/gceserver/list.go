@@ -114,7 +114,7 @@ func (s *Server) aggregate(reply map[string]any, collection string, page []*Reso
 // filter reports whether an item with the given fields is listed.
 type filter func(fields map[string]string) bool
 
-var filterSyntax = regexp.MustCompile(`^(name|targetLink) eq "([^"]*)"$`)
+var filterSyntax = regexp.MustCompile(`^(name|status|targetLink) eq "([^"]*)"$`)
 
 // parseFilter knows one regular expression, which must match a whole field.
 func parseFilter(req *request) (filter, *Error) {
