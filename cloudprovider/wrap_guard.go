@@ -63,7 +63,7 @@ type operation[T any] struct {
 func (op operation[T]) run(ctx context.Context, g *guard) (T, error) {
 	var none T
 	opts := call.From(ctx)
-	turn, err := g.limiters[op.lane].Wait(ctx, opts.Class != call.First)
+	turn, err := g.limiters[op.lane].Wait(ctx, opts.Class == call.Retry || opts.Class == call.Background)
 	if err != nil {
 		return none, err
 	}
@@ -86,7 +86,7 @@ func (op operation[T]) run(ctx context.Context, g *guard) (T, error) {
 	}
 	canceled := fault != nil && ctx.Err() != nil
 	g.metrics.observe(op.name, fault, canceled, time.Since(start))
-	turn.Report(outcome(fault, canceled || opts.Class == call.Retry), RetryAfter(fault))
+	turn.Report(outcome(fault, canceled || opts.Class == call.Retry || opts.Class == call.Early), RetryAfter(fault))
 	return result, err
 }
 

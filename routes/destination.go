@@ -6,12 +6,16 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
+
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
 const (
 	firstRetry = time.Second
 	lastRetry  = 5 * time.Minute
+	// contendedFailures holds the back-off at 4 seconds while writes take turns.
+	contendedFailures = 3
 
 	// Throttling is news once it has refused one destination this often, over
 	// longer than a quota takes to refill.
@@ -74,6 +78,8 @@ type trouble struct {
 	// throttles counts the throttled writes, the first of which was at throttledSince.
 	throttles      int
 	throttledSince time.Time
+	// successes is the table's count at the last conflict.
+	successes int
 }
 
 type failure struct {
@@ -99,6 +105,21 @@ func (d *destination) fail(op operation, err error) {
 		// No hurry: whichever listing comes before the retry will do, so that
 		// hopeless destinations share their listings.
 		d.listAt = t.retryAt
+	}
+}
+
+// conflict records a write that found the cloud busy. Where a network takes one
+// write at a time, all but one of those that start together fail. So they must not
+// come back together, nor ever more rarely while others are getting through.
+func (d *destination) conflict(op operation, err error, successes int) {
+	if t := d.trouble; t != nil && t.successes != successes {
+		t.failures = min(t.failures, contendedFailures-1)
+	}
+	d.fail(op, err)
+	t := d.trouble
+	t.successes = successes
+	if t.failures > 1 {
+		t.retryAt = time.Now().Add(min(wait.Jitter(time.Until(t.retryAt), 1), lastRetry))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/cidr"
@@ -35,6 +36,10 @@ func (n *node) target() cloudprovider.RouteTarget { return cloudprovider.TargetO
 // silent reports whether the kubelet has stopped posting status.
 func (n *node) silent() bool { return nodes.Readiness(n.object) == v1.ConditionUnknown }
 
+func (n *node) uninitialized() bool {
+	return nodes.Taint(n.object, cloudproviderapi.TaintExternalCloudProvider) != nil
+}
+
 // isTargetOf reports whether r leads to this Node, whether or not it delivers.
 func (n *node) isTargetOf(r cloudprovider.Route) bool {
 	return describes(r, n.target()) || (n.alias != nil && sameTarget(*n.alias, r.Target))
@@ -51,7 +56,7 @@ func describes(r cloudprovider.Route, node cloudprovider.RouteTarget) bool {
 		return false
 	}
 	return strings.EqualFold(name, instanceName(node.ProviderID)) ||
-		slices.ContainsFunc(node.Addresses, func(a v1.NodeAddress) bool { return strings.EqualFold(name, a.Address) })
+		slices.ContainsFunc(node.Addresses, func(a v1.NodeAddress) bool { return sameAddress(name, a.Address) })
 }
 
 // instanceName returns the last segment of a provider ID.
@@ -68,10 +73,22 @@ func sameRequest(a, b cloudprovider.RouteTarget) bool {
 	return sameTarget(a, b) && sameAddresses(a.Addresses, b.Addresses)
 }
 
+// sameAddress ignores how an IP address or a host name is spelled.
+func sameAddress(a, b string) bool {
+	if strings.EqualFold(a, b) {
+		return true
+	}
+	ipA, errA := netip.ParseAddr(a)
+	ipB, errB := netip.ParseAddr(b)
+	return errA == nil && errB == nil && ipA.Unmap() == ipB.Unmap()
+}
+
 // sameAddresses ignores order.
 func sameAddresses(a, b []v1.NodeAddress) bool {
 	covers := func(all, some []v1.NodeAddress) bool {
-		return !slices.ContainsFunc(some, func(one v1.NodeAddress) bool { return !slices.Contains(all, one) })
+		return !slices.ContainsFunc(some, func(one v1.NodeAddress) bool {
+			return !slices.ContainsFunc(all, func(a v1.NodeAddress) bool { return a.Type == one.Type && sameAddress(a.Address, one.Address) })
+		})
 	}
 	return slices.Equal(a, b) || (covers(a, b) && covers(b, a))
 }

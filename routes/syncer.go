@@ -129,10 +129,16 @@ func (s *syncer) absorb(l listing) []*destination {
 func (s *syncer) write(ctx context.Context, d *destination) (attempted bool, err error) {
 	s.mu.Lock()
 	op, ok := s.table.next(d)
-	_, retry := d.nextAttempt()
 	var hint string
+	var pacing call.Options
 	if op.create {
 		hint = string(op.owner.object.UID)
+		if op.owner.uninitialized() {
+			pacing.Class = call.Early // Many providers need the provider ID or the addresses.
+		}
+	}
+	if _, retry := d.nextAttempt(); retry {
+		pacing.Class = call.Retry
 	}
 	s.unlock()
 	if !ok {
@@ -141,16 +147,13 @@ func (s *syncer) write(ctx context.Context, d *destination) (attempted bool, err
 
 	// The wait for the limiter can be long, so the decision is made again after it.
 	began := false
-	pacing := call.Options{Wanted: func() bool {
+	pacing.Wanted = func() bool {
 		s.mu.Lock()
 		defer s.unlock()
 		again, ok := s.table.next(d)
 		began = ok && again.equal(op)
 		d.calling = began
 		return began
-	}}
-	if retry {
-		pacing.Class = call.Retry
 	}
 	var route cloudprovider.Route
 	if paced := call.With(ctx, pacing); op.create {

@@ -27,8 +27,8 @@ type table struct {
 	// claimed is in address order, for finding overlaps.
 	claimed *btree.BTree[*destination]
 
-	// listings counts the listings begun.
-	listings int
+	// listings counts the listings begun, and successes the writes that worked.
+	listings, successes int
 	// listed means that one has succeeded, and listErr is the error of the last.
 	listed  bool
 	listErr error

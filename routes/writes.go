@@ -85,9 +85,11 @@ func (t *table) finish(d *destination, op operation, route cloudprovider.Route, 
 	kind := cloudprovider.KindOf(err)
 	switch {
 	case err == nil && op.create:
+		t.successes++
 		t.recordCreate(d, op, route)
 		return true
 	case err == nil || (!op.create && errors.Is(kind, cloudprovider.ErrNotFound)):
+		t.successes++
 		t.recordDelete(d, op)
 		return true
 	case kind == nil && !op.create:
@@ -101,6 +103,8 @@ func (t *table) finish(d *destination, op operation, route cloudprovider.Route, 
 		// The Node changed during the call, so the next attempt is another request.
 	case errors.Is(kind, cloudprovider.ErrThrottled):
 		d.throttled(op, err)
+	case errors.Is(kind, cloudprovider.ErrConflict):
+		d.conflict(op, err, t.successes)
 	default:
 		d.fail(op, err)
 	}

@@ -18,6 +18,9 @@ const (
 	Retry
 	// Background is routine work that yields to first attempts.
 	Background
+	// Early is a first attempt for a key that may not be ready. Its errors of no
+	// kind do not slow the others down.
+	Early
 )
 
 // Options describe a call. The zero value is a first attempt that stays wanted.
