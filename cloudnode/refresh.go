@@ -9,6 +9,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
@@ -26,15 +27,16 @@ type refresher struct {
 	// told and toldBefore hold what this round and the last had to say of each
 	// Node, so that a lasting state is one Event.
 	told, toldBefore map[nodeKey]string
-	// failures counts this round's failed lookups, and failure is one of them.
-	failures int
-	failure  error
+	// failed and failedBefore hold the Nodes whose lookups failed in this round and
+	// in the last, and failure is one of this round's errors.
+	failed, failedBefore sets.Set[nodeKey]
+	failure              error
 }
 
 func newRefresher(r *initializerRun) *refresher { return &refresher{initializerRun: r} }
 
 func (r *refresher) run(ctx context.Context) {
-	wait.UntilWithContext(call.With(ctx, call.Options{Class: call.Background}), r.round, r.opts.RefreshPeriod)
+	wait.UntilWithContext(ctx, r.round, r.opts.RefreshPeriod)
 }
 
 func (r *refresher) round(ctx context.Context) {
@@ -42,15 +44,15 @@ func (r *refresher) round(ctx context.Context) {
 	due := slices.DeleteFunc(all, func(node *v1.Node) bool { return !r.refreshes(node) })
 	batches := slices.Collect(slices.Chunk(due, r.cloud.MaxBatch))
 
-	failedBefore := r.failures > 0
-	r.told, r.toldBefore, r.failures = map[nodeKey]string{}, r.told, 0
+	r.told, r.toldBefore = map[nodeKey]string{}, r.told
+	r.failed, r.failedBefore = sets.New[nodeKey](), r.failed
 	workqueue.ParallelizeUntil(ctx, r.opts.RefreshWorkers, len(batches), func(i int) { r.refreshBatch(ctx, batches[i]) })
 
 	switch logger := klog.FromContext(ctx); {
 	case ctx.Err() != nil:
-	case r.failures > 0 && !failedBefore:
-		logger.Error(r.failure, "Could not look up the addresses of some Nodes, which keep those they have", "nodes", r.failures)
-	case r.failures == 0 && failedBefore:
+	case len(r.failed) > 0 && len(r.failedBefore) == 0:
+		logger.Error(r.failure, "Could not look up the addresses of some Nodes, which keep those they have", "nodes", len(r.failed))
+	case len(r.failed) == 0 && len(r.failedBefore) > 0:
 		logger.Info("Looked up the addresses of all Nodes again")
 	}
 }
@@ -60,15 +62,20 @@ func (r *refresher) refreshes(node *v1.Node) bool {
 }
 
 func (r *refresher) refreshBatch(ctx context.Context, batch []*v1.Node) {
-	answers, err := r.cloud.Metadata.LookupMetadata(ctx, cloudprovider.LookupMetadataRequest{Nodes: batch, AddressesOnly: true})
+	// Some Nodes fail every time, such as another provider's. That is no sign of throttling.
+	pacing := call.Options{Class: call.Retry}
+	if slices.ContainsFunc(batch, func(node *v1.Node) bool { return !r.failedBefore.Has(keyOf(node)) }) {
+		pacing.Class = call.Background
+	}
+	answers, err := r.cloud.Metadata.LookupMetadata(call.With(ctx, pacing), cloudprovider.LookupMetadataRequest{Nodes: batch, AddressesOnly: true})
 	for i, asked := range batch {
 		switch {
 		case ctx.Err() != nil:
 			return
 		case err != nil:
-			r.failed(err)
+			r.fail(asked, err)
 		case answers[i].Err != nil:
-			r.failed(answers[i].Err)
+			r.fail(asked, answers[i].Err)
 		case !answers[i].Foreign && len(answers[i].Addresses) > 0:
 			r.refreshNode(ctx, asked, answers[i].Addresses)
 		}
@@ -102,13 +109,13 @@ func (r *refresher) refreshNode(ctx context.Context, asked *v1.Node, fromCloud [
 	}
 }
 
-func (r *refresher) failed(err error) {
+func (r *refresher) fail(node *v1.Node, err error) {
 	if errors.Is(err, cloudprovider.ErrNotFound) {
 		return // That is the lifecycle controller's business.
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.failures++
+	r.failed.Insert(keyOf(node))
 	r.failure = err
 }
 

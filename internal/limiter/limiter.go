@@ -18,7 +18,9 @@ type Limiter struct {
 	pace      pace
 	queue     queue
 	lastStart time.Time
-	timer     *time.Timer
+	// lastStrain is when a call last had to wait, or spoke for a lower rate.
+	lastStrain time.Time
+	timer      *time.Timer
 }
 
 // New returns a limiter that never exceeds ceiling calls a second, or the
@@ -43,7 +45,7 @@ func (l *Limiter) Wait(ctx context.Context, patient bool) (Turn, error) {
 	}
 	l.mu.Lock()
 	if l.queue.empty() {
-		l.pace.wake(time.Since(l.lastStart))
+		l.pace.wake(time.Since(l.lastStrain))
 	}
 	w := l.queue.push(patient)
 	l.dispatch()
@@ -66,6 +68,9 @@ func (t Turn) Report(outcome Outcome, retryAfter time.Duration) {
 	l := t.limiter
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if outcome == Throttled || outcome == Suspect {
+		l.lastStrain = time.Now()
+	}
 	l.pace.learn(outcome, retryAfter, t.cuts)
 	l.dispatch()
 }
@@ -89,6 +94,7 @@ func (l *Limiter) dispatch() {
 	}
 	for !l.queue.empty() {
 		if wait := time.Until(l.pace.nextStart(l.lastStart)); wait > 0 {
+			l.lastStrain = time.Now().Add(wait)
 			l.timer = time.AfterFunc(wait, func() {
 				l.mu.Lock()
 				defer l.mu.Unlock()

@@ -69,6 +69,13 @@ func TestRateFollowsOutcomes(t *testing.T) {
 		"two suspects are let pass": {0, func(r rig) { r.calls(2, Suspect) }, 50},
 		"suspects alone stop at 5":  {0, func(r rig) { r.calls(100, Suspect) }, 5},
 		"a drought is one cut":      {0, func(r rig) { r.calls(20, Throttled); r.calls(1, Success) }, 25.03},
+		"a trickle of calls is idleness too": {0, func(r rig) {
+			r.calls(20, Throttled)
+			for range 6 {
+				time.Sleep(10 * time.Second)
+				r.calls(1, Success)
+			}
+		}, 50.03},
 		"a success between suspects does not clear them": {0, func(r rig) {
 			r.calls(2, Suspect)
 			r.calls(1, Success)

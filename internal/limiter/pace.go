@@ -74,6 +74,8 @@ func (p *pace) nextStart(last time.Time) time.Time {
 }
 
 // wake forgets old trouble after a quiet spell, in which the cloud's bucket refilled.
+// Calls that did not have to wait do not end the spell, or a periodic listing would
+// keep its lane slow for ever.
 func (p *pace) wake(idle time.Duration) {
 	if idle >= idleAfter {
 		p.set(max(p.rate, startRate))
