@@ -33,15 +33,20 @@ type Options struct {
 	SkipRoutes bool
 }
 
-// From returns an upstream provider as a ccmkit one. It asks the provider once
-// for each of its interfaces, so call it after the provider's Initialize.
-// A provider that came from [To] is returned as the original.
+// From returns an upstream provider as a ccmkit one. It asks the provider which
+// interfaces it has, so call it after the provider's Initialize. As in stock, Routes
+// is called once, and InstancesV2, Instances and Zones again for each lookup.
+//
+// A provider that came from [To] is returned as the original, and one that is also
+// a [cloudprovider.CloudProvider] as it is.
 func From(cloud k8scloud.Interface, opts Options) cloudprovider.CloudProvider {
 	switch cloud := cloud.(type) {
 	case nil:
 		return nil
 	case *exported:
 		return cloud.provider
+	case cloudprovider.CloudProvider:
+		return cloud
 	}
 	// Upstream asks about one Node at a time, and the limiter must see each.
 	p := &imported{name: cloud.ProviderName(), capabilities: cloudprovider.Capabilities{MaxBatch: 1}}
@@ -50,8 +55,8 @@ func From(cloud k8scloud.Interface, opts Options) cloudprovider.CloudProvider {
 			p.capabilities.Routes = importedRoutes{routes, opts}
 		}
 	}
-	if machines := machinesOf(cloud); machines != nil {
-		instances := importedInstances{machines: machines, opts: opts, schemes: new(sync.Map)}
+	if _, err := machinesOf(cloud); err == nil {
+		instances := importedInstances{cloud: cloud, opts: opts, schemes: new(sync.Map)}
 		p.capabilities.Instances, p.capabilities.Metadata = instances, instances
 	}
 	return p

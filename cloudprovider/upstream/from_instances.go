@@ -22,25 +22,27 @@ type machines interface {
 	describe(ctx context.Context, node *v1.Node, addressesOnly bool) (cloudprovider.InstanceMetadata, error)
 }
 
-func machinesOf(cloud k8scloud.Interface) machines {
+// machinesOf serves one lookup. Stock asks anew each time, so a provider may hand
+// out a client whose token expires, or whose cache never does.
+func machinesOf(cloud k8scloud.Interface) (machines, error) {
 	if instances, ok := cloud.InstancesV2(); ok && instances != nil {
-		return machinesV2{instances}
+		return machinesV2{instances}, nil
 	}
 	instances, ok := cloud.Instances()
 	if !ok || instances == nil {
-		return nil
+		return nil, errors.New("the provider offers neither InstancesV2 nor Instances just now")
 	}
 	m := machinesV1{scheme: cloud.ProviderName(), instances: instances}
 	if zones, ok := cloud.Zones(); ok {
 		m.zones = zones
 	}
-	return m
+	return m, nil
 }
 
 // importedInstances gives the provider a copy of each Node, since some write to it.
 type importedInstances struct {
-	machines machines
-	opts     Options
+	cloud k8scloud.Interface
+	opts  Options
 	// schemes holds those of the provider IDs that the provider itself has given.
 	schemes *sync.Map
 }
@@ -54,18 +56,22 @@ func (i importedInstances) mayBeForeign(node *v1.Node) bool {
 }
 
 func (i importedInstances) LookupInstances(ctx context.Context, req cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {
+	m, err := machinesOf(i.cloud)
+	if err != nil {
+		return nil, err
+	}
 	statuses := make([]cloudprovider.InstanceStatus, len(req.Nodes))
 	for n, node := range req.Nodes {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		statuses[n] = i.status(ctx, node.DeepCopy())
+		statuses[n] = i.status(ctx, m, node.DeepCopy())
 	}
 	return statuses, nil
 }
 
-func (i importedInstances) status(ctx context.Context, node *v1.Node) cloudprovider.InstanceStatus {
-	switch exists, err := i.machines.InstanceExists(ctx, node); {
+func (i importedInstances) status(ctx context.Context, m machines, node *v1.Node) cloudprovider.InstanceStatus {
+	switch exists, err := m.InstanceExists(ctx, node); {
 	case err != nil:
 		// InstanceNotFound too: providers rely on only (false, nil) deleting a Node.
 		return cloudprovider.InstanceStatus{Err: i.classify(err)}
@@ -73,7 +79,7 @@ func (i importedInstances) status(ctx context.Context, node *v1.Node) cloudprovi
 		return cloudprovider.InstanceStatus{State: cloudprovider.InstanceGone, MayBeForeign: i.mayBeForeign(node)}
 	}
 
-	down, err := i.machines.InstanceShutdown(ctx, node)
+	down, err := m.InstanceShutdown(ctx, node)
 	switch err = i.classify(err); {
 	case err == nil && down:
 		return cloudprovider.InstanceStatus{State: cloudprovider.InstanceStopped, MayResume: !i.opts.TrustShutdown, Detail: "shut down"}
@@ -89,12 +95,16 @@ func (i importedInstances) status(ctx context.Context, node *v1.Node) cloudprovi
 }
 
 func (i importedInstances) LookupMetadata(ctx context.Context, req cloudprovider.LookupMetadataRequest) ([]cloudprovider.InstanceMetadata, error) {
+	m, err := machinesOf(i.cloud)
+	if err != nil {
+		return nil, err
+	}
 	descriptions := make([]cloudprovider.InstanceMetadata, len(req.Nodes))
 	for n, node := range req.Nodes {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		description, err := i.machines.describe(ctx, node.DeepCopy(), req.AddressesOnly)
+		description, err := m.describe(ctx, node.DeepCopy(), req.AddressesOnly)
 		if err != nil {
 			description = cloudprovider.InstanceMetadata{Err: i.classify(err)}
 		}

@@ -15,6 +15,10 @@ import (
 // RegisterCloudProvider or its command's cloud initializer. The result offers
 // InstancesV2 and Routes where the provider can, and no load balancers.
 // ccmkit's controllers see through it to the original, with every capability.
+//
+// To add load balancers or an Initialize, embed both the result and the provider in
+// a type of your own. Without the provider, the controllers would see only what
+// upstream's interfaces can say.
 func To(provider cloudprovider.CloudProvider) k8scloud.Interface {
 	if provider == nil {
 		return nil

@@ -124,3 +124,14 @@ func TestStockSeesRoutesByNodeName(t *testing.T) {
 		}
 	})
 }
+
+func TestAProviderOfBothKindsIsUsedAsItIs(t *testing.T) {
+	type both struct {
+		k8scloud.Interface
+		cloudprovider.CloudProvider
+	}
+	cloud := fake.NewCloud(fake.CloudOptions{})
+	if got := upstream.From(both{upstream.To(cloud), cloud}, upstream.Options{}).Capabilities(); got != cloud.Capabilities() {
+		t.Errorf("got the capabilities %+v, want the provider's own", got)
+	}
+}
