@@ -8,7 +8,9 @@
 package ccm
 
 import (
+	"cmp"
 	"maps"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/cloud-provider/app"
@@ -87,9 +89,11 @@ type manager struct {
 	// settings is not read before a constructor runs, since flags write to it.
 	settings settings
 	kinds    map[string]kind
-	// names are the keys under which our controllers stand in the map.
-	names  []string
-	clouds clouds
+	// routeName is the key of the route controller, or empty if the map has none.
+	routeName string
+	clouds    clouds
+	// givenControllers holds the --controllers of each configuration of a dry run.
+	givenControllers sync.Map
 }
 
 func newManager(opts Options) *manager {
@@ -107,9 +111,11 @@ func newManager(opts Options) *manager {
 func (m *manager) replace(constructors Constructors) Constructors {
 	replaced := make(Constructors, len(constructors))
 	for name, entry := range constructors {
-		if k, ours := m.kindOf(name); ours {
+		if k, ours := m.kinds[canonical(name)]; ours {
 			entry.Constructor = m.constructor(name, k)
-			m.names = append(m.names, name)
+			if canonical(name) == names.NodeRouteController {
+				m.routeName = name
+			}
 		} else if m.settings.mayDryRun {
 			entry.Constructor = m.unlessDryRun(entry.Constructor)
 		}
@@ -118,11 +124,5 @@ func (m *manager) replace(constructors Constructors) Constructors {
 	return replaced
 }
 
-// kindOf also knows the older names, which some providers' maps still have as keys.
-func (m *manager) kindOf(name string) (kind, bool) {
-	if canonical, ok := names.CCMControllerAliases()[name]; ok {
-		name = canonical
-	}
-	k, ok := m.kinds[name]
-	return k, ok
-}
+// canonical translates the older names, which some providers' maps still have as keys.
+func canonical(name string) string { return cmp.Or(names.CCMControllerAliases()[name], name) }

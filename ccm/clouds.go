@@ -3,12 +3,10 @@ package ccm
 import (
 	"context"
 	"reflect"
-	"slices"
 	"sync"
 
 	k8scloud "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app/config"
-	"k8s.io/cloud-provider/names"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/cloudprovider/upstream"
@@ -18,7 +16,7 @@ import (
 // and cloud that has a controller running.
 type clouds struct {
 	mu      sync.Mutex
-	running map[cloudKey]func() (cloudprovider.CloudProvider, error)
+	running map[cloudKey]*sharedCloud
 }
 
 type cloudKey struct {
@@ -27,30 +25,35 @@ type cloudKey struct {
 	cloud k8scloud.Interface
 }
 
+// sharedCloud lasts as long as the context of the first controller to ask for it.
+type sharedCloud struct {
+	ctx   context.Context
+	adapt func() (cloudprovider.CloudProvider, error)
+}
+
 func (c *clouds) get(ctx context.Context, cfg *config.CompletedConfig, cloud k8scloud.Interface, opts Options) (cloudprovider.CloudProvider, error) {
 	key := cloudKey{config: cfg.Config}
 	if reflect.ValueOf(cloud).Comparable() {
 		key.cloud = cloud
 	}
 	c.mu.Lock()
-	adapt, ok := c.running[key]
-	if !ok {
-		// Stock never asks for Routes unless its route controller starts.
-		opts.Upstream.SkipRoutes = opts.Upstream.SkipRoutes || !cfg.ComponentConfig.KubeCloudShared.ConfigureCloudRoutes ||
-			slices.Contains(cfg.ComponentConfig.Generic.Controllers, "-"+names.NodeRouteController)
-		adapt = sync.OnceValues(func() (cloudprovider.CloudProvider, error) {
+	shared := c.running[key]
+	if shared == nil || shared.ctx.Err() != nil {
+		shared = &sharedCloud{ctx, sync.OnceValues(func() (cloudprovider.CloudProvider, error) {
 			return cloudprovider.Wrap(upstream.From(cloud, opts.Upstream), opts.Wrap)
-		})
+		})}
 		if c.running == nil {
-			c.running = map[cloudKey]func() (cloudprovider.CloudProvider, error){}
+			c.running = map[cloudKey]*sharedCloud{}
 		}
-		c.running[key] = adapt
+		c.running[key] = shared
 		context.AfterFunc(ctx, func() {
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			delete(c.running, key)
+			if c.running[key] == shared {
+				delete(c.running, key)
+			}
 		})
 	}
 	c.mu.Unlock()
-	return adapt()
+	return shared.adapt()
 }

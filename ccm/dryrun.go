@@ -11,22 +11,26 @@ import (
 	"k8s.io/controller-manager/controller"
 )
 
-// confine makes a dry run harmless to the live manager. Constructors call it,
-// since upstream runs them all before it reads these fields.
-func (m *manager) confine(cfg *config.CompletedConfig) {
+// confine makes a dry run harmless to the live manager: it turns off leader election
+// and every controller. It returns --controllers as it was given. Constructors call
+// it, since upstream runs them all before it reads these fields.
+func (m *manager) confine(cfg *config.CompletedConfig) (given []string) {
 	generic := &cfg.ComponentConfig.Generic
-	generic.LeaderElection.LeaderElect = false
-	// This also stops controllers that were added to the map after ours.
-	var kept []string
-	for _, name := range m.names {
-		if m.enabled(name, cfg) {
-			kept = append(kept, name)
-		} else {
-			kept = append(kept, "-"+name)
-		}
+	first, confined := m.givenControllers.LoadOrStore(cfg.Config, generic.Controllers)
+	if !confined {
+		generic.LeaderElection.LeaderElect, generic.Controllers = false, nil
 	}
-	slices.Sort(kept)
-	generic.Controllers = kept
+	given, _ = first.([]string)
+	return given
+}
+
+// admit turns one of our controllers on again. Only its own constructor calls it,
+// so whatever was put into the map later stays off, even under one of our names.
+func (m *manager) admit(name string, cfg *config.CompletedConfig) {
+	generic := &cfg.ComponentConfig.Generic
+	if m.enabled(name, m.confine(cfg)) && !slices.Contains(generic.Controllers, name) {
+		generic.Controllers = append(generic.Controllers, name)
+	}
 }
 
 // unlessDryRun keeps even another's constructor from running in a dry run.

@@ -52,10 +52,10 @@ var errSkipped = errors.New("not starting")
 func (m *manager) constructor(name string, k kind) app.InitFuncConstructor {
 	return func(initContext app.ControllerInitContext, cfg *config.CompletedConfig, cloud k8scloud.Interface) app.InitFunc {
 		if m.settings.DryRun {
-			m.confine(cfg)
+			m.admit(name, cfg)
 		}
 		return func(ctx context.Context, controllerContext controllerapp.ControllerContext) (controller.Interface, bool, error) {
-			if k.optional && !m.enabled(name, cfg) {
+			if k.optional && !m.enabled(name, cfg.ComponentConfig.Generic.Controllers) {
 				return nil, false, nil
 			}
 			ctx = klog.NewContext(ctx, klog.LoggerWithName(klog.FromContext(ctx), name))
@@ -83,17 +83,30 @@ func (m *manager) constructor(name string, k kind) app.InitFuncConstructor {
 
 // enabled reads --controllers. Optional controllers are kept off here, and not
 // through app.ControllersDisabledByDefault, which the whole process shares.
-func (m *manager) enabled(name string, cfg *config.CompletedConfig) bool {
+func (m *manager) enabled(name string, controllers []string) bool {
 	offByDefault := sets.NewString() //nolint:staticcheck // Upstream's signature asks for the deprecated type.
-	if k, _ := m.kindOf(name); k.optional || app.ControllersDisabledByDefault.Has(name) {
+	if m.kinds[name].optional || app.ControllersDisabledByDefault.Has(name) {
 		offByDefault.Insert(name)
 	}
-	return controllerapp.IsControllerEnabled(name, offByDefault, cfg.ComponentConfig.Generic.Controllers)
+	return controllerapp.IsControllerEnabled(name, offByDefault, controllers)
+}
+
+// mayRoute reports whether the route controller may start. Only a configuration
+// that was built by hand lists no controllers, and its author starts them by hand.
+func (m *manager) mayRoute(flags *ccmconfig.CloudControllerManagerConfiguration) bool {
+	controllers := flags.Generic.Controllers
+	return m.routeName != "" && flags.KubeCloudShared.ConfigureCloudRoutes && (len(controllers) == 0 || m.enabled(m.routeName, controllers))
 }
 
 func (m *manager) assemble(ctx context.Context, k kind, clientName string, cfg *config.CompletedConfig, cloud k8scloud.Interface) (c runner, stopEvents func(), err error) {
+	if cfg.ClientBuilder == nil || cfg.SharedInformers == nil {
+		return nil, nil, errors.New("the configuration lacks its ClientBuilder or its SharedInformers; set both")
+	}
 	p := parts{settings: &m.settings, flags: &cfg.ComponentConfig, nodes: cfg.SharedInformers.Core().V1().Nodes()}
-	if p.cloud, err = m.clouds.get(ctx, cfg, cloud, m.settings.Options); err != nil {
+	opts := m.settings.Options
+	// Stock never asks for Routes unless its route controller starts.
+	opts.Upstream.SkipRoutes = opts.Upstream.SkipRoutes || !m.mayRoute(p.flags)
+	if p.cloud, err = m.clouds.get(ctx, cfg, cloud, opts); err != nil {
 		return nil, nil, err
 	}
 	if p.client, err = cfg.ClientBuilder.Client(clientName); err != nil {
