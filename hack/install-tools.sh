@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the pinned test servers and tools into .tools/env, from conda-forge.
+# Installs the pinned test servers and tools into .tools/env, from conda-forge, and then promtool.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -23,3 +23,5 @@ if [[ ! -f $stamp || $(<"$stamp") != "${packages[*]}" ]]; then
 	"$installer" create --yes --quiet --prefix "$PWD/.tools/env" --override-channels --channel conda-forge "${packages[@]}"
 	echo "${packages[*]}" >"$stamp"
 fi
+
+hack/install-promtool.sh "$PWD/.tools/env/bin"
