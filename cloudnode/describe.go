@@ -19,6 +19,32 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
+var errForeign = errors.New("the provider does not describe this Node, which may be another provider's")
+
+// PlanInitialization returns a copy of a Node as the [Initializer] would leave it,
+// given the cloud's description of its machine, or else why the Node would keep the
+// uninitialized taint. It is pure. A Node without that taint comes back as it is.
+func PlanInitialization(node *v1.Node, metadata cloudprovider.InstanceMetadata) (*v1.Node, error) {
+	if !isUninitialized(node) {
+		return node.DeepCopy(), nil
+	}
+	if err := noDescription(metadata); err != nil {
+		return nil, err
+	}
+	return initialized(node, metadata)
+}
+
+// noDescription returns why metadata describes no machine, or nil if it does.
+func noDescription(metadata cloudprovider.InstanceMetadata) error {
+	switch {
+	case metadata.Err != nil:
+		return fmt.Errorf("look up its machine: %w", metadata.Err)
+	case metadata.Foreign:
+		return errForeign
+	}
+	return nil
+}
+
 // twinLabel is a well-known label that has a beta and a stable key.
 type twinLabel struct {
 	beta, stable, value string

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
+	"k8s.io/cloud-provider/api"
 
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/cloudprovider"
@@ -93,4 +94,23 @@ func ExamplePlanLifecycle() {
 	// Output:
 	// a None Ready
 	// b HoldDeletion ReadyNodesNotFound
+}
+
+func ExamplePlanInitialization() {
+	node := fake.Instance{Name: "a"}.Node()
+	node.Spec.Taints = []v1.Taint{{Key: api.TaintExternalCloudProvider, Effect: v1.TaintEffectNoSchedule}}
+	machine := cloudprovider.InstanceMetadata{ProviderID: "aws:///eu-west-1a/i-a"}
+
+	_, err := cloudnode.PlanInitialization(node, machine)
+	fmt.Println(err)
+
+	machine.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: "10.0.0.1"}}
+	planned, err := cloudnode.PlanInitialization(node, machine)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(planned.Spec.ProviderID, "taints:", len(planned.Spec.Taints), "before:", len(node.Spec.Taints))
+	// Output:
+	// the cloud gave no addresses for its machine
+	// aws:///eu-west-1a/i-a taints: 0 before: 1
 }

@@ -21,8 +21,6 @@ import (
 // back-off takes over. Several controllers write to a new Node at once.
 const writeAttempts = 5
 
-var errForeign = errors.New("the provider does not describe this Node, which may be another provider's")
-
 func (r *initializerRun) sync(ctx context.Context, key nodeKey) {
 	node := r.current(key)
 	var err error
@@ -81,16 +79,10 @@ func (r *initializerRun) describe(ctx context.Context, node *v1.Node) (cloudprov
 		ctx = call.With(ctx, call.Options{Class: call.Retry})
 	}
 	metadata, err := do(ctx, node)
-	switch err = errors.Join(err, metadata.Err); {
-	case errors.Is(err, context.DeadlineExceeded):
+	if metadata.Err = errors.Join(err, metadata.Err); errors.Is(metadata.Err, context.DeadlineExceeded) {
 		r.timedOut.Store(key, true)
-		fallthrough
-	case err != nil:
-		return metadata, fmt.Errorf("look up its machine: %w", err)
-	case metadata.Foreign:
-		return metadata, errForeign
 	}
-	return metadata, nil
+	return metadata, noDescription(metadata)
 }
 
 // withWriter waits for a writer's turn, and calls write with the latest Node
