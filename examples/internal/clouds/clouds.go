@@ -12,21 +12,14 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/cloudprovider/aws"
 	"github.com/ccmkit/ccmkit/cloudprovider/gce"
+	"github.com/ccmkit/ccmkit/examples/internal/cli"
 )
 
 // Names returns the providers that [Open] knows.
 func Names() []string { return []string{"aws", "gce", "fake"} }
 
 // Options say which provider to open.
-type Options struct {
-	// Name is one of [Names].
-	Name string
-	// ConfigFile is the value of --cloud-config. Empty leaves every setting to the
-	// cloud SDK's own search.
-	ConfigFile string
-	// ClusterName is the value of --cluster-name.
-	ClusterName string
-}
+type Options = cli.Cloud
 
 // Open returns a provider. The one named "fake" is a *fake.Cloud with no
 // instances, routes or disks, and with sample resources to tear down.

@@ -1,11 +1,31 @@
 package clouds
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/fake"
 )
+
+// Populate gives the fake cloud, which starts with no machines, one for each Node
+// that has none and is not another cloud's. It leaves other providers alone.
+func Populate(provider cloudprovider.CloudProvider, nodes []*v1.Node) {
+	cloud, ok := provider.(*fake.Cloud)
+	if !ok {
+		return
+	}
+	for _, node := range nodes {
+		id := cmp.Or(node.Spec.ProviderID, "fake:///"+node.Name)
+		if strings.HasPrefix(id, "fake://") && cloud.Instance(id).State == fake.Vanished {
+			cloud.AddInstance(fake.Instance{Name: node.Name, ProviderID: id, Addresses: node.Status.Addresses})
+		}
+	}
+}
 
 // sampleCloud holds a small cluster, things that it shares, and a neighbour with
 // a similar name. A teardown of it takes a few seconds.

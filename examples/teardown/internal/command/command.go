@@ -6,11 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/examples/internal/cli"
 	"github.com/ccmkit/ccmkit/internal/text"
 	"github.com/ccmkit/ccmkit/teardown"
 )
@@ -37,28 +37,17 @@ const examples = `  teardown --cloud-provider=fake --cluster-name=prod
   teardown --cloud-provider=aws --cluster-name=prod --cluster-cidr=10.244.0.0/16 --yes
   teardown --cloud-provider=gce --cluster-name=prod -o dot | dot -Tsvg > plan.svg`
 
-// Command is what the command needs from its process.
-type Command struct {
-	// Providers are the names that Open knows.
-	Providers []string
-	// Open returns a provider. The path of its configuration may be empty.
-	Open func(ctx context.Context, provider, configPath, clusterName string) (cloudprovider.CloudProvider, error)
-	// Stdout and Stderr are drawn on if they are terminals.
-	Stdout, Stderr io.Writer
-}
+// Command is the teardown command. It draws on outputs that are terminals.
+type Command struct{ cli.Env }
 
 // Run runs the command with the given arguments, and returns its exit status.
 func (c Command) Run(ctx context.Context, args []string) int {
 	var f flags
 	started := false
 	root := &cobra.Command{
-		Use:                   "teardown --cloud-provider=NAME --cluster-name=NAME [flags]",
-		Long:                  help,
-		Example:               examples,
-		SilenceUsage:          true,
-		SilenceErrors:         true,
-		DisableFlagsInUseLine: true,
-		CompletionOptions:     cobra.CompletionOptions{DisableDefaultCmd: true},
+		Use:     "teardown --cloud-provider=NAME --cluster-name=NAME [flags]",
+		Long:    help,
+		Example: examples,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return fmt.Errorf("%q is not a flag; the command takes no other arguments", args[0])
@@ -75,16 +64,9 @@ func (c Command) Run(ctx context.Context, args []string) int {
 		},
 	}
 	f.bind(root, c.Providers)
-	root.SetArgs(append([]string{}, args...)) // Given nil, cobra reads os.Args.
-	root.SetOut(c.Stdout)
-	root.SetErr(c.Stderr)
-
-	err := root.ExecuteContext(ctx)
-	if err == nil {
+	switch err := c.Execute(ctx, root, args); {
+	case err == nil:
 		return exitOK
-	}
-	fmt.Fprintln(c.Stderr, "teardown:", text.Line(err.Error()))
-	switch {
 	case !started:
 		fmt.Fprintln(c.Stderr, "Run teardown --help for the flags.")
 		return exitUsage
@@ -96,7 +78,7 @@ func (c Command) Run(ctx context.Context, args []string) int {
 }
 
 func (c Command) execute(ctx context.Context, f flags, opts teardown.Options) error {
-	cloud, err := c.Open(ctx, f.provider, f.config, opts.ClusterName)
+	cloud, err := c.Open(ctx, cli.Cloud{Name: f.provider, ConfigFile: f.config, ClusterName: opts.ClusterName})
 	if err != nil {
 		return err
 	}
@@ -114,11 +96,11 @@ func (c Command) execute(ctx context.Context, f flags, opts teardown.Options) er
 	}
 	switch plan = sortedPlan(plan); f.output {
 	case formatJSON:
-		return c.print(planJSON(target, plan))
+		return c.Print(planJSON(target, plan))
 	case formatDOT:
-		return c.print(planDOT(target, plan))
+		return c.Print(planDOT(target, plan))
 	default:
-		return c.print(planText(target, plan) + planAdvice(plan))
+		return c.Print(planText(target, plan) + planAdvice(plan))
 	}
 }
 
@@ -142,20 +124,13 @@ func (c Command) delete(ctx context.Context, cloud cloudprovider.CloudProvider, 
 	report.Kept = sortedKept(report.Kept)
 	switch {
 	case output == formatJSON:
-		return errors.Join(err, c.print(reportJSON(target, report, err)))
+		return errors.Join(err, c.Print(reportJSON(target, report, err)))
 	case p.planned == 0 && len(report.Deleted)+len(report.Left) == 0:
 		return err // The plan or the error has said it all.
 	case ctx.Err() != nil && len(report.Left) > 0:
 		err = fmt.Errorf("interrupted with %d left to delete", len(report.Left))
 	}
-	return errors.Join(err, c.print(reportText(report, p.elapsed(), err == nil)))
-}
-
-func (c Command) print(s string) error {
-	if _, err := io.WriteString(c.Stdout, s); err != nil {
-		return fmt.Errorf("write to standard output: %w", err)
-	}
-	return nil
+	return errors.Join(err, c.Print(reportText(report, p.elapsed(), err == nil)))
 }
 
 // target is what the user asked about.

@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/examples/internal/cli"
 	"github.com/ccmkit/ccmkit/fake"
 )
 
@@ -32,8 +33,8 @@ func newCloud() *fake.Cloud {
 }
 
 func commandOn(cloud *fake.Cloud, stdout, stderr *strings.Builder) Command {
-	return Command{Providers: []string{"fake"}, Stdout: stdout, Stderr: stderr,
-		Open: func(context.Context, string, string, string) (cloudprovider.CloudProvider, error) { return cloud, nil }}
+	return Command{cli.Env{Providers: []string{"fake"}, Stdout: stdout, Stderr: stderr,
+		Open: func(context.Context, cli.Cloud) (cloudprovider.CloudProvider, error) { return cloud, nil }}}
 }
 
 // run runs the command on cluster prod, and checks its exit status.

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/internal/cidr"
+	"github.com/ccmkit/ccmkit/examples/internal/cli"
 	"github.com/ccmkit/ccmkit/teardown"
 )
 
@@ -49,11 +49,10 @@ func (f *flags) bind(cmd *cobra.Command, providers []string) {
 // options checks the command line, and touches neither files nor the cloud.
 func (f *flags) options(providers []string) (teardown.Options, error) {
 	opts := f.opts
-	switch names := strings.Join(providers, ", "); {
-	case f.provider == "":
-		return opts, fmt.Errorf("--cloud-provider is missing; use one of %s", names)
-	case !slices.Contains(providers, f.provider):
-		return opts, fmt.Errorf("--cloud-provider is %q; use one of %s", f.provider, names)
+	err := cli.CheckProvider(f.provider, providers)
+	switch {
+	case err != nil:
+		return opts, err
 	case opts.ClusterName == "":
 		return opts, errors.New("--cluster-name is missing or empty; give the name that the cluster's resources are marked with")
 	case !slices.Contains([]format{formatText, formatJSON, formatDOT}, f.output):
@@ -65,12 +64,8 @@ func (f *flags) options(providers []string) (teardown.Options, error) {
 	case opts.MaxInFlight <= 0:
 		return opts, fmt.Errorf("--max-in-flight is %d; use a positive number", opts.MaxInFlight)
 	}
-	for _, list := range f.cidrs {
-		cidrs, err := cidr.ParseList(list)
-		if err != nil {
-			return opts, fmt.Errorf("--cluster-cidr: %w", err)
-		}
-		opts.ClusterCIDRs = append(opts.ClusterCIDRs, cidrs...)
+	if opts.ClusterCIDRs, err = cli.ClusterCIDRs(f.cidrs); err != nil {
+		return opts, err
 	}
 	for _, claim := range f.claims {
 		resourceType, id, _ := strings.Cut(claim, "/")

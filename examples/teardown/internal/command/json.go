@@ -1,13 +1,8 @@
 package command
 
 import (
-	"encoding/json"
-	"fmt"
-	"strings"
-	"unicode"
-	"unicode/utf16"
-
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/examples/internal/cli"
 	"github.com/ccmkit/ccmkit/teardown"
 )
 
@@ -52,14 +47,14 @@ type jsonResource struct {
 }
 
 func planJSON(target target, plan teardown.Plan) string {
-	return encode(planDocument{
+	return cli.JSON(planDocument{
 		target: target, Account: plan.Account, Region: plan.Region,
 		Delete: convert(plan.Delete, stepJSON), Keep: convert(plan.Keep, keptJSON),
 	})
 }
 
 func reportJSON(target target, report teardown.Report, err error) string {
-	return encode(reportDocument{
+	return cli.JSON(reportDocument{
 		target: target, Account: report.Account, Region: report.Region, Complete: err == nil, Error: message(err),
 		Deleted: convert(report.Deleted, resourceJSON), Kept: convert(report.Kept, keptJSON), Left: convert(report.Left, leftJSON),
 	})
@@ -102,20 +97,4 @@ func convert[From, To any](items []From, each func(From) To) []To {
 		converted[i] = each(item)
 	}
 	return converted
-}
-
-// encode also escapes the characters that JSON allows and a terminal would obey.
-func encode[D planDocument | reportDocument](document D) string {
-	data, _ := json.MarshalIndent(document, "", "  ") // Strings and booleans cannot fail.
-	var b strings.Builder
-	for _, r := range string(data) + "\n" {
-		if r == '\n' || unicode.IsPrint(r) {
-			b.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&b, `\u%04x`, unit)
-		}
-	}
-	return b.String()
 }
