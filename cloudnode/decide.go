@@ -135,6 +135,8 @@ func (s situation) decideGone() verdict {
 		return waiting(s.opts.ConfirmAfter - s.steady)
 	case s.withinDrainTimeout() && s.drain.mayHoldDisks():
 		return decided(ActionHoldDeletion, ReasonDraining, "The machine is gone, but the Node stays for up to %v after fencing while %v", s.opts.DrainTimeout, s.drain)
+	case s.drainsUnderAnothersTaint():
+		return decided(ActionHoldDeletion, ReasonDraining, "The machine is gone, but the Node is out of service and stays for up to %v while its volumes are detached", s.opts.DrainTimeout)
 	case !s.status.Terminated:
 		if v, held := s.holdForWeakEvidence(); held {
 			return v
@@ -226,6 +228,13 @@ func (s situation) doubtfulScheme() bool { return s.status.MayBeForeign && !s.ou
 func (s situation) withinDrainTimeout() bool {
 	since, fenced := fencedAt(s.node)
 	return fenced && s.now.Sub(since) < s.opts.DrainTimeout
+}
+
+// drainsUnderAnothersTaint reports whether deleting the Node would take a
+// person's out-of-service taint away before Kubernetes has acted on it.
+func (s situation) drainsUnderAnothersTaint() bool {
+	return s.opts.Fence && hasTaint(s.node, fenceTaint()) && !isFenced(s.node) &&
+		len(s.node.Status.VolumesAttached) > 0 && s.steady < s.opts.ConfirmAfter+s.opts.DrainTimeout
 }
 
 // cause says why a machine that is stopped or gone runs no code.

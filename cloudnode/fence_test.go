@@ -313,6 +313,21 @@ func TestTerminatedNodeIsDeletedOnceItsDisksHaveLeft(t *testing.T) {
 	})
 }
 
+func TestNodeThatAPersonFencedAlsoWaitsForItsDisks(t *testing.T) {
+	play(t, func(w *world) {
+		theirs := tainted(outOfService, "nodeshutdown", v1.TaintEffectNoExecute)
+		disk := func(n *v1.Node) { n.Status.VolumesAttached = []v1.AttachedVolume{{Name: "disk"}} }
+		w.add("drains", fake.Vanished, theirs, disk)
+		w.add("stuck", fake.Terminated, theirs, disk)
+		w.startLifecycle(fencing)
+		w.pass(minute)
+		w.wantEvents(2, "DeletionHeld", "while its volumes are detached")
+		w.change("drains", func(n *v1.Node) { n.Status.VolumesAttached = nil })
+		w.deletedWithin(0, 2*second, "drains")
+		w.deletedWithin(4*minute, 6*minute, "stuck")
+	})
+}
+
 func TestTerminatedNodeWithDisksWaitsToTurnUnknown(t *testing.T) {
 	play(t, func(w *world) {
 		disk := func(n *v1.Node) { n.Status.VolumesAttached = []v1.AttachedVolume{{Name: "disk"}} }
