@@ -72,7 +72,7 @@ func (m *manager) bind(sets *cliflag.NamedFlagSets) {
 	fs.StringVar(&s.attachment.AttacherName, "volume-attacher-name", "",
 		"The CSI driver whose VolumeAttachments to serve. No other attacher may serve them.")
 	fs.DurationVar(&s.attachment.Engine.MaxLag, "volume-max-lag", 0,
-		"How long the cloud may take to show an attach or detach that it has accepted. No disk moves for this long after a start. Zero means 20 seconds.")
+		"How long the cloud may take to show an attach or detach that it has accepted. Only new volumes move for this long after a start. Zero means 20 seconds.")
 }
 
 type selectorFlag struct{ to *labels.Selector }
