@@ -178,6 +178,7 @@ func (c cloud) ListRoutes(ctx context.Context, req cloudprovider.ListRoutesReque
 	return call(ctx, c.world, fake.ListRoutes, "", func(lag time.Duration) ([]cloudprovider.Route, error) {
 		c.distort(lag, c.during(wrongRegion))
 		routes, err := c.truth.Routes.ListRoutes(background, req)
+		clear(c.process.unsettled)
 		c.note("cloud", "lists, as of %v ago: %s", lag.Round(time.Millisecond), describeRoutes(filter(routes, isOurs)...))
 		return routes, err
 	})
@@ -185,7 +186,8 @@ func (c cloud) ListRoutes(ctx context.Context, req cloudprovider.ListRoutesReque
 
 func (c cloud) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteRequest) (cloudprovider.Route, error) {
 	about := fmt.Sprint(req.Destination, " to ", req.Target.NodeName)
-	return call(ctx, c.world, fake.CreateRoute, about, func(time.Duration) (cloudprovider.Route, error) {
+	ended := c.checkSettled(req.Destination)
+	route, err := call(ctx, c.world, fake.CreateRoute, about, func(time.Duration) (cloudprovider.Route, error) {
 		before := c.cloud.Routes(req.Destination)
 		c.distort(0, c.during(wrongRegion))
 		route, err := c.truth.Routes.CreateRoute(background, req)
@@ -194,10 +196,12 @@ func (c cloud) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteReq
 		}
 		return route, err
 	})
+	ended(err)
+	return route, err
 }
 
 func (c cloud) DeleteRoute(ctx context.Context, req cloudprovider.DeleteRouteRequest) error {
-	called := time.Now()
+	called, ended := time.Now(), c.checkSettled(req.Route.Destination)
 	_, err := call(ctx, c.world, fake.DeleteRoute, describeRoutes(req.Route), func(time.Duration) (none struct{}, _ error) {
 		before := c.cloud.Routes(req.Route.Destination)
 		c.distort(0, c.during(wrongRegion))
@@ -205,6 +209,7 @@ func (c cloud) DeleteRoute(ctx context.Context, req cloudprovider.DeleteRouteReq
 		c.routeDeleted(req.Route, called, before)
 		return none, err
 	})
+	ended(err)
 	return err
 }
 

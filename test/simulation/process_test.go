@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,13 +37,15 @@ type process struct {
 
 	// sawNodes means that the cluster has had a Node since it started.
 	sawNodes bool
+	// unsettled holds the destinations whose last write may or may not have landed.
+	unsettled map[netip.Prefix]bool
 	// unwitnessedAt is its last deletion that no Ready Node vouched for.
 	unwitnessedAt time.Time
 }
 
 func (w *world) startProcess() {
 	w.note("process", "starts")
-	p := &process{started: time.Now(), sawNodes: len(w.nodes.byName) > 0}
+	p := &process{started: time.Now(), sawNodes: len(w.nodes.byName) > 0, unsettled: map[netip.Prefix]bool{}}
 	p.ctx, p.cancel = context.WithCancel(klog.NewContext(background, klog.Logger{}))
 	w.process = p
 

@@ -33,6 +33,7 @@ const (
 	ruleForeignRoute  rule = "no foreign route is deleted"
 	ruleNeededRoute   rule = "no needed route is deleted"
 	ruleDoubtfulRoute rule = "no route is deleted on doubt"
+	ruleSettled       rule = "a listing follows a route write of unknown outcome"
 	ruleRoutable      rule = "no Node is called routable without its routes"
 	ruleOneHolder     rule = "no exclusive disk has two holders"
 	ruleDiskInUse     rule = "no disk is detached while it is mounted"
@@ -173,8 +174,8 @@ func (w *world) checkFence(m *machine) {
 	switch {
 	case !m.ended() && !fresh:
 		w.breaks(ruleFence, "%v is %v", m, m.state)
-	case !w.fences() || m.exempt:
-		w.breaks(ruleFenceEvidence, "%v is exempt, or fencing is off", m)
+	case !w.fences() || m.exempt || !isUnknown(w.nodeOf(m)):
+		w.breaks(ruleFenceEvidence, "the Node of %v is exempt or not Unknown, or fencing is off", m)
 	case time.Since(m.saidOff) > answerLife:
 		w.breaks(ruleFenceEvidence, "the cloud has not just said that %v is stopped or terminated", m)
 	}
@@ -226,6 +227,21 @@ func (w *world) checkRoutable(m *machine, node *v1.Node) {
 		routes := w.cloud.Routes(destination)
 		if w.vouchesFor(destination) && !slices.ContainsFunc(routes, m.isTargetOf) {
 			w.breaks(ruleRoutable, "%v has %v, for which the cloud has %s", m, destination, describeRoutes(routes...))
+		}
+	}
+}
+
+// checkSettled is for the start of a route write. Call the result with its error.
+func (w *world) checkSettled(destination netip.Prefix) (ended func(error)) {
+	var p *process
+	w.do(func() {
+		if p = w.process; p.unsettled[destination] && p.ctx.Err() == nil {
+			w.breaks(ruleSettled, "%v is written again without one", destination)
+		}
+	})
+	return func(err error) {
+		if err != nil && cloudprovider.KindOf(err) == nil {
+			w.do(func() { p.unsettled[destination] = true })
 		}
 	}
 }

@@ -57,7 +57,8 @@ func drawSetting(d dice) setting {
 
 func (s setting) String() string {
 	type fields setting
-	return fmt.Sprintf("%+v", fields(s))
+	conflict := map[fake.RouteConflict]string{fake.RejectRoute: "rejects", fake.OverwriteRoute: "overwrites with", fake.DuplicateRoute: "adds"}
+	return fmt.Sprintf("%+v; the cloud %s a second route", fields(s), conflict[s.routeConflict])
 }
 
 // fences reports whether a stopped machine is to be fenced.

@@ -1,0 +1,140 @@
+// Guards shows that the simulation can fail. It removes each safety guard of the
+// controllers in turn, in a build overlay, and runs seeds until a rule breaks.
+//
+// Run it in the folder of the test module, as make guards does.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// batch is how many seeds one run of the simulation tries.
+const batch = 20
+
+var violation = regexp.MustCompile(`seed (\d+) breaks a rule: ([^:]*)`)
+
+func main() {
+	seeds := flag.Int("seeds", 5000, "the most seeds to try for one guard")
+	only := flag.String("only", "", "try only the guards whose names contain this")
+	flag.Parse()
+	log.SetFlags(0)
+	if err := run(*seeds, *only); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(seeds int, only string) error {
+	dir, err := os.MkdirTemp("", "guards")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	binary, err := build(dir)
+	if err != nil {
+		return err
+	}
+	var errs []error
+	tried := 0
+	for _, g := range guards {
+		if !strings.Contains(g.name, only) {
+			continue
+		}
+		tried++
+		result, err := g.try(binary, seeds)
+		if err != nil {
+			result = "NOT SEEN"
+			errs = append(errs, fmt.Errorf("%s: %w", g.name, err))
+		}
+		fmt.Printf("%-62s %s\n", g.name, result)
+	}
+	if tried == 0 {
+		return fmt.Errorf("no guard's name contains %q; see table.go", only)
+	}
+	return errors.Join(errs...)
+}
+
+// build compiles the simulation against the edited sources.
+func build(dir string) (binary string, err error) {
+	root, err := filepath.Abs("..")
+	if err != nil {
+		return "", err
+	}
+	sources, err := edit(root)
+	if err != nil {
+		return "", err
+	}
+	replace := map[string]string{}
+	for file, source := range sources {
+		edited := filepath.Join(dir, fmt.Sprint(len(replace), ".go"))
+		if err := os.WriteFile(edited, []byte(source), 0o600); err != nil {
+			return "", err
+		}
+		replace[filepath.Join(root, file)] = edited
+	}
+	overlay, binary := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "simulation.test")
+	data, err := json.Marshal(struct{ Replace map[string]string }{replace})
+	if err == nil {
+		err = os.WriteFile(overlay, data, 0o600)
+	}
+	if err != nil {
+		return "", err
+	}
+	if out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary, "./simulation").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build the simulation with the edits of table.go: %w\n%s", err, out)
+	}
+	return binary, nil
+}
+
+// edit returns the sources that differ from the repository's, by their paths in it.
+func edit(root string) (map[string]string, error) {
+	sources := map[string]string{}
+	var errs []error
+	for _, g := range guards {
+		if _, ok := sources[g.file]; !ok {
+			data, err := os.ReadFile(filepath.Join(root, g.file))
+			errs = append(errs, err)
+			sources[g.file] = string(data)
+		}
+		if n := strings.Count(sources[g.file], g.from); n != 1 {
+			errs = append(errs, fmt.Errorf("%s has %q %d times and not once; correct the guard %q in test/simulation/guards/table.go", g.file, g.from, n, g.name))
+		}
+		sources[g.file] = strings.Replace(sources[g.file], g.from, strings.ReplaceAll(g.to, "KEPT", fmt.Sprintf("(removedGuard != %q)", g.name)), 1)
+		pkg := filepath.Dir(g.file)
+		sources[filepath.Join(pkg, "removed_guard.go")] = fmt.Sprintf("package %s\nimport \"os\"\nvar removedGuard = os.Getenv(\"REMOVED_GUARD\")\n", filepath.Base(pkg))
+	}
+	return sources, errors.Join(errs...)
+}
+
+// try returns a seed that fails without the guard and passes with it, and the rule that breaks.
+func (g guard) try(binary string, seeds int) (string, error) {
+	for first := 1; first <= seeds; first += batch {
+		out, err := simulate(binary, g.name, fmt.Sprint(first), batch)
+		if err == nil {
+			continue
+		}
+		found := violation.FindSubmatch(out)
+		if found == nil {
+			return "", fmt.Errorf("the simulation ended without naming a rule: %w\n%.2000s", err, out)
+		}
+		if out, err := simulate(binary, "", string(found[1]), 1); err != nil {
+			return "", fmt.Errorf("seed %s fails with every guard in place: %w\n%s", found[1], err, out)
+		}
+		return fmt.Sprintf("seed %4s: %s", found[1], found[2]), nil
+	}
+	return "", fmt.Errorf("%d seeds pass without it", seeds)
+}
+
+func simulate(binary, removed, first string, seeds int) ([]byte, error) {
+	cmd := exec.Command(binary, "-test.timeout=2m", "-first", first, "-seeds", fmt.Sprint(seeds))
+	cmd.Env = append(os.Environ(), "REMOVED_GUARD="+removed)
+	return cmd.CombinedOutput()
+}
