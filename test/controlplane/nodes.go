@@ -12,7 +12,13 @@ import (
 	"github.com/ccmkit/ccmkit/test/process"
 )
 
-// ServedNodes returns the Nodes that are both initialized and routable.
+// IsServed reports whether a Node is both initialized and routable.
+func IsServed(node *v1.Node) bool {
+	network := nodes.Condition(node, v1.NodeNetworkUnavailable)
+	return nodes.Taint(node, api.TaintExternalCloudProvider) == nil && network != nil && network.Status == v1.ConditionFalse
+}
+
+// ServedNodes returns the Nodes that are served.
 func (p *Plane) ServedNodes(t testing.TB) []*v1.Node {
 	t.Helper()
 	list, err := p.Client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
@@ -21,8 +27,7 @@ func (p *Plane) ServedNodes(t testing.TB) []*v1.Node {
 	}
 	var served []*v1.Node
 	for _, node := range list.Items {
-		network := nodes.Condition(&node, v1.NodeNetworkUnavailable)
-		if nodes.Taint(&node, api.TaintExternalCloudProvider) == nil && network != nil && network.Status == v1.ConditionFalse {
+		if IsServed(&node) {
 			served = append(served, &node)
 		}
 	}

@@ -66,6 +66,9 @@ func Start(t testing.TB, env []string, path string, args ...string) *Process {
 	return p
 }
 
+// ID returns the process ID.
+func (p *Process) ID() int { return p.cmd.Process.Pid }
+
 // Signal sends a signal, unless the process has ended.
 func (p *Process) Signal(sig os.Signal) { _ = p.cmd.Process.Signal(sig) }
 
