@@ -8,8 +8,9 @@ import (
 // The kinds of error. Test for one with [errors.Is], and give one to an error
 // with [WithKind] or with %w.
 //
-// A write that fails with a kind did not take effect. An error of no kind is
-// transient, and leaves it unknown whether the write took effect.
+// A write that fails with a kind did not take effect, except that a route may have
+// been written in some of several tables (see [Route.Partial]). An error of no kind
+// is transient, and leaves it unknown whether the write took effect.
 var (
 	// ErrNotFound means that the cloud does not know the thing that was named.
 	ErrNotFound = errors.New("not found")

@@ -25,6 +25,8 @@ func TestLeadsTo(t *testing.T) {
 		"another scheme":                {target{ProviderID: "metal:///i-1"}, node, false},
 		"an empty path":                 {target{ProviderID: "aws:///"}, node, false},
 		"a Node with no ID yet":         {target{NodeName: "a", ProviderID: "aws:///i-1"}, target{NodeName: "a"}, true},
+		"a domain and no ID yet":        {target{NodeName: "a", ProviderID: "gce://p/z/a"}, target{NodeName: "a.c.p.internal"}, true},
+		"a domain and another Node":     {target{NodeName: "a"}, target{NodeName: "a.example.com"}, false},
 		"a name in other case":          {target{NodeName: "A"}, node, true},
 		"an address in other spelling":  {target{Addresses: at("FD00:0::1")}, node, true},
 		"another address":               {target{Addresses: at("fd00::2")}, node, false},
