@@ -20,6 +20,10 @@ func (r *run) adopt(g *graph) {
 		dependents := e.dependents
 		e.blockers, e.dependents, e.waitingFor = nil, nil, 0
 		if !e.doomed {
+			if e.HoldsData && e.reason == ReasonForeign {
+				// It was listed for its instance's sake, and now only the report leads to it.
+				r.current = append(r.current, e)
+			}
 			continue
 		}
 		e.unlisted = true

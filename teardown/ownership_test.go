@@ -28,6 +28,19 @@ func TestNamePrefixAndLocationProveNothing(t *testing.T) {
 	})
 }
 
+func TestReportKeepsAForeignDiskThatWasListedForItsInstance(t *testing.T) {
+	inWorld(t, func(t *testing.T, w *world) {
+		w.AddResources(owned("vm"))
+		w.edit = func(inventory *cloudprovider.Inventory) {
+			if len(inventory.Resources) > 0 {
+				inventory.Resources = append(inventory.Resources, cloudprovider.Resource{ResourceRef: cloudprovider.ResourceRef{Type: "disk", ID: "data"}, HoldsData: true})
+			}
+		}
+		w.mustRun()
+		w.wantReport("vm", "data:Foreign", "")
+	})
+}
+
 func TestSharedSubnetStaysWithWhatServesIt(t *testing.T) {
 	inWorld(t, func(t *testing.T, w *world) {
 		w.AddResources(owned("vm", "subnet"),

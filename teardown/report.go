@@ -21,7 +21,8 @@ type Report struct {
 	Account, Region string
 	// Deleted holds what the cloud no longer shows, in the order in which it went.
 	Deleted []cloudprovider.Resource
-	// Kept holds what the last listing showed and the policy spares.
+	// Kept holds what the last listing showed and the policy spares, and the foreign
+	// data disks that earlier ones showed.
 	Kept []Kept
 	// Left holds what should have gone and was not seen to go, each after its blockers.
 	Left []Left
