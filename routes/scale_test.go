@@ -108,6 +108,8 @@ func TestHopelessNodesCostLittleAndHoldUpNobody(t *testing.T) {
 				w.cloud.Inject(fake.Fault{Operations: creates, When: isBad, Err: err})
 				joinMany(w.join, "bad", 0, 100)
 				w.start()
+				// A Node from before the first listing is part of the backlog, at a place of chance.
+				w.sleep(250 * time.Millisecond)
 				if took := w.slowestJoin(100, 700*time.Millisecond); took > 3*time.Second {
 					t.Errorf("a join took %v", took)
 				}
