@@ -1,0 +1,106 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/ccmkit/ccmkit/examples/inspect/internal/inspection"
+)
+
+// overview is a table of the Nodes, then all else, and last the verdict.
+func overview(d document, hasCIDRs bool) string {
+	var p page
+	if len(d.Nodes) > 0 {
+		p.columns("", append([][]string{strings.Fields("NAME STATUS HEARTBEAT INSTANCE ROUTES ACTION WHY")}, each(d.Nodes, d.nodeRow)...))
+	}
+	p.section("Orphan routes:", "DESTINATION TARGET ACTION WHY", each(d.OrphanRoutes, func(r inspection.Route) []string {
+		return []string{r.Destination, joined(r.Targets), action(r.Action), r.Why}
+	}))
+	p.section("Foreign routes, which are left alone:", "DESTINATION TARGET", each(d.ForeignRoutes, func(r inspection.Route) []string {
+		return []string{r.Destination, joined(r.Targets)}
+	}))
+	p.volumes(d.Report)
+	p.section("Route quota:", "FAMILY USED NEEDED QUOTA HEADROOM SOURCE", each(d.RouteQuotas, func(q inspection.Quota) []string {
+		return slices.Concat([]string{q.Family}, each([]int{q.Used, q.Needed, q.Limit, q.Headroom}, strconv.Itoa), []string{q.Source})
+	}))
+
+	ending := []string{d.verdict()}
+	if slices.ContainsFunc(d.RouteQuotas, func(q inspection.Quota) bool { return q.Headroom < 0 }) {
+		ending = append(ending, "The routes do not fit into that quota. Raise it, or if yours is higher, pass --route-quota.")
+	}
+	if !hasCIDRs {
+		ending = append(ending, "Routes were not checked. If the cloud routes Pod traffic, pass --cluster-cidr.")
+	}
+	if nodes, _, volumes := d.Differences(); nodes+volumes > 0 {
+		ending = append(ending, "Nothing was changed. Add a Node's name for detail.")
+	}
+	p.paragraph(ending...)
+	return p.String()
+}
+
+func (d document) nodeRow(n inspection.Node) []string {
+	var actions []string
+	for _, step := range n.Steps {
+		if step.Action != inspection.NoAction && !slices.Contains(actions, step.Action) {
+			actions = append(actions, step.Action)
+		}
+	}
+	routes := unknown
+	if d.RoutesChecked {
+		routes = joined(slices.Compact(each(n.Routes, func(r inspection.Route) string { return r.State })))
+	}
+	return []string{n.Name, n.Status, heartbeat(n), n.Instance.State, routes, joined(actions), n.Why}
+}
+
+func heartbeat(n inspection.Node) string {
+	if n.HeartbeatAge == nil {
+		return unknown
+	}
+	return age(*n.HeartbeatAge)
+}
+
+func (p *page) volumes(r inspection.Report) {
+	p.section("Pods that wait for a volume:", "POD NODE VOLUME HOLDER CAUSE BLOCKERS", each(r.VolumeConflicts, func(c inspection.Conflict) []string {
+		return []string{c.Pod, c.Node, c.Volume, c.Holder, c.Cause, joined(c.Blockers)}
+	}))
+	p.section("Stuck VolumeAttachments:", "NAME NODE VOLUME OPERATION AGE ERROR", each(r.StuckAttachments, func(a inspection.Attachment) []string {
+		return []string{a.Name, a.Node, cmp.Or(a.Volume, "<inline>"), a.Operation, age(a.Age), cmp.Or(a.Error, none)}
+	}))
+}
+
+// sides names the cluster and the cloud.
+func (d document) sides() string {
+	return fmt.Sprintf("%s%s and %s%s", d.Cluster, inBrackets("context ", d.Context), d.Provider, inBrackets("", d.Region))
+}
+
+func (d document) verdict() string {
+	sides := d.sides()
+	if d.Verdict == inspection.Unknown {
+		return fmt.Sprintf("Could not tell whether cluster %s agree.", sides)
+	}
+	if d.Verdict == inspection.Agree {
+		return fmt.Sprintf("Cluster %s agree on %s.", sides, count(len(d.Nodes), "Node"))
+	}
+	var parts []string
+	nodes, routes, volumes := d.Differences()
+	if nodes > 0 {
+		parts = append(parts, fmt.Sprintf("%d of %s", nodes, count(len(d.Nodes), "Node")))
+	}
+	if routes > 0 {
+		parts = append(parts, count(routes, "orphan route"))
+	}
+	if volumes > 0 {
+		parts = append(parts, count(volumes, "volume problem"))
+	}
+	return fmt.Sprintf("Cluster %s differ: %s.", sides, strings.Join(parts, ", "))
+}
+
+func inBrackets(lead, s string) string {
+	if s == "" {
+		return ""
+	}
+	return " (" + lead + s + ")"
+}

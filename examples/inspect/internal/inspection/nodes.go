@@ -1,0 +1,145 @@
+package inspection
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	cloudproviderapi "k8s.io/cloud-provider/api"
+	"k8s.io/cloud-provider/names"
+
+	"github.com/ccmkit/ccmkit/cloudnode"
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/nodes"
+	"github.com/ccmkit/ccmkit/nodelifecycle"
+)
+
+// healthController is ccm.NodeHealthController, whose package would link the API server.
+const healthController = "node-health-controller"
+
+func newSubject(node *v1.Node) *subject {
+	s := &subject{Observation: cloudnode.Observation{Node: node}, entry: Node{
+		Name: node.Name, ProviderID: node.Spec.ProviderID, Status: statusOf(node), Instance: Instance{State: stateNotAsked},
+	}}
+	for _, taint := range node.Spec.Taints {
+		s.entry.Taints = append(s.entry.Taints, taint.ToString())
+	}
+	return s
+}
+
+// statusOf tells a silent Node from one that says it is not Ready, which kubectl does not.
+func statusOf(node *v1.Node) string {
+	switch nodes.Readiness(node) {
+	case v1.ConditionTrue:
+		return "Ready"
+	case v1.ConditionFalse:
+		return "NotReady"
+	default:
+		return "Unknown"
+	}
+}
+
+func (s *subject) ready() bool { return nodes.Readiness(s.Node) == v1.ConditionTrue }
+
+func (s *subject) add(step Step) { s.entry.Steps = append(s.entry.Steps, step) }
+
+func (s *subject) finish() Node {
+	rank := func(step Step) int {
+		return slices.Index([]bool{step.Differs, !step.routine, true}, true)
+	}
+	n := s.entry
+	n.Routes, n.Steps = orEmpty(n.Routes), orEmpty(n.Steps)
+	slices.SortStableFunc(n.Steps, func(a, b Step) int { return cmp.Compare(rank(a), rank(b)) })
+	if len(n.Steps) > 0 && !n.Steps[0].routine {
+		n.Differs, n.Why = n.Steps[0].Differs, n.Steps[0].Why
+	}
+	return n
+}
+
+func (in *inspection) planLifecycle() error {
+	observed := make([]cloudnode.Observation, len(in.nodes))
+	for i, s := range in.nodes {
+		observed[i] = s.Observation
+	}
+	decisions, err := cloudnode.PlanLifecycle(in.cloud.Name(), observed, in.opts.Lifecycle, in.now)
+	for i, d := range decisions {
+		in.nodes[i].add(in.nodes[i].lifecycleStep(d))
+	}
+	return err
+}
+
+func (s *subject) lifecycleStep(d cloudnode.Decision) Step {
+	step := Step{Controller: names.CloudNodeLifecycleController, Action: string(d.Action), Reason: string(d.Reason), Why: d.Message}
+	switch {
+	case d.Action == cloudnode.ActionNone && d.Reason == cloudnode.ReasonReady:
+		if step.Differs = s.machineIsOff(); step.Differs {
+			step.Why = fmt.Sprintf("The machine is %s, but nothing is done while the Node is Ready", s.entry.Instance.State)
+		}
+		step.routine = !step.Differs
+	case d.Action == cloudnode.ActionDelete:
+		// The controller's own words would say that this is happening now.
+		step.Why, step.Differs = "The cloud does not find the machine", true
+		if d.Reason == cloudnode.ReasonTerminated {
+			step.Why = "The cloud saw the machine terminate"
+		}
+	case d.Reason == cloudnode.ReasonLookupFailed && s.Instance.Err != nil:
+		step.Why = "The cloud gave no answer" // Its error is a doubt, and is shown once.
+	case d.Reason == cloudnode.ReasonExempt, d.Reason == cloudnode.ReasonMayResume:
+		// These Nodes are meant to stay as they are.
+	default:
+		step.Differs = d.Action != cloudnode.ActionNone && d.Action != cloudnode.ActionSkip
+	}
+	return step
+}
+
+// machineIsOff does not count a Node that is sought by name, which may be no cloud's.
+func (s *subject) machineIsOff() bool {
+	gone := s.Instance.State == cloudprovider.InstanceGone && s.Node.Spec.ProviderID != "" && !s.Instance.MayBeForeign
+	return gone || s.Instance.State == cloudprovider.InstanceStopped
+}
+
+func (in *inspection) evaluateHealth() {
+	for _, s := range in.where(func(s *subject) bool { return s.silence != nil }) {
+		d := nodelifecycle.Evaluate(s.Node, nodelifecycle.Observation{Now: in.now, Silence: *s.silence, Instance: s.Instance}, in.opts.Health)
+		s.add(Step{
+			Controller: healthController, Action: d.Action.String(), Why: strings.ToUpper(d.Why[:1]) + d.Why[1:],
+			Differs: d.Action == nodelifecycle.ActionMarkUnknown, routine: d.Action == nodelifecycle.ActionNone,
+		})
+	}
+}
+
+func (in *inspection) planInitialization(ctx context.Context) {
+	capability := in.cloud.Capabilities().Metadata
+	if capability == nil {
+		return
+	}
+	asked := in.where(func(s *subject) bool {
+		return !s.excluded && nodes.Taint(s.Node, cloudproviderapi.TaintExternalCloudProvider) != nil
+	})
+	answers := lookUp(ctx, asked, func(nodes []*v1.Node) ([]cloudprovider.InstanceMetadata, error) {
+		return capability.LookupMetadata(ctx, cloudprovider.LookupMetadataRequest{Nodes: nodes})
+	}, func(metadata *cloudprovider.InstanceMetadata) *error { return &metadata.Err })
+	for s, metadata := range answers {
+		s.add(initializationStep(s.Node, metadata))
+	}
+	in.doubtAnswers("describe", asked, func(s *subject) error {
+		if err := answers[s].Err; !errors.Is(err, cloudprovider.ErrNotFound) {
+			return err
+		}
+		return nil
+	})
+}
+
+func initializationStep(node *v1.Node, metadata cloudprovider.InstanceMetadata) Step {
+	step := Step{Controller: names.CloudNodeController, Differs: !metadata.Foreign}
+	if planned, err := cloudnode.PlanInitialization(node, metadata); err != nil {
+		step.Action, step.Why = "HoldInitialization", fmt.Sprintf("The Node keeps the uninitialized taint: %v", err)
+	} else {
+		step.Action, step.Why = "Initialize", fmt.Sprintf("Would set its addresses, labels and provider ID %s", planned.Spec.ProviderID)
+	}
+	return step
+}

@@ -1,0 +1,117 @@
+package inspection
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/cloud-provider/names"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/routes"
+)
+
+func (in *inspection) inspectRoutes(ctx context.Context) (err error) {
+	capability := in.cloud.Capabilities().Routes
+	if capability == nil || len(in.opts.Routes.ClusterCIDRs) == 0 {
+		return nil
+	}
+	var listed []cloudprovider.Route
+	persist(ctx, func() bool {
+		listed, err = capability.ListRoutes(ctx, cloudprovider.ListRoutesRequest{ClusterName: in.opts.Routes.ClusterName})
+		return mayPass(err)
+	})
+	if err != nil {
+		return fmt.Errorf("read the routes: %w", err)
+	}
+	plan, err := routes.Plan(objectsOf(in.nodes), listed, in.opts.Routes)
+	if err != nil {
+		return err
+	}
+	in.report.RoutesChecked = true
+	in.report.RouteQuotas = orEmpty(quotas(in.cloud.Name(), in.opts, plan.Destinations))
+
+	claimed := map[netip.Prefix]routes.DestinationReport{}
+	for _, d := range plan.Destinations {
+		switch {
+		case d.Node != "":
+			claimed[d.Destination] = d
+		case d.State == routes.StateForeign:
+			in.report.ForeignRoutes = append(in.report.ForeignRoutes, describeRoute(d))
+		default:
+			in.report.OrphanRoutes = append(in.report.OrphanRoutes, describeRoute(d))
+		}
+	}
+	for _, n := range plan.Nodes {
+		in.byName[n.Name].addRoutes(n, claimed)
+	}
+	return nil
+}
+
+func (s *subject) addRoutes(n routes.NodeReport, claimed map[netip.Prefix]routes.DestinationReport) {
+	add := func(step Step) {
+		step.Controller = names.NodeRouteController
+		s.add(step)
+	}
+	problems := n.Problems
+	for _, destination := range n.Destinations {
+		d := claimed[destination]
+		if d.Node != n.Name {
+			d = routes.DestinationReport{Destination: destination, Routes: d.Routes, State: routes.StateContested, Detail: "The Pod CIDR belongs to node " + d.Node}
+		}
+		route := describeRoute(d)
+		s.entry.Routes = append(s.entry.Routes, route)
+		if d.State != routes.StateContested { // That is one of the problems, which have the remedy too.
+			add(Step{Action: route.Action, Reason: route.State, Why: route.Why, Differs: route.Differs, routine: d.State == routes.StateRouted})
+			problems = only(problems, func(problem string) bool { return problem != d.Detail })
+		}
+	}
+	for _, problem := range problems {
+		add(Step{Action: "Warn", Why: problem, Differs: true})
+	}
+	if status := n.SetNetworkUnavailable; status != "" {
+		action := "MarkUnroutable"
+		if status == v1.ConditionFalse {
+			action = "MarkRoutable"
+		}
+		add(Step{Action: action, Why: fmt.Sprintf("Would set the condition NetworkUnavailable to %s", status), Differs: true})
+	}
+}
+
+func describeRoute(d routes.DestinationReport) Route {
+	route := Route{Destination: d.Destination.String(), State: string(d.State), Action: NoAction, Why: d.Detail}
+	if d.State == routes.StateStopped {
+		route.State = "Blackhole" // Beside the instance's state, "Stopped" would mislead.
+	}
+	switch {
+	case d.Create && len(d.Delete) > 0:
+		route.Action = "ReplaceRoute"
+	case d.Create:
+		route.Action = "CreateRoute"
+	case len(d.Delete) > 0:
+		route.Action = "DeleteRoute"
+	}
+	route.Differs = route.Action != NoAction || slices.Contains([]routes.State{routes.StateHeld, routes.StateContested}, d.State)
+	for _, r := range d.Routes {
+		route.Targets = append(route.Targets, describeTarget(r))
+	}
+	return route
+}
+
+func describeTarget(r cloudprovider.Route) string {
+	target := cmp.Or(r.Target.NodeName, r.Target.ProviderID)
+	if target == "" && len(r.Target.Addresses) > 0 {
+		target = r.Target.Addresses[0].Address
+	}
+	target = cmp.Or(target, "<unknown>")
+	switch {
+	case r.Blackhole:
+		return target + " (blackhole)"
+	case r.Partial:
+		return target + " (not in every table)"
+	}
+	return target
+}

@@ -1,0 +1,148 @@
+package inspection
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ccmkit/ccmkit/cloudnode"
+	"github.com/ccmkit/ccmkit/volumes"
+)
+
+const (
+	// overdueAfter is the default deadline of an attach or a detach.
+	overdueAfter = 3 * time.Minute
+	// fewNodes is the most Nodes whose Pods are listed Node by Node.
+	fewNodes = 10
+)
+
+// inspectVolumes reads no more than it must, since Pods outnumber all else.
+func (in *inspection) inspectVolumes(ctx context.Context) error {
+	attachments, err := list[*storagev1.VolumeAttachment](ctx, "volumeattachments.storage.k8s.io", in.client.StorageV1().VolumeAttachments().List, "", nil)
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(attachments, func(a, b *storagev1.VolumeAttachment) int { return cmp.Compare(a.Name, b.Name) })
+	for _, attachment := range attachments {
+		in.noteAttachment(attachment)
+	}
+	snapshot, err := in.readWaits(ctx, attachments)
+	if err != nil {
+		return err
+	}
+
+	// The waiting Pods show who the holders are. Their Pods then show why they hold on.
+	wanted := sets.New[string]()
+	for _, conflict := range volumes.Explain(snapshot) {
+		wanted.Insert(conflict.Holder)
+	}
+	for _, s := range in.where(func(s *subject) bool { return metav1.HasAnnotation(s.Node.ObjectMeta, cloudnode.FencedAtAnnotation) }) {
+		wanted.Insert(s.Node.Name)
+	}
+	pods, err := in.podsOn(ctx, wanted)
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		if s := in.byName[pod.Spec.NodeName]; s != nil && pod.DeletionTimestamp != nil && !metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) {
+			s.EvictedPods++
+		}
+	}
+	snapshot.Pods = append(pods, only(snapshot.Pods, func(pod *v1.Pod) bool { return !wanted.Has(pod.Spec.NodeName) })...)
+	for _, conflict := range volumes.Explain(snapshot) {
+		in.report.VolumeConflicts = append(in.report.VolumeConflicts, describeConflict(conflict))
+	}
+	return nil
+}
+
+// readWaits returns a snapshot whose only Pods are those that may wait for a volume.
+func (in *inspection) readWaits(ctx context.Context, attachments []*storagev1.VolumeAttachment) (s volumes.Snapshot, err error) {
+	if len(attachments) == 0 {
+		return s, nil
+	}
+	core := in.client.CoreV1()
+	s.Pods, err = list(ctx, "pods", core.Pods(metav1.NamespaceAll).List, "status.phase=Pending,spec.nodeName!=", hasClaim)
+	if len(s.Pods) == 0 {
+		return s, err
+	}
+	var volumesErr error
+	s.Attachments, s.Nodes = attachments, objectsOf(in.nodes)
+	s.Claims, err = list[*v1.PersistentVolumeClaim](ctx, "persistentvolumeclaims", core.PersistentVolumeClaims(metav1.NamespaceAll).List, "", nil)
+	s.Volumes, volumesErr = list[*v1.PersistentVolume](ctx, "persistentvolumes", core.PersistentVolumes().List, "", nil)
+	return s, errors.Join(err, volumesErr)
+}
+
+// podsOn returns the Pods on some Nodes that have a claim or are being deleted.
+func (in *inspection) podsOn(ctx context.Context, nodes sets.Set[string]) (pods []*v1.Pod, err error) {
+	selectors := []string{""}
+	if len(nodes) <= fewNodes {
+		selectors = nil
+		for _, name := range sets.List(nodes) {
+			selectors = append(selectors, fields.OneTermEqualSelector("spec.nodeName", name).String())
+		}
+	}
+	for _, selector := range selectors {
+		found, err := list(ctx, "pods", in.client.CoreV1().Pods(metav1.NamespaceAll).List, selector, func(pod *v1.Pod) bool {
+			return nodes.Has(pod.Spec.NodeName) && (hasClaim(pod) || pod.DeletionTimestamp != nil)
+		})
+		if err != nil {
+			return nil, err
+		}
+		pods = append(pods, found...)
+	}
+	return pods, nil
+}
+
+func hasClaim(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+}
+
+// noteAttachment counts an attachment for its Node, and reports it if it is stuck.
+func (in *inspection) noteAttachment(va *storagev1.VolumeAttachment) {
+	detaching := va.DeletionTimestamp != nil
+	if s := in.byName[va.Spec.NodeName]; s != nil {
+		if s.Attachments++; detaching {
+			s.Detaching++
+		}
+	}
+	operation, since, failure := "Attach", va.CreationTimestamp, va.Status.AttachError
+	switch {
+	case detaching:
+		operation, since, failure = "Detach", *va.DeletionTimestamp, va.Status.DetachError
+	case va.Status.Attached && failure == nil:
+		return
+	case va.Status.Attached:
+		since = failure.Time // Someone else detached the disk.
+	}
+	age := in.since(since.Time)
+	if failure == nil && age < overdueAfter {
+		return
+	}
+	stuck := Attachment{Name: va.Name, Node: va.Spec.NodeName, Operation: operation, Age: secondsOf(age)}
+	if name := va.Spec.Source.PersistentVolumeName; name != nil {
+		stuck.Volume = *name
+	}
+	if failure != nil {
+		stuck.Error = failure.Message
+	}
+	in.report.StuckAttachments = append(in.report.StuckAttachments, stuck)
+}
+
+func describeConflict(c volumes.Conflict) Conflict {
+	conflict := Conflict{
+		Pod: c.Pod.String(), Node: c.Node, Volume: c.Volume, Holder: c.Holder, Attachment: c.Attachment,
+		Cause: string(c.Cause), Why: c.Message(), Differs: !c.Cause.Passing(),
+	}
+	for _, blocker := range c.Blockers {
+		conflict.Blockers = append(conflict.Blockers, blocker.String())
+	}
+	return conflict
+}
