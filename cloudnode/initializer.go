@@ -106,8 +106,8 @@ type initializerRun struct {
 	// writers is held across both of a Node's writes, so that in a large scale-up
 	// Nodes become usable one after another and not all at the end.
 	writers chan struct{}
-	// timedOut holds the keys whose latest lookup ran into its deadline.
-	timedOut sync.Map
+	// alone holds the keys whose next lookup gets a call of its own.
+	alone sync.Map
 }
 
 func (c *Initializer) newRun(recorder events.Recorder) *initializerRun {

@@ -26,7 +26,7 @@ func (r *initializerRun) sync(ctx context.Context, key nodeKey) {
 	var err error
 	switch {
 	case !r.needsWork(node):
-		r.timedOut.Delete(key)
+		r.alone.Delete(key)
 	case isUninitialized(node):
 		err = r.initialize(ctx, node)
 	default:
@@ -72,16 +72,17 @@ func (r *initializerRun) initialize(ctx context.Context, asked *v1.Node) error {
 
 func (r *initializerRun) describe(ctx context.Context, node *v1.Node) (cloudprovider.InstanceMetadata, error) {
 	key, do := keyOf(node), r.lookups.Do
-	if _, suspect := r.timedOut.LoadAndDelete(key); suspect {
+	if _, suspect := r.alone.LoadAndDelete(key); suspect {
 		do = r.lookups.DoAlone
 	}
 	if r.queue.NumRequeues(key) > 0 {
 		ctx = call.With(ctx, call.Options{Class: call.Retry})
 	}
 	metadata, err := do(ctx, node)
-	if metadata.Err = errors.Join(err, metadata.Err); errors.Is(metadata.Err, context.DeadlineExceeded) {
-		r.timedOut.Store(key, true)
+	if spoilsBatch(err, r.queue.NumRequeues(key)+1) || errors.Is(metadata.Err, context.DeadlineExceeded) {
+		r.alone.Store(key, true)
 	}
+	metadata.Err = errors.Join(err, metadata.Err)
 	return metadata, noDescription(metadata)
 }
 

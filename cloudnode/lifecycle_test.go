@@ -67,13 +67,16 @@ func TestHungLookupHoldsUpOthersOnlyUntilItsDeadline(t *testing.T) {
 }
 
 func TestNodeThatFailsItsWholeCallHoldsUpNoOther(t *testing.T) {
-	playEach(t, map[string]edit{"silent too": silent, "in the sample": ready}, func(w *world, kind edit) {
+	playEach(t, map[string]edit{"silent too": silent, "in the sample": ready, "new too": fresh}, func(w *world, kind edit) {
 		w.add("spoiler", fake.Running, kind)
 		w.add("witness", fake.Running, ready)
 		w.add("gone", fake.Vanished)
+		w.add("new", fake.Running, fresh)
 		w.cloud.Inject(fake.Fault{Err: errors.New("malformed ID"), When: func(c fake.Call) bool { return slices.Contains(c.Targets, "spoiler") }})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.startInitializer(cloudnode.InitializerOptions{})
 		w.deletedWithin(15*second, 90*second, "gone")
+		w.wantTaints("new")
 	})
 }
 
