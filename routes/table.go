@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/cidr"
 )
 
 // table joins the cluster's Nodes to the cloud's routes. It makes no calls and
@@ -61,9 +62,7 @@ func (t *table) sortedNodes() []*node {
 func (t *table) destination(prefix netip.Prefix) *destination {
 	d := t.destinations[prefix]
 	if d == nil {
-		d = &destination{prefix: prefix, ours: slices.ContainsFunc(t.clusterCIDRs, func(cidr netip.Prefix) bool {
-			return cidr.Bits() <= prefix.Bits() && cidr.Contains(prefix.Addr())
-		})}
+		d = &destination{prefix: prefix, ours: cidr.Inside(prefix, t.clusterCIDRs)}
 		t.destinations[prefix] = d
 	}
 	return d

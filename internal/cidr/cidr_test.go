@@ -1,6 +1,7 @@
 package cidr
 
 import (
+	"net/netip"
 	"strings"
 	"testing"
 )
@@ -40,4 +41,15 @@ func FuzzParse(f *testing.F) {
 			t.Errorf("Parse(%q) = %v, which parses as %v, %v", text, prefix, again, err)
 		}
 	})
+}
+
+func TestInside(t *testing.T) {
+	ranges := []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16"), netip.MustParsePrefix("fd00::/56")}
+	for prefix, want := range map[string]bool{
+		"10.244.1.0/24": true, "10.244.0.0/16": true, "fd00::/64": true, "10.244.0.0/15": false, "10.245.0.0/24": false, "::/0": false,
+	} {
+		if got := Inside(netip.MustParsePrefix(prefix), ranges); got != want {
+			t.Errorf("%s: got %v, want %v", prefix, got, want)
+		}
+	}
 }
