@@ -15,6 +15,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
@@ -26,6 +28,9 @@ import (
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
 )
+
+// patientAttempts at one request take half a minute or so.
+const patientAttempts = 8
 
 // clients make one request for each call, and return errors that have their
 // kind. All but ec2 are nil if the caller gave an EC2 client alone.
@@ -76,6 +81,22 @@ func connect(ctx context.Context, opts Options) (*clients, error) {
 	c.elbv2 = elbv2.NewFromConfig(cfg, func(o *elbv2.Options) { override(elbv2.ServiceID, &o.BaseEndpoint, &o.APIOptions) })
 	c.sts = sts.NewFromConfig(cfg, func(o *sts.Options) { override(sts.ServiceID, &o.BaseEndpoint, &o.APIOptions) })
 	return c, nil
+}
+
+// patient returns clients that wait and repeat a throttled request, for listing a
+// region. That is dozens of requests in one call, which the limiter cannot pace:
+// starting over at each refusal, it would never end on a busy account.
+func (c *clients) patient() *clients {
+	retryer := retry.NewStandard(func(o *retry.StandardOptions) {
+		o.MaxAttempts, o.RateLimiter = patientAttempts, ratelimit.None
+		o.Retryables = []retry.IsErrorRetryable{retry.RetryableErrorCode{Codes: retry.DefaultThrottleErrorCodes}}
+	})
+	return &clients{
+		ec2:         ec2.New(c.ec2.Options(), func(o *ec2.Options) { o.Retryer = retryer }),
+		autoscaling: autoscaling.New(c.autoscaling.Options(), func(o *autoscaling.Options) { o.Retryer = retryer }),
+		elb:         elb.New(c.elb.Options(), func(o *elb.Options) { o.Retryer = retryer }),
+		elbv2:       elbv2.New(c.elbv2.Options(), func(o *elbv2.Options) { o.Retryer = retryer }),
+	}
 }
 
 // loadConfig returns a configuration that has a region.

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -58,6 +60,25 @@ func (t tags) clusters() []string {
 func (t tags) name(cluster string) bool {
 	_, ok := t[clusterTagPrefix+cluster]
 	return cluster != "" && (ok || t[legacyClusterTag] == cluster)
+}
+
+// Other tools name a cluster in the value of one of toolTags, or after
+// clusterAPITagPrefix. Those tags can keep a resource, and never doom one.
+const clusterAPITagPrefix = "sigs.k8s.io/cluster-api-provider-aws/cluster/"
+
+var toolTags = []string{
+	"elbv2.k8s.aws/cluster", "cluster.k8s.amazonaws.com/name", "eks:cluster-name", "aws:eks:cluster-name", "alpha.eksctl.io/cluster-name",
+}
+
+// keyForAnother returns the key by which such a tool names any other cluster, or "".
+func (t tags) keyForAnother(cluster string) string {
+	for _, key := range slices.Sorted(maps.Keys(t)) {
+		name, inKey := strings.CutPrefix(key, clusterAPITagPrefix)
+		if inKey && name != cluster || slices.Contains(toolTags, key) && t[key] != cluster {
+			return key
+		}
+	}
+	return ""
 }
 
 // clusterResolver finds the ID that the cluster's tags carry.

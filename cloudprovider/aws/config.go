@@ -9,6 +9,7 @@ import (
 	"unicode"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/internal/ini"
 )
@@ -23,7 +24,7 @@ func ReadConfig(ctx context.Context, r io.Reader) (Options, error) {
 	}
 	global := file.Section("Global")
 	opts := Options{
-		Region:         readRegion(global),
+		Region:         readRegion(ctx, global),
 		RoleARN:        readSetting(global, roleSetting),
 		SourceARN:      readSetting(global, sourceSetting),
 		Endpoints:      readEndpoints(file),
@@ -57,7 +58,8 @@ func readList(section *ini.Section, key string) []string {
 	return values
 }
 
-func readRegion(global *ini.Section) string {
+// readRegion lets Zone win, as the vendor's manager does.
+func readRegion(ctx context.Context, global *ini.Section) string {
 	region, zone := readSetting(global, regionSetting), strings.TrimSpace(global.String("Zone"))
 	if zone == "" {
 		return region
@@ -67,7 +69,7 @@ func readRegion(global *ini.Section) string {
 	case ofZone == "":
 		global.Errorf("Zone", "Zone is %q; it must be a zone, such as us-east-1a", zone)
 	case region != "" && region != ofZone:
-		global.Errorf("Zone", "Zone %q is not in Region %q; correct or remove one of them", zone, region)
+		klog.FromContext(ctx).Info("The cloud config's Zone is not in its Region; using the zone's region", "zone", zone, "ignoredRegion", region)
 	}
 	return ofZone
 }

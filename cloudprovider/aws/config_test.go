@@ -71,6 +71,16 @@ func TestEverySpellingOfAConfigReadsAlike(t *testing.T) {
 	}
 }
 
+func TestZoneOutranksRegionWithAWarning(t *testing.T) {
+	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.BufferLogs(true)))
+	got, err := aws.ReadConfig(klog.NewContext(t.Context(), logger), strings.NewReader("[Global]\nRegion = us-east-1\nZone = us-west-2a"))
+	noError(t, err)
+	same(t, "region", got.Region, "us-west-2")
+	if log := logger.GetSink().(ktesting.Underlier).GetBuffer().String(); !strings.Contains(log, `ignoredRegion="us-east-1"`) {
+		t.Errorf("the log is %q", log)
+	}
+}
+
 func TestNoConfigIsTheZeroOptions(t *testing.T) {
 	got, err := aws.ReadConfig(t.Context(), nil)
 	noError(t, err)
@@ -81,7 +91,6 @@ func TestBadConfigNamesItsLine(t *testing.T) {
 	const override = "\n[ServiceOverride %q]\nService = ec2\nURL = https://a.example.com"
 	for _, tc := range []struct{ lines, line, words string }{
 		{"Region = us-east-1\nRegion = us-east-2", "line 3", "another value"},
-		{"Region = us-east-1\nZone = us-west-2a", "line 3", "is not in Region"},
 		{"Zone = nowhere", "line 2", "must be a zone"},
 		{"Region = US East", "line 2", "must be a region"},
 		{"KubernetesClusterID = a\nKubernetesClusterTag = b", "line 3", "differs"},

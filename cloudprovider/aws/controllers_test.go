@@ -127,6 +127,21 @@ func TestTakingOverFromTheVendorsManagerChangesNothing(t *testing.T) {
 	})
 }
 
+func TestARouteThatReachedOnlySomeTablesGoesAfterItsNode(t *testing.T) {
+	inBubble(t, awsserver.Options{RouteQuota: 1}, func(t *testing.T, a *account) {
+		instance := a.launchNode()
+		roomy, full := a.table(owned), a.table(owned, awsserver.Route{Destination: "0.0.0.0/0", GatewayID: "igw-1"})
+		client := fake.NewCluster(vendorsNode(instance, instance.PrivateDNSName, cidr))
+		a.manage(client)
+		time.Sleep(10 * time.Second)
+		a.wantHolders(cidr, map[string]string{roomy: instance.ID, full: ""})
+
+		noError(t, client.CoreV1().Nodes().Delete(t.Context(), instance.PrivateDNSName, metav1.DeleteOptions{}))
+		time.Sleep(6 * time.Minute)
+		a.wantHolders(cidr, map[string]string{roomy: ""})
+	})
+}
+
 // The vendor's manager sees a route by the instance's ID, and stock controllers
 // match it by the Node's name.
 func TestStockControllersRecogniseOurRoutes(t *testing.T) {

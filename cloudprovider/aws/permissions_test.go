@@ -64,7 +64,7 @@ func (a *account) planEverything() {
 
 func (a *account) tearDownEverything() {
 	a.SeedEstate()
-	a.AddVolume(awsserver.Volume{Tags: awsserver.Shared(cluster), Attachments: []awsserver.Attachment{{InstanceID: a.launchNode().ID, Device: "/dev/xvdb", DeleteOnTermination: true}}})
+	a.AddVolume(awsserver.Volume{Attachments: []awsserver.Attachment{{InstanceID: a.launchNode().ID, Device: "/dev/xvdb", DeleteOnTermination: true}}})
 	_, err := a.tearDown(teardown.Policy{DeleteData: true})
 	noError(a.t, err)
 }

@@ -103,11 +103,12 @@ func (s *resources) ListResources(ctx context.Context, req cloudprovider.ListRes
 	if s.clusterID == "" || s.clusterID == req.ClusterName {
 		g.configuredTables = s.routeTableIDs
 	}
+	api := s.api.patient()
 	for _, t := range resourceTypes {
 		if t.within {
 			continue
 		}
-		items, err := t.list(s.api, ctx, nil)
+		items, err := t.list(api, ctx, nil)
 		if err != nil {
 			return cloudprovider.Inventory{}, fmt.Errorf("list every %s: %w", t.name, err)
 		}
@@ -130,7 +131,7 @@ func (s *resources) DeleteResources(ctx context.Context, req cloudprovider.Delet
 			results[i].Err = err
 		case r.Type != typeRoute && len(r.BlockedBy) > 0:
 			// See protect.
-			results[i].Err = errorOfKind(cloudprovider.ErrInUse, "AWS would delete %s with it, which is marked to stay; detach that, or remove its cluster tags", r.BlockedBy[0])
+			results[i].Err = errorOfKind(cloudprovider.ErrInUse, "AWS would delete %s with it, which must stay; detach that, or tag it as owned by the cluster alone", r.BlockedBy[0])
 		case r.Type == typeInstance:
 			instances = append(instances, termination{r, &results[i]})
 		default:

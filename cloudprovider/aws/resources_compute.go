@@ -3,7 +3,6 @@ package aws
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -77,22 +76,18 @@ func (c *clients) listInstances(ctx context.Context, ids []string) ([]*item, err
 	return describeInstances(ctx, c.ec2, in, func(instance *types.Instance) *item {
 		it := newItem(typeInstance, instance.InstanceId, instance.VpcId, ec2Tags(instance.Tags))
 		it.RunsCode, it.Group, it.Done = true, string(typeInstance), stateOf(instance) == types.InstanceStateNameTerminated
-		it.holder, it.goesWithHolder = ref{Type: typeGroup, ID: it.tags[groupTag]}, true
+		it.holder = ref{Type: typeGroup, ID: it.tags[groupTag]}
 		it.public = aws.ToString(instance.PublicIpAddress) != ""
 		for _, group := range instance.SecurityGroups {
 			it.blocks(typeSecurityGroup, aws.ToString(group.GroupId))
 		}
 		for _, mapping := range doomedVolumes(instance) {
-			it.parts = append(it.parts, refTo(typeVolume, mapping.Ebs.VolumeId))
+			volume := refTo(typeVolume, mapping.Ebs.VolumeId)
+			if it.parts = append(it.parts, volume); aws.ToString(mapping.DeviceName) == aws.ToString(instance.RootDeviceName) {
+				it.root = volume
+			}
 		}
 		return it.blocks(typeSubnet, aws.ToString(instance.SubnetId))
-	})
-}
-
-// doomedVolumes returns the mappings that have DeleteOnTermination.
-func doomedVolumes(instance *types.Instance) []types.InstanceBlockDeviceMapping {
-	return slices.DeleteFunc(slices.Clone(instance.BlockDeviceMappings), func(m types.InstanceBlockDeviceMapping) bool {
-		return m.Ebs == nil || !aws.ToBool(m.Ebs.DeleteOnTermination)
 	})
 }
 
@@ -125,74 +120,4 @@ func (c *clients) terminateBatch(ctx context.Context, batch []termination) {
 	for _, t := range batch {
 		t.result.Err = err
 	}
-}
-
-// keepVolumes turns DeleteOnTermination off for the volumes that an instance or a
-// group blocks. Those have a fate of their own, and must not go with it.
-func (c *clients) keepVolumes(ctx context.Context, r cloudprovider.Resource) error {
-	idsOf := map[cloudprovider.ResourceType][]string{r.Type: {r.ID}}
-	for _, blocked := range r.Blocks {
-		idsOf[blocked.Type] = append(idsOf[blocked.Type], blocked.ID)
-	}
-	if len(idsOf[typeVolume]) == 0 {
-		return nil
-	}
-	for ids := range slices.Chunk(idsOf[typeInstance], maxFilterValues) {
-		in := &ec2.DescribeInstancesInput{Filters: filterBy("instance-id", ids...), MaxResults: aws.Int32(maxPage)}
-		instances, err := describeInstances(ctx, c.ec2, in, func(i *types.Instance) *types.Instance { return i })
-		if err != nil {
-			return err
-		}
-		for _, instance := range instances {
-			if err := c.keepVolumesOf(ctx, instance, idsOf[typeVolume]); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-func (c *clients) keepVolumesOf(ctx context.Context, instance *types.Instance, ids []string) error {
-	for _, mapping := range doomedVolumes(instance) {
-		id := aws.ToString(mapping.Ebs.VolumeId)
-		if !slices.Contains(ids, id) {
-			continue
-		}
-		_, err := c.ec2.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{
-			InstanceId: instance.InstanceId,
-			BlockDeviceMappings: []types.InstanceBlockDeviceMappingSpecification{{
-				DeviceName: mapping.DeviceName, Ebs: &types.EbsInstanceBlockDeviceSpecification{VolumeId: &id, DeleteOnTermination: aws.Bool(false)},
-			}},
-		})
-		if errors.Is(err, cloudprovider.ErrNotFound) {
-			// That kind would say that the instance or group is gone.
-			return errorOfKind(cloudprovider.ErrConflict, "%s changed while %s was being saved", aws.ToString(instance.InstanceId), id)
-		}
-		if err != nil {
-			return fmt.Errorf("keep %s from being deleted with %s: %w", id, aws.ToString(instance.InstanceId), err)
-		}
-	}
-	return nil
-}
-
-func (c *clients) listVolumes(ctx context.Context, ids []string) ([]*item, error) {
-	volumes, err := describeVolumes(ctx, c.ec2, ids)
-	return mapSlice(volumes, func(volume types.Volume) *item {
-		it := newItem(typeVolume, volume.VolumeId, nil, ec2Tags(volume.Tags))
-		it.Done = volume.State == types.VolumeStateDeleted
-		it.HoldsData = !it.Done && volume.State != types.VolumeStateDeleting
-		for _, a := range volume.Attachments {
-			it.after = append(it.after, refTo(typeInstance, a.InstanceId))
-			if aws.ToBool(a.DeleteOnTermination) {
-				it.holder, it.goesWithHolder = refTo(typeInstance, a.InstanceId), true
-			}
-		}
-		it.persistent = len(volume.Attachments) > 1 || it.tags["kubernetes.io/created-for/pv/name"] != "" || it.tags["CSIVolumeName"] != ""
-		return it
-	}), err
-}
-
-func (c *clients) deleteVolume(ctx context.Context, r cloudprovider.Resource) error {
-	_, err := c.ec2.DeleteVolume(ctx, &ec2.DeleteVolumeInput{VolumeId: &r.ID})
-	return err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/cidr"
 )
 
 type ref = cloudprovider.ResourceRef
@@ -29,12 +30,14 @@ type item struct {
 	goesWithHolder bool
 	// parts holds what goes with the resource, as the resource itself shows it.
 	parts []ref
+	// root is the part that an instance boots from.
+	root ref
 	// service describes the service whose interface this is.
 	service string
 	// public means that the resource has a public address, which keeps its VPC's
 	// internet gateway attached.
 	public bool
-	// persistent marks a volume that is no instance's root or scratch space.
+	// persistent marks a volume that was not made for one instance.
 	persistent bool
 	// route is set for a route.
 	route *podRoute
@@ -67,6 +70,9 @@ func (it *item) is(ownership cloudprovider.Ownership, format string, args ...any
 }
 
 func (it *item) marked() bool { return len(it.tags.clusters()) > 0 }
+
+// mayInherit reports whether a holder may say whose the resource is.
+func (it *item) mayInherit() bool { return !it.marked() && !it.persistent }
 
 func (it *item) owned() bool { return it != nil && it.Ownership == cloudprovider.OwnershipOwned }
 
@@ -150,17 +156,24 @@ func (g *graph) ownByTags(it *item) {
 }
 
 func (g *graph) ownByPlace(it *item) {
-	switch {
-	case it.service != "":
+	if it.service != "" {
 		it.is(cloudprovider.OwnershipForeign, "managed by AWS: %s", it.service)
-	case !it.marked() && !it.RunsCode && g.byRef[ref{Type: typeVPC, ID: it.vpcID}].owned():
+		return
+	}
+	if it.marked() {
+		return
+	}
+	switch key := it.tags.keyForAnother(g.cluster); {
+	case key != "":
+		it.is(cloudprovider.OwnershipForeign, "tag %s=%s", key, it.tags[key])
+	case !it.RunsCode && g.byRef[ref{Type: typeVPC, ID: it.vpcID}].owned():
 		it.is(cloudprovider.OwnershipLeftover, "tagged for no cluster, inside %s", it.vpcID)
 	}
 }
 
 // ownByHolder gives an unmarked resource the fate of what AWS deletes it with.
 func (g *graph) ownByHolder(it *item) {
-	if holder := g.byRef[it.holder]; it.goesWithHolder && !it.marked() && !it.persistent && holder != nil {
+	if holder := g.byRef[it.holder]; it.goesWithHolder && it.mayInherit() && holder != nil {
 		if holder.owned() {
 			it.is(cloudprovider.OwnershipOwned, "belongs to %s", holder.ResourceRef)
 		} else if it.mayGo() {
@@ -198,10 +211,8 @@ func (g *graph) ownRoute(it *item) {
 	if target := g.byRef[ref{Type: typeInstance, ID: it.route.instanceID}]; target != nil && target.marked() && !target.tags.name(g.cluster) {
 		return
 	}
-	for _, cidr := range g.cidrs {
-		if cidr.Bits() <= it.route.destination.Bits() && cidr.Contains(it.route.destination.Addr()) {
-			it.is(cloudprovider.OwnershipOwned, "Pod route inside %s", cidr)
-		}
+	if cidr.Inside(it.route.destination, g.cidrs) {
+		it.is(cloudprovider.OwnershipOwned, "Pod route inside the cluster CIDR")
 	}
 }
 
@@ -266,8 +277,13 @@ func (g *graph) attach(it *item) {
 	}
 }
 
+// attachToGroup lets an instance that must stay hold its group, which would
+// terminate it. An unmarked one must stay too.
 func attachToGroup(instance, group *item) {
 	if group.owned() && (!instance.owned() || len(instance.BlockedBy) > 0) {
+		if !instance.marked() {
+			instance.Evidence += "; tag it, or detach it from " + group.ID
+		}
 		protect(instance, group)
 		return
 	}
@@ -279,11 +295,11 @@ func attachToGroup(instance, group *item) {
 	}
 }
 
-// attachVolume lets a root or scratch volume go with its instance. Any other stays
+// attachVolume lets a root volume go with its instance. Any other is data, and stays
 // among the instance's Blocks, which tells keepVolumes to save it.
 func attachVolume(volume, instance *item) {
 	switch {
-	case instance.owned() && volume.owned() && !volume.persistent:
+	case instance.owned() && volume.owned() && !volume.persistent && volume.ResourceRef == instance.root:
 		absorb(volume, instance)
 	case instance.owned():
 		volume.Evidence += "; DeleteOnTermination will be turned off"

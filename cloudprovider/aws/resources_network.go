@@ -53,9 +53,7 @@ func interfaceItem(eni types.NetworkInterface) *item {
 	it.public = eni.Association != nil && aws.ToString(eni.Association.PublicIp) != ""
 	switch a := eni.Attachment; {
 	case a != nil && aws.ToString(a.InstanceId) != "":
-		// An unmarked primary interface is no leftover while its instance exists.
-		primary := a.DeviceIndex != nil && *a.DeviceIndex == 0 && !it.marked()
-		it.holder, it.goesWithHolder = refTo(typeInstance, a.InstanceId), primary || aws.ToBool(a.DeleteOnTermination)
+		it.holder, it.goesWithHolder = refTo(typeInstance, a.InstanceId), aws.ToBool(a.DeleteOnTermination)
 	case aws.ToBool(eni.RequesterManaged) || a != nil && a.Status == types.AttachmentStatusAttached:
 		it.service = cmp.Or(description, string(eni.InterfaceType), "an interface of a service")
 		if name, ok := strings.CutPrefix(description, "ELB "); ok {

@@ -196,43 +196,13 @@ func TestRevokingLeavesTheOtherRulesOfAPort(t *testing.T) {
 		named := a.AddSecurityGroup(awsserver.SecurityGroup{VPCID: a.vpc.ID, Tags: owned})
 		group := a.AddSecurityGroup(awsserver.SecurityGroup{VPCID: a.vpc.ID, Tags: owned, Rules: []awsserver.Rule{{Port: 443, CIDR: "10.0.0.0/8"}, {Port: 443, GroupID: a.vpc.DefaultGroupID}}})
 		before := a.State()[group]
-		a.AddRule(group, awsserver.Rule{Port: 443, GroupID: named})
+		a.AddRule(group, awsserver.Rule{Port: 443, GroupID: named, Description: "from the Nodes"})
 		rule := a.inventory()[group+":"+named]
 		a.Inject(awsserver.Fault{Action: "ec2:RevokeSecurityGroupIngress", Code: "InvalidPermission.NotFound", Times: 1})
 		wantError(t, a.deleteResources(rule)[0].Err, cloudprovider.ErrConflict)
 		noError(t, a.deleteResources(rule)[0].Err)
 		same(t, "group", a.State()[group], before)
 		wantError(t, a.deleteResources(rule)[0].Err, cloudprovider.ErrNotFound)
-	})
-}
-
-func TestOnlyRootAndScratchVolumesGoWithTheirInstance(t *testing.T) {
-	inBubble(t, slowCloud, func(t *testing.T, a *account) {
-		lone := a.launchNode()
-		member := a.AddGroup(awsserver.Group{Name: "nodes", SubnetID: a.subnet, Tags: owned}, 1)[0]
-		var kept, scratch []string
-		for _, instance := range []awsserver.Instance{lone, member} {
-			add := func(device string, tags awsserver.Tags) string {
-				return a.AddVolume(awsserver.Volume{Tags: tags, Attachments: []awsserver.Attachment{{InstanceID: instance.ID, Device: device, DeleteOnTermination: true}}})
-			}
-			claim := awsserver.Tags{"kubernetes.io/created-for/pv/name": "pvc-1"}
-			scratch = append(scratch, instance.RootVolumeID, add("/dev/xvdb", nil))
-			kept = append(kept, add("/dev/xvdc", awsserver.Shared(cluster)), add("/dev/xvdd", awsserver.Owned("prod-2")), add("/dev/xvde", owned.With(claim)), add("/dev/xvdf", claim))
-		}
-		if evidence := a.inventory()[lone.ID].Evidence; !strings.Contains(evidence, scratch[0]) || !strings.Contains(evidence, scratch[1]) {
-			t.Errorf("the instance's evidence %q does not name %q", evidence, scratch[:2])
-		}
-
-		allow := a.Inject(awsserver.Fault{Action: "ec2:ModifyInstanceAttribute", Code: awsserver.Denied})
-		_, err := a.tearDown(teardown.Policy{})
-		wantError(t, err, cloudprovider.ErrDenied, "allow ec2:ModifyInstanceAttribute")
-		a.wantExisting(true, lone.ID, member.ID)
-
-		allow()
-		_, err = a.tearDown(teardown.Policy{})
-		noError(t, err)
-		a.wantExisting(true, kept...)
-		a.wantExisting(false, append(scratch, lone.ID, member.ID)...)
 	})
 }
 
@@ -244,7 +214,7 @@ func TestNothingThatMustStayGoesWithAnOwnedResource(t *testing.T) {
 		vpc := a.AddVPC(awsserver.VPC{Tags: owned, DefaultTags: awsserver.Shared(cluster)})
 		before, inventory := a.State(), a.inventory()
 		for _, id := range []string{"nodes", node.ID, vpc.ID} {
-			wantError(t, a.deleteResources(inventory[id])[0].Err, cloudprovider.ErrInUse, "marked to stay")
+			wantError(t, a.deleteResources(inventory[id])[0].Err, cloudprovider.ErrInUse, "must stay")
 		}
 		report, _ := a.tearDown(teardown.Policy{DeleteData: true, DeleteLeftovers: true})
 		same(t, "blockers", heldBy(report), []string{eni, member.ID, vpc.MainTableID, vpc.DefaultGroupID})

@@ -293,6 +293,18 @@ func TestSeveralInterfacesUnderTheVendorsPolicy(t *testing.T) {
 	}
 }
 
+func TestSeveralInterfacesNeedNoPermissionIfTheCheckIsOffAlready(t *testing.T) {
+	inBubble(t, awsserver.Options{}, func(t *testing.T, a *account) {
+		node, table := a.launchNode(), a.table(owned)
+		a.route(podCIDR(0), node)
+		a.AddInterface(awsserver.Interface{SubnetID: a.subnet, InstanceID: node.ID, DeviceIndex: 1})
+		a.AllowOnly(vendorPolicy...)
+		a.restart(aws.Options{ClusterID: cluster})
+		a.route(cidr, node)
+		same(t, "the route's interface", a.Server.Routes(table)[cidr].InterfaceID, node.InterfaceID)
+	})
+}
+
 func TestARouteThatCannotBeMadeSaysWhy(t *testing.T) {
 	inBubble(t, awsserver.Options{RouteQuota: 1}, func(t *testing.T, a *account) {
 		node, ended, table := a.launchNode(), a.launchNode(), a.table(owned)

@@ -93,6 +93,19 @@ func (a account) instance(subnet string, tags tags, groups ...string) string {
 	}).Instances[0].InstanceId, tags)
 }
 
+// instanceWithData launches an instance whose second volume is set to go with it.
+func (a account) instanceWithData(subnet string, tags tags) (data string) {
+	const device = "/dev/sdf"
+	doomed := &types.EbsBlockDevice{VolumeSize: aws.Int32(10), DeleteOnTermination: new(true)}
+	instance := do(a, a.ec2.RunInstances, &ec2.RunInstancesInput{
+		ImageId: new(image), MinCount: aws.Int32(1), MaxCount: aws.Int32(1), SubnetId: &subnet,
+		BlockDeviceMappings: []types.BlockDeviceMapping{{DeviceName: new("/dev/sda1"), Ebs: doomed}, {DeviceName: new(device), Ebs: doomed}},
+	}).Instances[0]
+	a.tag(instance.InstanceId, tags)
+	i := slices.IndexFunc(instance.BlockDeviceMappings, func(m types.InstanceBlockDeviceMapping) bool { return *m.DeviceName == device })
+	return *instance.BlockDeviceMappings[i].Ebs.VolumeId
+}
+
 func (a account) route(table, destination, instance string) {
 	do(a, a.ec2.CreateRoute, &ec2.CreateRouteInput{RouteTableId: &table, DestinationCidrBlock: &destination, InstanceId: &instance})
 }
@@ -141,7 +154,7 @@ func (a account) securityGroups(n network, tags tags) (groups []string) {
 	}
 	for i, group := range groups {
 		do(a, a.ec2.AuthorizeSecurityGroupIngress, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &group, IpPermissions: []types.IpPermission{{
-			IpProtocol: new("tcp"), FromPort: aws.Int32(443), ToPort: aws.Int32(443), UserIdGroupPairs: []types.UserIdGroupPair{{GroupId: &groups[1-i]}},
+			IpProtocol: new("tcp"), FromPort: aws.Int32(443), ToPort: aws.Int32(443), UserIdGroupPairs: []types.UserIdGroupPair{{GroupId: &groups[1-i], Description: new("from the other")}},
 		}}})
 	}
 	return groups

@@ -55,3 +55,21 @@ func TestMotoVPCGoesWholeAndItsNeighboursStay(t *testing.T) {
 		t.Errorf("the neighbours changed (-before +after):\n%s", diff)
 	}
 }
+
+func TestMotoVolumeThatIsSetToGoWithItsInstanceStaysUntilAskedFor(t *testing.T) {
+	t.Parallel()
+	server := moto.Start(t)
+	account := newAccount(t, server.AdminURL)
+	before := account.snapshot()
+	data := account.instanceWithData(account.network("10.1", ownedBy("prod")).subnets[0], ownedBy("prod"))
+	teardown := newCommand(t, "aws", server.Env())
+
+	wantKept(t, teardown.json(0, "--yes", "--delete-leftovers").Kept, data, "Data")
+	if after := account.snapshot(); after[data] == "" || len(after) != len(before)+1 {
+		t.Errorf("the account holds %v, want only %s more than at first", slices.Sorted(maps.Keys(after)), data)
+	}
+	teardown.run(0, "--yes", "--delete-data")
+	if diff := cmp.Diff(before, account.snapshot()); diff != "" {
+		t.Errorf("the account (-before +after):\n%s", diff)
+	}
+}

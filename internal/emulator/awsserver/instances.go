@@ -39,6 +39,9 @@ type Instance struct {
 	Hibernated bool
 	// Protected refuses termination.
 	Protected bool
+	// KeepsInterface gives it a primary interface that was made beforehand, which
+	// has no tags and outlives it.
+	KeepsInterface bool
 	// Hidden keeps a service's instance out of listings that do not ask for those.
 	Hidden bool
 	// Topology holds the network nodes, for a type that has them.
@@ -64,9 +67,12 @@ func (s *Server) launch(i *Instance) *Instance {
 	i.Zone, i.VPCID = subnet.Zone, subnet.VPCID
 	s.world.Instances[i.ID] = i
 	primary := s.addInterface(Interface{
-		SubnetID: i.SubnetID, Tags: i.Tags, InstanceID: i.ID, DeleteOnTermination: true,
+		SubnetID: i.SubnetID, Tags: i.Tags, InstanceID: i.ID, DeleteOnTermination: !i.KeepsInterface,
 		PrivateIP: i.PrivateIP, SecondaryIPs: i.SecondaryIPs, IPv6: i.IPv6, PublicIP: i.PublicIP, SecurityGroups: i.SecurityGroups,
 	})
+	if i.KeepsInterface {
+		primary.Tags = nil
+	}
 	i.InterfaceID, i.PrivateIP = primary.ID, primary.PrivateIP
 	i.PrivateDNSName = cmp.Or(i.PrivateDNSName, "ip-"+strings.ReplaceAll(i.PrivateIP, ".", "-")+".ec2.internal")
 	i.RootVolumeID = s.addVolume(Volume{Zone: i.Zone, Tags: i.Tags, Attachments: []Attachment{{InstanceID: i.ID, Device: rootDevice, DeleteOnTermination: true}}})

@@ -19,6 +19,9 @@ type Rule struct {
 	Port          int
 	GroupID, CIDR string
 	Egress        bool
+	// Description, for a rule that names a group, must be repeated to revoke it,
+	// as in moto.
+	Description string
 }
 
 // AddSecurityGroup returns a new group's ID.
@@ -45,13 +48,13 @@ func (s *Server) AddRule(groupID string, rule Rule) {
 // permissions joins the rules of one port, as EC2 does.
 func (g *SecurityGroup) permissions(name string, egress bool) node {
 	var ports []int
-	groups, ranges := map[int][]string{}, map[int][]string{}
+	groups, ranges := map[int][]Rule{}, map[int][]string{}
 	for _, rule := range g.Rules {
 		if rule.Egress != egress {
 			continue
 		}
 		if ports = append(ports, rule.Port); rule.GroupID != "" {
-			groups[rule.Port] = append(groups[rule.Port], rule.GroupID)
+			groups[rule.Port] = append(groups[rule.Port], rule)
 		} else {
 			ranges[rule.Port] = append(ranges[rule.Port], rule.CIDR)
 		}
@@ -59,7 +62,9 @@ func (g *SecurityGroup) permissions(name string, egress bool) node {
 	slices.Sort(ports)
 	return set(name, slices.Compact(ports), func(port int) []node {
 		return []node{text("ipProtocol", "tcp"), number("fromPort", port), number("toPort", port),
-			set("groups", groups[port], func(id string) []node { return []node{text("groupId", id), text("userId", Account)} }),
+			set("groups", groups[port], func(rule Rule) []node {
+				return []node{text("groupId", rule.GroupID), text("userId", Account), text("description", rule.Description)}
+			}),
 			set("ipRanges", ranges[port], func(cidr string) []node { return []node{text("cidrIp", cidr)} })}
 	})
 }
@@ -102,7 +107,8 @@ func (r *request) namedRules(egress bool) []Rule {
 		for j := 1; ; j++ {
 			group, cidr := r.form.Get(fmt.Sprintf("IpPermissions.%d.Groups.%d.GroupId", i, j)), r.form.Get(fmt.Sprintf("IpPermissions.%d.IpRanges.%d.CidrIp", i, j))
 			if group != "" {
-				rules = append(rules, Rule{Port: port, GroupID: group, Egress: egress})
+				description := r.form.Get(fmt.Sprintf("IpPermissions.%d.Groups.%d.Description", i, j))
+				rules = append(rules, Rule{Port: port, GroupID: group, Egress: egress, Description: description})
 			}
 			if cidr != "" {
 				rules = append(rules, Rule{Port: port, CIDR: cidr, Egress: egress})

@@ -170,3 +170,13 @@ func modifyMapping(r *request) ([]node, *refusal) {
 	}
 	return nil, refuse("InvalidInstanceAttributeValue", "No device is currently mapped at %s", device)
 }
+
+// tagVolume is CreateTags for one volume and one tag.
+func tagVolume(r *request) ([]node, *refusal) {
+	volume, err := find(r, r.world.Volumes, "ResourceId.1", "InvalidVolume.NotFound")
+	if err != nil {
+		return nil, err
+	}
+	volume.Tags = volume.Tags.With(Tags{r.form.Get("Tag.1.Key"): r.form.Get("Tag.1.Value")})
+	return done()
+}

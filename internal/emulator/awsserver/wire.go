@@ -47,6 +47,7 @@ var services = map[string]service{
 		"DescribeVolumes":                 describeVolumes,
 		"AttachVolume":                    attachVolume,
 		"DetachVolume":                    detachVolume,
+		"CreateTags":                      tagVolume,
 		"DeleteVolume":                    deleteVolume,
 		"DescribeNetworkInterfaces":       describeInterfaces,
 		"ModifyNetworkInterfaceAttribute": modifyInterface,
