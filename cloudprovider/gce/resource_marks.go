@@ -11,6 +11,8 @@ import (
 )
 
 const (
+	// labelPrefix starts the label that we tell users to set.
+	labelPrefix = "kubernetes-io-cluster-"
 	// kOps names the cluster in this label's value.
 	kopsLabel = "k8s-io-cluster-name"
 	// GKE does so in this one. Its clusters are not ours to delete, whatever their name.
@@ -21,7 +23,7 @@ const (
 
 // markPrefixes are followed by a cluster's name, in a key whose value is "owned" or
 // "shared". A label's key cannot hold the dots and slashes of the first.
-var markPrefixes = []string{"kubernetes.io/cluster/", "kubernetes-io-cluster-", clusterAPIPrefix}
+var markPrefixes = []string{"kubernetes.io/cluster/", labelPrefix, clusterAPIPrefix}
 
 // Each word of a description may be a key, as in KEY=VALUE or "KEY":"VALUE".
 var (

@@ -21,6 +21,8 @@ type object struct {
 
 	// InstanceGroup is the plain group that belongs to a managed one.
 	InstanceGroup string
+	// Status is an object for a managed group, and a word for most other types.
+	Status json.RawMessage
 
 	// Networks and routes.
 	AutoCreateSubnetworks                                      bool
@@ -88,6 +90,15 @@ func (o *object) manager(project string) ref {
 		}
 	}
 	return ref{}
+}
+
+// isStateful reports whether a managed group has a stateful policy or per-instance
+// configurations. Either can have it delete disks whose auto-delete is off.
+func (o *object) isStateful() bool {
+	var status struct {
+		Stateful struct{ HasStatefulConfig bool }
+	}
+	return json.Unmarshal(o.Status, &status) == nil && status.Stateful.HasStatefulConfig
 }
 
 // isSystemRoute reports whether a route comes and goes with its network, or with a

@@ -38,16 +38,18 @@ func (s *survey) managerOf(instance *entry) *entry {
 }
 
 // linkToManager puts a group before its instances, which it would replace. Deleting
-// it deletes them, so one that must stay holds the group instead.
+// it deletes them, so one that must stay holds the group instead. An unmarked one
+// must stay too.
 func (s *survey) linkToManager(instance *entry) {
 	switch group := s.managerOf(instance); {
 	case group == nil:
 	case instance.owned() || !group.owned():
 		block(group, instance)
-	case instance.unmarked:
-		instance.partOf = group
 	default:
 		instance.evidence += "; deleting its group would delete it"
+		if instance.unmarked {
+			instance.evidence += "; give it the label " + s.ownedLabel() + ", or abandon it"
+		}
 		block(instance, group)
 	}
 }
@@ -57,8 +59,8 @@ func (s *survey) linkUse(user, used *entry) {
 	case user == nil || used == nil:
 	case user.ref.collection == collectionTemplates:
 		// A template only describes instances, and holds on to nothing.
-	case used.bootsOnce(user) && !used.owned() && !used.unmarked && (user.owned() || user.partOf.owned()):
-		if !slices.Contains(user.whole().blockers, used) {
+	case used.bootsOnce(user) && !used.owned() && !used.unmarked && user.owned():
+		if !slices.Contains(user.blockers, used) {
 			used.evidence += "; deleting its instance would delete it, until its auto-delete is turned off"
 		}
 		block(used, user)
@@ -143,8 +145,8 @@ func (s *survey) describe(e *entry) cloudprovider.Resource {
 		ResourceRef: e.resourceRef(), Name: e.ref.name, Ownership: e.ownership, Evidence: e.evidence,
 		RunsCode: e.runsCode(), HoldsData: e.ref.collection == collectionDisks && !boots,
 	}
-	if e.owned() && e.ref.collection == collectionManagedGroups {
-		r.Evidence += "; its instances go with it"
+	if e.owned() && e.isStateful() {
+		r.Evidence += "; will be refused: " + errStateful.Error()
 	}
 	if !e.owned() && !e.unmarked {
 		return r // It stays, whatever blocks it.

@@ -1,13 +1,13 @@
 package gce
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/cidr"
 )
 
 // entry is a listed resource, and what has been worked out about it.
@@ -114,7 +114,7 @@ func (s *survey) claim(claim cloudprovider.ResourceRef) error {
 		return nil
 	case !found.unmarked:
 	case carriesLabels(found.ref.collection):
-		found.evidence = fmt.Sprintf("claimed, but this type needs the label kubernetes-io-cluster-%s=owned", s.ClusterName)
+		found.evidence = "claimed, but this type needs the label " + s.ownedLabel()
 	case found.isPodRoute() && !isPodRouteName(s.ClusterName, found.ref.name):
 	default:
 		found.verdict, found.unmarked = verdict{cloudprovider.OwnershipOwned, "claimed by the user"}, false
@@ -122,6 +122,8 @@ func (s *survey) claim(claim cloudprovider.ResourceRef) error {
 	found.named = true
 	return nil
 }
+
+func (s *survey) ownedLabel() string { return labelPrefix + s.ClusterName + "=owned" }
 
 func (e *entry) isPodRoute() bool {
 	return e.ref.collection == collectionRoutes && e.Description == podRouteDescription
@@ -136,9 +138,7 @@ func (s *survey) judgePodRoute(e *entry) verdict {
 	}
 	e.named = true
 	destination, _ := netip.ParsePrefix(e.DestRange)
-	inCIDRs := slices.ContainsFunc(s.ClusterCIDRs, func(cidr netip.Prefix) bool {
-		return cidr.Bits() <= destination.Bits() && cidr.Contains(destination.Addr())
-	})
+	inCIDRs := cidr.Inside(destination, s.ClusterCIDRs)
 	network, hop := linkTo(e.Network), s.entries[linkTo(e.NextHopInstance)]
 	inOwned := s.entries[network].owned()
 	switch {

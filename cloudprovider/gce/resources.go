@@ -14,6 +14,9 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
+var errStateful = cloudprovider.WithKind(
+	errors.New("a stateful group may take data disks with it; remove its stateful configuration, or delete it yourself"), cloudprovider.ErrDenied)
+
 // resourceAPI implements Resources.
 type resourceAPI struct{ *Provider }
 
@@ -136,7 +139,7 @@ func (p resourceAPI) delete(ctx context.Context, resource cloudprovider.Resource
 	if err != nil {
 		return err
 	}
-	doomed, err := p.instancesLostWith(ctx, r)
+	doomed, err := p.instancesLostWith(ctx, t, r)
 	if err != nil {
 		return err
 	}
@@ -148,8 +151,9 @@ func (p resourceAPI) delete(ctx context.Context, resource cloudprovider.Resource
 	return t.delete[r.scope](ctx, p.api, r)
 }
 
-// instancesLostWith returns the instances that deleting r would delete.
-func (p resourceAPI) instancesLostWith(ctx context.Context, r ref) (map[ref]*object, error) {
+// instancesLostWith returns the instances that deleting r would delete, or why it
+// must not be deleted.
+func (p resourceAPI) instancesLostWith(ctx context.Context, t resourceType, r ref) (map[ref]*object, error) {
 	switch r.collection {
 	case collectionInstances:
 		found, err := p.api.Instances.Get(r.project, r.location, r.name).Fields("deletionProtection,disks").Context(ctx).Do()
@@ -165,7 +169,13 @@ func (p resourceAPI) instancesLostWith(ctx context.Context, r ref) (map[ref]*obj
 		}
 		return map[ref]*object{r: o}, nil
 	case collectionManagedGroups:
-		t, _ := p.typeNamed("instance")
+		switch group := (catalog[object]{list: t.listFiltered}).find(ctx, []ref{r})[0]; {
+		case group.err != nil:
+			return nil, group.err
+		case group.matches[r] != nil && group.matches[r].isStateful():
+			return nil, errStateful
+		}
+		t, _ = p.typeNamed("instance")
 		instances, err := t.listWhole(ctx, r.project)
 		maps.DeleteFunc(instances, func(_ ref, o *object) bool { return o.manager(r.project) != r })
 		return instances, err

@@ -324,8 +324,15 @@ func TestADeleteTakesNothingWithItThatMustStay(t *testing.T) {
 			c.Update(member, labelled("prod", "shared"))
 			return member
 		}},
+		"a group's unmarked instance": {stalls: true, arrange: func(c *cloud) gceserver.Link {
+			c.Update(member, func(r *gceserver.Resource) { r.Labels = nil })
+			return member
+		}},
+		"a stateful group's instance": {stalls: true, arrange: func(c *cloud) gceserver.Link {
+			c.Update(group, func(r *gceserver.Resource) { r.Status = gceserver.Stateful })
+			return member
+		}},
 		"a shared boot disk": {stalls: true, arrange: func(c *cloud) gceserver.Link {
-			c.Update(member, labelled("prod", "owned"))
 			c.Update(boot, labelled("prod", "shared"))
 			return boot
 		}},
@@ -338,7 +345,7 @@ func TestADeleteTakesNothingWithItThatMustStay(t *testing.T) {
 		}},
 	} {
 		row(t, name, func(t *testing.T, c *cloud) {
-			c.AddGroup(group, gceserver.Resource{Description: ownedMark}, zoneA, 2, func(*gceserver.Resource) {})
+			c.AddGroup(group, gceserver.Resource{Description: ownedMark}, zoneA, 2, labelled("prod", "owned"))
 			mustStay := tc.arrange(c)
 			_, err := c.tearDown(teardown.Options{StallTimeout: time.Second})
 			wantSame(t, "stays, stalls and the group stays", []bool{c.Get(mustStay) != nil, err != nil, c.Get(group) != nil}, []bool{true, tc.stalls, tc.stalls})

@@ -91,7 +91,7 @@ type Resource struct {
 	ID          int               `json:"id,string"`
 	Description string            `json:"description,omitempty"`
 	Labels      map[string]string `json:"labels,omitempty"`
-	Status      string            `json:"status,omitempty"`
+	Status      Status            `json:"status,omitempty"`
 	Network     Link              `json:"network,omitempty"`
 	Subnetwork  Link              `json:"subnetwork,omitempty"`
 
@@ -138,6 +138,26 @@ type Resource struct {
 	RestoredBy Link `json:"-"`
 
 	createdAt, deletedAt time.Time
+}
+
+// Status is a word, such as "RUNNING", or Stateful.
+type Status string
+
+// Stateful is the status of a managed group that has a stateful configuration.
+const Stateful Status = `{"stateful":{"hasStatefulConfig":true}}`
+
+// MarshalJSON writes a group's status as the object that it is.
+func (s Status) MarshalJSON() ([]byte, error) {
+	if s == Stateful {
+		return []byte(s), nil
+	}
+	return json.Marshal(string(s))
+}
+
+// UnmarshalJSON reads what MarshalJSON wrote.
+func (s *Status) UnmarshalJSON(raw []byte) error {
+	*s = Status(strings.Trim(string(raw), `"`))
+	return nil
 }
 
 // Interface is an instance's network interface.

@@ -83,7 +83,7 @@ func (s *Server) AddInstance(zone, name string, changes ...func(*Resource)) Link
 
 // SetStatus sets an instance's status. "TERMINATED" is a stopped instance.
 func (s *Server) SetStatus(instance Link, status string) {
-	s.Update(instance, func(r *Resource) { r.Status = status })
+	s.Update(instance, func(r *Resource) { r.Status = Status(status) })
 }
 
 // AddDisk creates a zonal disk. Its link is also its CSI volume handle.
