@@ -2,7 +2,6 @@
 package clouds
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -26,11 +25,12 @@ type Options = cli.Cloud
 func Open(ctx context.Context, opts Options) (cloudprovider.CloudProvider, error) {
 	var config io.Reader
 	if opts.ConfigFile != "" {
-		data, err := os.ReadFile(opts.ConfigFile)
+		file, err := os.Open(opts.ConfigFile)
 		if err != nil {
 			return nil, fmt.Errorf("read --cloud-config: %w", err)
 		}
-		config = bytes.NewReader(data)
+		defer file.Close() //nolint:errcheck // It is only read.
+		config = file
 	}
 	switch opts.Name {
 	case "aws":

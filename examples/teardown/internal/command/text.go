@@ -38,7 +38,11 @@ func planAdvice(plan teardown.Plan) string {
 	if len(plan.Delete) == 0 {
 		return ""
 	}
-	return "\nNothing was deleted. Add --yes to carry out this plan.\n"
+	advice := "\nNothing was deleted. Add --yes to carry out this plan.\n"
+	if slices.ContainsFunc(plan.Delete, func(step teardown.Step) bool { return len(step.HeldBy) > 0 }) {
+		advice += "It will wait for what is kept and in the way, and fail if that outlasts --stall-timeout.\n"
+	}
+	return advice
 }
 
 func reportText(report teardown.Report, took time.Duration, complete bool) string {
