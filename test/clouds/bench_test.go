@@ -26,7 +26,7 @@ func onEachCloud(b *testing.B, run func(b *testing.B, fresh func(*testing.B) *cl
 // 40 new Nodes are initialized and routable.
 func BenchmarkJoin(b *testing.B) {
 	onEachCloud(b, func(b *testing.B, fresh func(*testing.B) *cluster) {
-		for _, gap := range []time.Duration{0, oneByOne, time.Second} {
+		for _, gap := range []time.Duration{0, oneByOne, 200 * time.Millisecond, time.Second} {
 			name := "every-" + gap.String()
 			if gap == 0 {
 				name = "waiting"

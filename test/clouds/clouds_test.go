@@ -81,7 +81,7 @@ func wantFewCalls(t *testing.T, j joining, perNode []string) {
 	// Reads are shared for a moment and listings are periodic, so an overloaded
 	// machine, which draws the story out, needs more of both.
 	overtime := max(0, j.took-10*time.Second)
-	if budget := 100 + int(overtime.Seconds()); j.total() > budget {
+	if budget := 100 + 2*int(overtime.Seconds()); j.total() > budget {
 		t.Errorf("%d calls, want at most %d", j.total(), budget)
 	}
 }

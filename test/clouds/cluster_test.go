@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cloud-provider/api"
@@ -46,7 +47,7 @@ func newCluster(t testing.TB, plane *controlplane.Plane, cloud clouds.Cloud) *cl
 	return &cluster{t: t, plane: plane, cloud: cloud}
 }
 
-// startManager returns once the manager has listed the routes.
+// startManager returns once the manager has begun to call the cloud.
 func (c *cluster) startManager() {
 	c.t.Helper()
 	manager := c.cloud.StartManager(c.t, c.plane, "--cluster-cidr=10.244.0.0/16", "--controllers=*,node-health-controller")
@@ -66,16 +67,22 @@ func (c *cluster) startManager() {
 // register adds Nodes, gap apart, that have no more than a name and a Pod CIDR.
 func (c *cluster) register(machines []clouds.Machine, gap time.Duration) {
 	c.t.Helper()
-	start := time.Now()
+	// Kubelets do not wait for each other, so a slow API server widens no gap.
+	var kubelets errgroup.Group
 	for i, machine := range machines {
-		time.Sleep(time.Until(start.Add(time.Duration(i) * gap)))
-		podCIDR := fmt.Sprintf("10.244.%d.0/24", len(c.members))
-		kubelet, err := fake.StartKubelet(c.t.Context(), c.plane.Client, fake.Instance{Name: machine.NodeName}.Node(podCIDR), fake.KubeletOptions{Uninitialized: true})
-		if err != nil {
-			c.t.Fatal(err)
-		}
-		c.t.Cleanup(kubelet.Stop)
-		c.members = append(c.members, &member{Machine: machine, podCIDR: podCIDR, kubelet: kubelet})
+		m := &member{Machine: machine, podCIDR: fmt.Sprintf("10.244.%d.0/24", i)}
+		c.members = append(c.members, m)
+		kubelets.Go(func() (err error) {
+			time.Sleep(time.Duration(i) * gap)
+			m.kubelet, err = fake.StartKubelet(c.t.Context(), c.plane.Client, fake.Instance{Name: m.NodeName}.Node(m.podCIDR), fake.KubeletOptions{Uninitialized: true})
+			if err == nil {
+				c.t.Cleanup(m.kubelet.Stop)
+			}
+			return err
+		})
+	}
+	if err := kubelets.Wait(); err != nil {
+		c.t.Fatal(err)
 	}
 }
 

@@ -72,10 +72,10 @@ func (o outage) measure(b *testing.B) {
 
 	var afterDeath, afterHeartbeat []time.Duration
 	for i, w := range c.workloads {
-		// Kubernetes may sit out its detach timeout, which is longer than the tests' patience.
-		timeout := w.await(b, w.holder.step(podGone)).at.Add(6 * time.Minute)
-		for _, leaving := w.find(w.holder.step(diskLeaving)); !leaving && time.Now().Before(timeout); _, leaving = w.find(w.holder.step(diskLeaving)) {
-			time.Sleep(time.Second)
+		podLeft := w.await(b, w.holder.step(podGone)).at
+		if _, wasFenced := w.find(w.holder.step(fenced)); !wasFenced {
+			// Kubernetes sits out its detach timeout, which outlasts the tests' patience.
+			time.Sleep(time.Until(podLeft.Add(6 * time.Minute)))
 		}
 		moved := w.await(b, w.heir.step(attached)).at
 		w.wantHolder(b, w.heir)
@@ -89,12 +89,12 @@ func (o outage) measure(b *testing.B) {
 	b.ReportMetric(slices.Max(afterHeartbeat).Seconds(), "after-heartbeat-s")
 }
 
-// timeline says how long after the last heartbeat each step came.
+// timeline says how long after the last heartbeat each change came to the holder.
 func (w *workload) timeline(lastHeard, died time.Time) string {
-	line := fmt.Sprintf("%.1f s dies", died.Sub(lastHeard).Seconds())
-	for _, s := range []step{w.holder.step(unknown), w.holder.step(fenced), w.holder.step(podGone), w.holder.step(diskGone), w.heir.step(attached), w.holder.step(deleted)} {
-		if seen, ok := w.find(s); ok {
-			line += fmt.Sprintf(", %.1f s %s", seen.at.Sub(lastHeard).Seconds(), s.change)
+	line := fmt.Sprintf("dies %.1f s", died.Sub(lastHeard).Seconds())
+	for _, c := range []change{unknown, fenced, podGone, diskGone, deleted} {
+		if seen, ok := w.find(w.holder.step(c)); ok {
+			line += fmt.Sprintf(", %s %.1f s", c, seen.at.Sub(lastHeard).Seconds())
 		}
 	}
 	return line
