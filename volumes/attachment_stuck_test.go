@@ -58,14 +58,14 @@ func TestAMistypedIDKeepsNoFinalizer(t *testing.T) {
 			w.wantGone()
 		},
 		"corrected": func(w *attachWorld) {
-			w.replaceNode("a", "a")
+			w.replaceNode("a")
 			pass(5 * time.Second)
 			w.wantAttached("pv-a", "a")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withAttacher(t, func(w *attachWorld) {
-				w.replaceNode("a", "fkae:///a")
+				w.replaceNode("fkae:///a")
 				w.cluster.Add(newAttachment("pv", "a"))
 				pass(time.Hour)
 				w.wantAttachError("pv-a", "invalid")

@@ -201,16 +201,17 @@ func TestTakingOverFromTheExternalAttacher(t *testing.T) {
 	})
 }
 
-func (w *attachWorld) replaceNode(name, instance string) {
-	w.remove(w.cluster.StorageV1().CSINodes().Delete, name)
-	w.cluster.Add(newCSINode(name, instance))
+// replaceNode makes the Node a another instance.
+func (w *attachWorld) replaceNode(instance string) {
+	w.remove(w.cluster.StorageV1().CSINodes().Delete, "a")
+	w.cluster.Add(newCSINode("a", instance))
 	pass(time.Second)
 }
 
 func TestANamesakeNodeDoesNotStrandTheDisk(t *testing.T) {
 	withAttacher(t, func(w *attachWorld) {
 		w.attached()
-		w.replaceNode("a", "b")
+		w.replaceNode("b")
 		pass(10 * time.Minute)
 		w.wantAttachError("pv-a", "the Node is now instance b", "attached to fake:///a")
 		w.wantTruth("d", "a:Attached")
@@ -225,7 +226,7 @@ func TestADiskFollowsItsNodeToANewMachine(t *testing.T) {
 	withAttacher(t, func(w *attachWorld) {
 		w.attached()
 		w.cloud.SetState("a", fake.Terminated)
-		w.replaceNode("a", "b")
+		w.replaceNode("b")
 		pass(2 * time.Minute)
 		w.wantAttached("pv-a", "b")
 	})
