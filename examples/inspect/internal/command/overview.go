@@ -34,7 +34,7 @@ func overview(d document, hasCIDRs bool) string {
 	if !hasCIDRs {
 		ending = append(ending, "Routes were not checked. If the cloud routes Pod traffic, pass --cluster-cidr.")
 	}
-	if nodes, _, volumes := d.Differences(); nodes+volumes > 0 {
+	if d.Verdict == inspection.Differ && len(d.Nodes) > 0 {
 		ending = append(ending, "Nothing was changed. Add a Node's name for detail.")
 	}
 	p.paragraph(ending...)
