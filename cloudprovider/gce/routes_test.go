@@ -288,3 +288,12 @@ func TestTheMinutesQuotaIsThrottlingAndIsNotRetried(t *testing.T) {
 		c.listed()
 	})
 }
+
+func TestAListedRouteLeadsToANodeWithADomainAndNoProviderID(t *testing.T) {
+	inBubble(t, func(t *testing.T, c *cloud) {
+		c.AddPodRoute("prod", nodeUID, podCIDR, c.AddInstance(zoneA, "a"))
+		for name, want := range map[string]bool{"a.c.shop.internal": true, "ab.c.shop.internal": false} {
+			wantSame(t, name, c.listed()[0].LeadsTo(cloudprovider.RouteTarget{NodeName: name}), want)
+		}
+	})
+}
