@@ -37,6 +37,8 @@ func main() {
 	delete(constructors, names.ServiceLBController) // These providers have no load balancers.
 	var flags cliflag.NamedFlagSets
 	constructors = ccm.Extend(constructors, ccm.Options{}, &flags)
+	// They are off anyway. This makes --help say so.
+	app.ControllersDisabledByDefault.Insert(ccm.NodeHealthController, ccm.VolumeAttachmentController, ccm.MultiAttachController)
 
 	newCloud := func(cfg *config.CompletedConfig) k8scloud.Interface {
 		shared := cfg.ComponentConfig.KubeCloudShared
