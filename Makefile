@@ -22,3 +22,7 @@ lint: tools ## Run golangci-lint on all code, tests included.
 .PHONY: api
 api: ## Record additions to the API, and rewrite docs/reference.md. It refuses a break.
 	go test -C test ./api -count=1 -update
+
+.PHONY: bench
+bench: tools ## Measure, and rewrite docs/performance.md. ONLY=joins,heap takes just those; ONLY=none only redraws.
+	go run -C test ./bench -only='$(ONLY)'

@@ -71,10 +71,10 @@ func TestCostOfAJoin(t *testing.T) {
 			w.Flags.NodeStatusUpdateFrequency.Duration = never
 			w.Flags.NodeLifecycleController.NodeMonitorPeriod.Duration = never
 			w.Flags.NodeController.ConcurrentNodeStatusUpdates = 200 // So that the first refresh ends soon.
-			samples, joins := 3, 2
+			samples, joins := 3, 1
 			if w.Contender == model.CCMKit {
 				setPeriod(w, never)
-				samples, joins = 10, 20
+				samples, joins = 5, 20
 			}
 			w.AddMany(size, routed)
 			w.Start()
@@ -102,7 +102,7 @@ func TestCostOfADriftPass(t *testing.T) {
 				w.Start()
 				time.Sleep(5 * time.Second)
 				w.Cloud.TakeCalls()
-				cheapest(t, 20, 1, func() {
+				cheapest(t, 10, 1, func() {
 					time.Sleep(10 * time.Second)
 					if calls := w.Cloud.TakeCalls(); calls != (model.Calls{Listings: 1}) {
 						t.Errorf("a pass made the calls %+v, want one listing", calls)

@@ -61,8 +61,7 @@ func TestJoinBesideHopelessNodes(t *testing.T) {
 				var worst float64
 				for _, after := range failures {
 					for _, at := range moments {
-						took := joinBesideHopelessNodes(t, after, at)
-						if took > worst {
+						if took := joinBesideHopelessNodes(t, after, at); took > worst {
 							worst = took
 							t.Logf("creates fail after %v, and the join at %v takes %.2f s", after, at, took)
 						}
@@ -100,7 +99,11 @@ func TestRepair(t *testing.T) {
 			w.Cloud.RemoveRoute(n.CIDR)
 			go func() {
 				removed := time.Now()
-				for w.Cloud.Target(n.CIDR) != n.Name && time.Since(removed) < 24*time.Hour {
+				for w.Cloud.Target(n.CIDR) != n.Name {
+					if time.Since(removed) > 25*time.Hour { // Informers resync sooner than that.
+						repairs <- model.Never
+						return
+					}
 					time.Sleep(time.Second)
 				}
 				repairs <- time.Since(removed)
@@ -111,6 +114,6 @@ func TestRepair(t *testing.T) {
 		for range all {
 			worst = max(worst, <-repairs)
 		}
-		t.hold("slowest", worst.Seconds(), period.Seconds()+35)
+		t.hold("slowest", slowest([]time.Duration{worst}), period.Seconds()+35)
 	})
 }

@@ -84,7 +84,10 @@ func (t trial) hold(name string, value, atMost float64) {
 
 // percentile takes sorted times, and returns the one of that rank in seconds.
 func percentile(took []time.Duration, p float64) float64 {
-	return took[int(math.Ceil(p/100*float64(len(took))))-1].Seconds()
+	if d := took[int(math.Ceil(p/100*float64(len(took))))-1]; d != model.Never {
+		return d.Seconds()
+	}
+	return math.Inf(1)
 }
 
 func slowest(took []time.Duration) float64 { return percentile(took, 100) }

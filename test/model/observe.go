@@ -1,6 +1,7 @@
 package model
 
 import (
+	"math"
 	"slices"
 	"time"
 
@@ -27,22 +28,30 @@ const (
 	milestones
 )
 
-// patience is longer than any contender takes for anything.
-const patience = 24 * time.Hour
+// patience is longer than any contender takes for anything that it finishes.
+const patience = 30 * time.Minute
+
+// Never is the time of a Node that did not reach a milestone in 30 minutes.
+const Never = time.Duration(math.MaxInt64)
 
 // Await waits until Nodes have reached a milestone. It returns how long each took
-// since it was added, in rising order.
+// since it was added, in rising order. Only StockWatch, which does not retry a
+// failed create, may take [Never] without failing the test.
 func (w *World) Await(m Milestone, all ...*Node) []time.Duration {
 	w.t.Helper()
 	took := make([]time.Duration, len(all))
 	for i, n := range all {
-		for w.seen(n).reached[m].IsZero() {
-			if time.Since(n.added) > patience {
-				w.t.Fatalf("%s did not reach milestone %d in %v", n.Name, m, patience)
-			}
+		for w.Count(m, n) == 0 && time.Since(n.added) < patience {
 			time.Sleep(time.Second)
 		}
-		took[i] = w.seen(n).reached[m].Sub(n.added)
+		switch at := w.seen(n).reached[m]; {
+		case !at.IsZero():
+			took[i] = at.Sub(n.added)
+		case w.Contender == StockWatch:
+			took[i] = Never
+		default:
+			w.t.Fatalf("%s did not reach milestone %d in %v", n.Name, m, patience)
+		}
 	}
 	slices.Sort(took)
 	return took
