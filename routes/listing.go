@@ -30,12 +30,14 @@ func (t *table) beginListing() listing {
 // absorb merges a listing into what is believed, and returns the destinations
 // to decide anew. It allocates nothing for a destination that is in order.
 func (t *table) absorb(l listing) (touched []*destination) {
+	var listed []*destination
 	if t.listErr = l.err; l.err == nil {
-		t.distribute(l.routes)
+		listed = t.distribute(l.routes)
 	}
 	first := l.err == nil && !t.listed
 	t.listed = t.listed || first
-	for prefix, d := range t.destinations {
+	// The listing's order reads memory front to back, which a map's does not.
+	for _, d := range t.andTheRest(listed) {
 		// Whether an orphan is held or a rival yields depends on other entries.
 		review := first || !d.listAt.IsZero() || len(d.overlaps) > 0 || (d.ours && !d.isClaimed() && len(d.routes) > 0)
 		if l.err == nil && !d.calling && l.number > d.fence {
@@ -43,7 +45,7 @@ func (t *table) absorb(l listing) (touched []*destination) {
 		}
 		d.incoming = nil
 		if t.listed && d.isIdle() {
-			delete(t.destinations, prefix)
+			delete(t.destinations, d.prefix)
 		} else if review {
 			touched = append(touched, d)
 		}
@@ -52,9 +54,9 @@ func (t *table) absorb(l listing) (touched []*destination) {
 	return touched
 }
 
-// distribute gives each destination its part of a listing.
-func (t *table) distribute(routes []cloudprovider.Route) {
-	follows := false
+// distribute gives each destination its part of a listing, and returns those that have one.
+func (t *table) distribute(routes []cloudprovider.Route) []*destination {
+	listed, follows := make([]*destination, 0, len(routes)), false
 	for i := range routes {
 		r := &routes[i]
 		if !r.Destination.IsValid() {
@@ -62,7 +64,7 @@ func (t *table) distribute(routes []cloudprovider.Route) {
 		}
 		follows = follows || r.FollowsAddresses
 		if d := t.destination(r.Destination.Masked()); d.incoming == nil {
-			d.incoming = routes[i : i+1 : i+1]
+			d.incoming, listed = routes[i:i+1:i+1], append(listed, d)
 		} else {
 			d.incoming = append(d.incoming, *r)
 		}
@@ -70,6 +72,19 @@ func (t *table) distribute(routes []cloudprovider.Route) {
 	if len(routes) > 0 {
 		t.fixedRoutes = !follows
 	}
+	return listed
+}
+
+// andTheRest adds the destinations that a listing left out.
+func (t *table) andTheRest(listed []*destination) []*destination {
+	if len(listed) < len(t.destinations) {
+		for _, d := range t.destinations {
+			if d.incoming == nil {
+				listed = append(listed, d)
+			}
+		}
+	}
+	return listed
 }
 
 // merge weighs d.incoming against d's own writes, and reports whether d changed.
