@@ -126,6 +126,20 @@ func TestYoungNodeOutlivesNotFound(t *testing.T) {
 	})
 }
 
+func TestANotFoundFromANodesYouthDoesNotAgeWithIt(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("witness", fake.Running, ready)
+		w.add("late", fake.Running, notReady, aged(4*minute))
+		w.cloud.Inject(fake.Fault{Target: "late", KnowsNobody: true, For: 50 * second})
+		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.pass(20 * second)
+		// The next answer is on its way until the Node is of age, and the machine listed.
+		w.cloud.Inject(fake.Fault{Target: "late", Hang: true, AfterEffect: true, For: minute})
+		w.pass(hour)
+		w.wantTaints("late")
+	})
+}
+
 func TestSignsOfLifeOutrankTheCloud(t *testing.T) {
 	playEach(t, map[string]func(*world) (stop func()){
 		"Lease": func(w *world) func() { return w.beat(func() { w.renew("a") }) },

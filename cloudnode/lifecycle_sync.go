@@ -34,6 +34,9 @@ func (r *lifecycleRun) plan(ctx context.Context, name string) (*suspect, write, 
 	now := r.situationOf(s, node)
 	v := now.decide()
 	r.keepSlot(s, now, v)
+	if v.Action == ActionDelete && v.Reason == ReasonNotFound && now.age-now.now.Sub(s.askedAt) < r.opts.MinNodeAge {
+		s.spent = true // The Node came of age while the answer was on its way.
+	}
 
 	if v.Action.writes() && s.freshFor(v.Action) {
 		r.report(ctx, s, node, v.Decision)
