@@ -18,7 +18,8 @@ type measurement struct {
 }
 
 var measurements = []measurement{
-	onModel("joins", "Join.*|Repair"),
+	onModel("joins", "Join|JoinWhileACallHangs|Repair"),
+	onModel("hopeless", "JoinBesideHopelessNodes"),
 	onModel("bulk", "ColdStart|ThrottledColdStart|OtherThrottles|Initialize|ScaleUp|MassDeletion"),
 	onModel("idle", "IdleHour|StoppedNodes"),
 	onModel("safety", "HandOver|ForeignRoutes|LiveNodes|OneDeletion"),

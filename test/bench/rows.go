@@ -51,7 +51,7 @@ var tables = []table{
 	{"joins", stockColumns, []row{
 		compared("A Node joins 1,000 others: time to routable, p99", "Join/10s", "p99", seconds).charted("Join to routable, p99"),
 		compared("The same with a 5 min period", "Join/5m0s", "p99", seconds),
-		compared("A join, 15 s into another Node's call that hangs for 5 min", "JoinWhileACallHangs", "seconds", seconds).charted("Join while another call hangs"),
+		compared("A join 15 s after that of a Node whose create hangs for 5 min", "JoinWhileACallHangs", "seconds", seconds).charted("Join while another call hangs"),
 		compared("The slowest join beside 100 Nodes whose creates fail in 1 ms to 1 s", "JoinBesideHopelessNodes/fast", "slowest", seconds),
 		compared("The same when they fail in 5 s to 5 min", "JoinBesideHopelessNodes/slow", "slowest", seconds),
 		compared("The slowest repair of a removed route, 5 min period", "Repair", "slowest", seconds),

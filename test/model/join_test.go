@@ -38,8 +38,9 @@ func TestJoinWhileACallHangs(t *testing.T) {
 		w.AddMany(1000, routed)
 		w.Start()
 		time.Sleep(time.Minute)
-		w.Add(model.Spec{Machine: model.Machine{CreateFailsAfter: 5 * time.Minute}})
+		stuck := w.Add(model.Spec{Machine: model.Machine{CreateFailsAfter: 5 * time.Minute}})
 		time.Sleep(15 * time.Second)
+		w.Cloud.Launch(stuck, model.Machine{}) // Only the call in flight hangs.
 		t.hold("seconds", slowest(w.Await(model.Routable, w.Add(joining))), 1.3)
 	})
 }

@@ -82,6 +82,10 @@ func Run(t *testing.T, c Contender, scenario func(*World)) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		// The command derives the number of refresh workers here. With none, stock refreshes nothing.
+		if err := (&options.NodeControllerOptions{NodeControllerConfiguration: &flags.NodeController}).ApplyTo(&flags.NodeController); err != nil {
+			t.Fatal(err)
+		}
 		flags.KubeCloudShared.ClusterCIDR = clusterCIDR
 		// With no load balancers the service controller gives up, and leaks its queues.
 		flags.Generic.Controllers = []string{"*", "-" + names.ServiceLBController}
