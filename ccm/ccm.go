@@ -40,9 +40,9 @@ type Options struct {
 	Wrap cloudprovider.WrapOptions
 	// ExcludeNodes selects Nodes that the cloud controllers leave alone.
 	ExcludeNodes labels.Selector
-	// Schemes are provider ID schemes that are the provider's own, besides its
+	// ProviderIDSchemes are the schemes that are the provider's own, besides its
 	// name and those of Nodes that it has found.
-	Schemes []string
+	ProviderIDSchemes []string
 	// DryRun makes a manager that can run beside the live one: our controllers
 	// only report, all others are off, and there is no leader election.
 	DryRun bool

@@ -62,7 +62,7 @@ func buildLifecycle(ctx context.Context, p parts) (runner, error) {
 	opts := p.lifecycle
 	opts.Period = p.flags.NodeLifecycleController.NodeMonitorPeriod.Duration
 	opts.Workers = workers(p.flags.NodeLifecycleController.ConcurrentNodeLifecycleSyncs)
-	opts.Schemes = p.Schemes
+	opts.ProviderIDSchemes = p.ProviderIDSchemes
 	opts.ExcludeNodes, opts.DryRun, opts.Recorder, opts.Registerer = p.ExcludeNodes, p.DryRun, p.recorder, p.Wrap.Registerer
 	c, err := cloudnode.NewLifecycle(p.client, p.nodes, p.cloud, opts)
 	if err != nil || !opts.Fence {

@@ -39,7 +39,7 @@ func (m *manager) bind(sets *cliflag.NamedFlagSets) {
 		"The ceiling of the adaptive limiter, for reads, route writes and disk writes each. Zero means 200.")
 
 	fs = sets.FlagSet("ccmkit " + names.CloudNodeLifecycleController)
-	fs.StringSliceVar(&s.Schemes, "provider-id-schemes", s.Schemes,
+	fs.StringSliceVar(&s.ProviderIDSchemes, "provider-id-schemes", s.ProviderIDSchemes,
 		"Provider ID schemes that are this provider's, besides its name and those of Nodes that it has found.")
 	fs.BoolVar(&s.lifecycle.Fence, "fence-dead-nodes", false,
 		"Add the out-of-service taint to a silent Node whose machine is stopped or terminated, so that its Pods and disks can move.")

@@ -120,7 +120,7 @@ func (s situation) decideGone() verdict {
 			return waiting(s.opts.ConfirmAfter)
 		}
 		return decided(ActionSkip, ReasonForeign, "The Node is left alone: the cloud does not find it, but may not know provider IDs like %q; "+
-			"if they are this provider's, add their scheme to --provider-id-schemes (LifecycleOptions.Schemes)", s.node.Spec.ProviderID)
+			"if they are this provider's, add their scheme to --provider-id-schemes (LifecycleOptions.ProviderIDSchemes)", s.node.Spec.ProviderID)
 	}
 	if v, held := s.holdForSignsOfLife(ActionHoldDeletion, "deleted"); held {
 		return v

@@ -275,7 +275,7 @@ func TestSchemeIsOursByNameOptionOrDiscovery(t *testing.T) {
 		}
 		w.add("a", fake.Vanished, providerID(tc.id))
 		w.cloud.Inject(fake.Fault{Target: "a", Answer: &maybeForeign})
-		w.startLifecycle(cloudnode.LifecycleOptions{Schemes: tc.schemes})
+		w.startLifecycle(cloudnode.LifecycleOptions{ProviderIDSchemes: tc.schemes})
 		w.deletedWithin(15*second, 17*second, "a")
 	})
 }

@@ -104,7 +104,7 @@ func (c *Lifecycle) newRun() *lifecycleRun {
 			workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, 30*time.Second)),
 		leases:   newLeaseReader(c.client, c.opts.Fence),
 		drains:   newDrainReader(c.client, c.opts.Fence),
-		schemes:  newSchemes(c.provider, c.opts.Schemes),
+		schemes:  newSchemes(c.provider, c.opts.ProviderIDSchemes),
 		suspects: map[string]*suspect{},
 		slots:    drainSlots{},
 	}

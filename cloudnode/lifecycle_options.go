@@ -36,10 +36,10 @@ type LifecycleOptions struct {
 	// merely not found, while there is no Ready Node to check the cloud against.
 	// Zero means a minute.
 	UnwitnessedInterval time.Duration
-	// Schemes are provider ID schemes, such as "hrobot", that are the provider's
+	// ProviderIDSchemes are the schemes, such as "hrobot", that are the provider's
 	// besides its name. They matter only for a provider whose answers have
 	// MayBeForeign set.
-	Schemes []string
+	ProviderIDSchemes []string
 
 	// Fence adds the out-of-service taint to a Node that is Unknown and whose
 	// machine is stopped or terminated, so that Kubernetes moves its Pods and
@@ -77,10 +77,10 @@ func (o LifecycleOptions) complete() (LifecycleOptions, error) {
 		orDefault("MaxDraining", &o.MaxDraining, 10),
 		orDefault("DrainTimeout", &o.DrainTimeout, 5*time.Minute),
 	}
-	o.Schemes = slices.Clone(o.Schemes)
-	for _, name := range o.Schemes {
+	o.ProviderIDSchemes = slices.Clone(o.ProviderIDSchemes)
+	for _, name := range o.ProviderIDSchemes {
 		if name == "" || strings.ContainsAny(name, ":/, ") {
-			errs = append(errs, fmt.Errorf("%q in Schemes is not a scheme; give only what precedes %q in a provider ID", name, schemeEnd))
+			errs = append(errs, fmt.Errorf("%q in ProviderIDSchemes is not a scheme; give only what precedes %q in a provider ID", name, schemeEnd))
 		}
 	}
 	return o, errors.Join(errs...)

@@ -215,7 +215,7 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 	for want, err := range map[string]error{
 		"Period is -1s":                  lifecycle(cloud, cloudnode.LifecycleOptions{Period: -second}),
 		"MaxDraining is -1":              lifecycle(cloud, cloudnode.LifecycleOptions{MaxDraining: -1}),
-		`"aws://" in Schemes`:            lifecycle(cloud, cloudnode.LifecycleOptions{Schemes: []string{"aws://"}}),
+		`"aws://" in ProviderIDSchemes`:  lifecycle(cloud, cloudnode.LifecycleOptions{ProviderIDSchemes: []string{"aws://"}}),
 		"provider is nil":                lifecycle(nil, cloudnode.LifecycleOptions{}),
 		"lacks the Instances capability": lifecycle(incapable{}, cloudnode.LifecycleOptions{}),
 		"lacks the Metadata capability":  initializer(incapable{}, cloudnode.InitializerOptions{}),

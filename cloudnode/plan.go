@@ -74,7 +74,7 @@ func (o Observation) confirmed(opts *LifecycleOptions, now time.Time) situation 
 
 // survey returns the schemes, and for each the sample in which every Ready Node takes part.
 func survey(provider string, situations []situation, opts LifecycleOptions) (*schemes, map[scheme]sample) {
-	known, samples := newSchemes(provider, opts.Schemes), map[scheme]sample{}
+	known, samples := newSchemes(provider, opts.ProviderIDSchemes), map[scheme]sample{}
 	for _, s := range situations {
 		known.see(s.node)
 		known.learn(s.node, s.status)

@@ -119,7 +119,8 @@ type Attachment struct {
 }
 
 // AttachmentState is how far an attachment has come. One that has ended is not
-// listed.
+// listed. Later releases may add more states, so treat one that you do not know
+// as [AttachmentUnknown].
 type AttachmentState int
 
 const (

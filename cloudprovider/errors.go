@@ -6,7 +6,7 @@ import (
 )
 
 // The kinds of error. Test for one with [errors.Is], and give one to an error
-// with [WithKind] or with %w.
+// with [WithKind] or with %w. Later releases may add more.
 //
 // A write that fails with a kind did not take effect, except that a route may have
 // been written in some of several tables (see [Route.Partial]). An error of no kind

@@ -45,7 +45,8 @@ type InstanceStatus struct {
 	Err error
 }
 
-// InstanceState is what became of a machine.
+// InstanceState is what became of a machine. Later releases may add more, so
+// treat one that you do not know as [InstanceUnknown].
 type InstanceState int
 
 const (

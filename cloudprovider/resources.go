@@ -84,7 +84,8 @@ type Resource struct {
 	Group string
 }
 
-// Ownership says whose a resource is. The zero value is never deleted.
+// Ownership says whose a resource is. The zero value is never deleted. Later
+// releases may add more, so treat one that you do not know as [OwnershipForeign].
 type Ownership int
 
 const (

@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// Operation is a method of one of the provider's capabilities.
+// Operation is a method of one of the provider's capabilities. Later releases may
+// add more.
 type Operation string
 
 // The operations, named after their methods.

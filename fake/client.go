@@ -32,7 +32,7 @@ func (c *Cluster) NewClient() *Client {
 	return client
 }
 
-// Verb is what a request does.
+// Verb is what a request does. Later releases may add more.
 type Verb string
 
 // The verbs, as RBAC spells them.

@@ -16,7 +16,7 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
-// State is what a machine is really doing.
+// State is what a machine is really doing. Later releases may add more.
 type State int
 
 const (

@@ -12,6 +12,7 @@ import (
 )
 
 // RouteConflict is what a cloud does with a new route whose destination is taken.
+// Later releases may add more.
 type RouteConflict int
 
 const (

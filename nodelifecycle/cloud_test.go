@@ -19,7 +19,7 @@ func TestWhatTheCloudSaysDecidesWhenANodeTurnsUnknown(t *testing.T) {
 		want  time.Duration
 		event string
 	}{
-		"stopped":         {state: fake.Stopped, want: 20 * s, event: "a MachineNotRunning: Node a turns Unknown after 20s of silence, before its grace period ends, because its machine is stopped"},
+		"stopped":         {state: fake.Stopped, want: 20 * s, event: "a InstanceNotRunning: Node a turns Unknown after 20s of silence, before its grace period ends, because its machine is stopped"},
 		"suspended":       {state: fake.Suspended, want: 20 * s, event: "its machine is stopped (suspended)"},
 		"terminated":      {state: fake.Terminated, want: 20 * s, event: "its machine is terminated"},
 		"running":         {state: fake.Running, want: 50 * s},

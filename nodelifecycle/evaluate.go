@@ -1,7 +1,6 @@
 package nodelifecycle
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -37,38 +36,25 @@ type Observation struct {
 	Instance cloudprovider.InstanceStatus
 }
 
-// Action is what to do about a Node.
-type Action int
+// Action is what to do about a Node. Later releases may add more.
+type Action string
 
 const (
 	// ActionNone leaves the Node as it is.
-	ActionNone Action = iota
+	ActionNone Action = "None"
 	// ActionAskCloud leaves the Node as it is, and asks what became of its machine.
-	ActionAskCloud
+	ActionAskCloud Action = "AskCloud"
 	// ActionMarkUnknown writes [Decision.Conditions], and marks the Node's Pods
 	// not ready.
-	ActionMarkUnknown
+	ActionMarkUnknown Action = "MarkUnknown"
 )
-
-// String returns the action as one word, such as "MarkUnknown".
-func (a Action) String() string {
-	switch a {
-	case ActionNone:
-		return "None"
-	case ActionAskCloud:
-		return "AskCloud"
-	case ActionMarkUnknown:
-		return "MarkUnknown"
-	}
-	return fmt.Sprintf("Action(%d)", int(a))
-}
 
 // Decision is the result of [Evaluate].
 type Decision struct {
 	// Action is what to do now.
 	Action Action
-	// Why explains it to a person. The wording may change.
-	Why string
+	// Message explains it to people. Its wording may change.
+	Message string
 	// Conditions, with ActionMarkUnknown, are those that change, as they are to
 	// be written.
 	Conditions []v1.NodeCondition
@@ -89,23 +75,23 @@ func Evaluate(node *v1.Node, seen Observation, opts Options) Decision {
 	switch {
 	case left <= 0:
 		if changed := unknownConditions(node, opts.Conditions, seen.Now); len(changed) > 0 {
-			return Decision{Action: ActionMarkUnknown, Why: "it has been silent for its whole grace period", Conditions: changed}
+			return Decision{Action: ActionMarkUnknown, Message: "It has been silent for its whole grace period", Conditions: changed}
 		}
-		return Decision{Why: "it is already Unknown"}
+		return Decision{Action: ActionNone, Message: "It is already Unknown"}
 	case nodes.Readiness(node) == v1.ConditionUnknown:
-		return Decision{Why: "it is already Unknown", RecheckAfter: left}
+		return Decision{Action: ActionNone, Message: "It is already Unknown", RecheckAfter: left}
 	case !opts.asksCloudAbout(node):
-		return Decision{Why: "it is within its grace period", RecheckAfter: left}
+		return Decision{Action: ActionNone, Message: "It is within its grace period", RecheckAfter: left}
 	case untilAsking > 0:
-		return Decision{Why: "it is within its grace period", RecheckAfter: min(left, untilAsking)}
+		return Decision{Action: ActionNone, Message: "It is within its grace period", RecheckAfter: min(left, untilAsking)}
 	}
 	if how := fateOf(seen.Instance); how != fateInDoubt {
 		return Decision{
-			Action: ActionMarkUnknown, Why: "it is silent and its machine is " + string(how), Early: true,
+			Action: ActionMarkUnknown, Message: "It is silent and its machine is " + string(how), Early: true,
 			Conditions: unknownConditions(node, opts.Conditions, seen.Now),
 		}
 	}
-	return Decision{Action: ActionAskCloud, Why: "it has missed heartbeats, and its machine is not known to be off", RecheckAfter: left}
+	return Decision{Action: ActionAskCloud, Message: "It has missed heartbeats, and its machine is not known to be off", RecheckAfter: left}
 }
 
 // fate is why a machine will send no heartbeat.

@@ -60,7 +60,7 @@ func TestEvaluate(t *testing.T) {
 			instance: status{State: cloudprovider.InstanceGone, Terminated: true, MayBeForeign: true}},
 	} {
 		got := nodelifecycle.Evaluate(tc.node, nodelifecycle.Observation{Silence: tc.silence, Instance: tc.instance}, tc.opts)
-		if got.Action != tc.want || got.Early != tc.early || got.RecheckAfter != tc.recheck || got.Why == "" || (len(got.Conditions) > 0) != (tc.want == mark) {
+		if got.Action != tc.want || got.Early != tc.early || got.RecheckAfter != tc.recheck || got.Message == "" || (len(got.Conditions) > 0) != (tc.want == mark) {
 			t.Errorf("%s: got %+v, want %v (early: %v) and a recheck after %v", name, got, tc.want, tc.early, tc.recheck)
 		}
 	}

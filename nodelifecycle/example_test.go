@@ -49,9 +49,9 @@ func ExampleEvaluate() {
 	node := &v1.Node{Status: v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}}}
 	for _, silence := range []time.Duration{30 * time.Second, time.Minute} {
 		decision := nodelifecycle.Evaluate(node, nodelifecycle.Observation{Now: time.Now(), Silence: silence}, nodelifecycle.Options{})
-		fmt.Printf("after %v: %v, because %s\n", silence, decision.Action, decision.Why)
+		fmt.Printf("after %v: %v. %s\n", silence, decision.Action, decision.Message)
 	}
 	// Output:
-	// after 30s: None, because it is within its grace period
-	// after 1m0s: MarkUnknown, because it has been silent for its whole grace period
+	// after 30s: None. It is within its grace period
+	// after 1m0s: MarkUnknown. It has been silent for its whole grace period
 }

@@ -15,7 +15,7 @@ import (
 
 const (
 	reasonNotReady   events.Reason = "NodeNotReady"
-	reasonMachineOff events.Reason = "MachineNotRunning"
+	reasonNotRunning events.Reason = "InstanceNotRunning"
 )
 
 // verdict is a Decision, and what it rests on.
@@ -105,7 +105,7 @@ func (m *monitor) markUnknown(ctx context.Context, rec *nodeRecord, v verdict) e
 
 func (m *monitor) reportMarked(v verdict) {
 	silence := v.seen.Silence.Round(time.Second)
-	m.log.Info("Marked a Node Unknown", "node", klog.KObj(v.node), "why", v.Why, "silence", silence, "dryRun", m.opts.DryRun)
+	m.log.Info("Marked a Node Unknown", "node", klog.KObj(v.node), "why", v.Message, "silence", silence, "dryRun", m.opts.DryRun)
 	if isUnknown(v.node) {
 		// Another writer was first, and left only some conditions to us.
 		return
@@ -113,7 +113,7 @@ func (m *monitor) reportMarked(v verdict) {
 	cause := causeSilence
 	if v.Early {
 		cause = string(fateOf(v.seen.Instance))
-		m.events.Warning(v.node, reasonMachineOff, fmt.Sprintf(
+		m.events.Warning(v.node, reasonNotRunning, fmt.Sprintf(
 			"Node %s turns Unknown after %v of silence, before its grace period ends, because its machine is %s",
 			v.node.Name, silence, text.Gloss(cause, v.seen.Instance.Detail)))
 	}

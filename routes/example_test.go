@@ -77,7 +77,7 @@ func ExamplePlan() {
 		log.Fatal(err)
 	}
 	for _, d := range report.Destinations {
-		fmt.Printf("%v %s: %s\n", d.Destination, d.State, d.Detail)
+		fmt.Printf("%v %s: %s\n", d.Destination, d.State, d.Message)
 	}
 	// Output:
 	// 0.0.0.0/0 Foreign: The destination is not inside the cluster CIDRs

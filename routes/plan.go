@@ -43,8 +43,8 @@ type DestinationReport struct {
 	Node string
 	// State sums the decision up.
 	State State
-	// Detail explains it to people. Its wording may change.
-	Detail string
+	// Message explains it to people. Its wording may change.
+	Message string
 	// Routes are all the routes that the cloud has for the range.
 	Routes []cloudprovider.Route
 	// Delete holds those of Routes that are to go.
@@ -104,7 +104,7 @@ func (t *table) report() (report Report) {
 			continue
 		}
 		v := t.decide(d)
-		entry := DestinationReport{Destination: d.prefix, State: v.state, Detail: t.explain(d, v), Routes: slices.Clone(d.routes), Create: v.create}
+		entry := DestinationReport{Destination: d.prefix, State: v.state, Message: t.explain(d, v), Routes: slices.Clone(d.routes), Create: v.create}
 		if v.owner != nil {
 			entry.Node = v.owner.object.Name
 		}

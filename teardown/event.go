@@ -4,7 +4,7 @@ import "github.com/ccmkit/ccmkit/cloudprovider"
 
 // Event is one thing that happened during a run.
 type Event struct {
-	// Type says what happened. Later releases may add types.
+	// Type says what happened.
 	Type EventType
 	// Resource is what it happened to. It is zero for an event about a listing.
 	Resource cloudprovider.Resource
@@ -16,7 +16,7 @@ type Event struct {
 	Deleted, Remaining int
 }
 
-// EventType says what an [Event] is about.
+// EventType says what an [Event] is about. Later releases may add more.
 type EventType string
 
 const (

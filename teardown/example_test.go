@@ -33,7 +33,7 @@ func Example() {
 	}
 	report, err := t.Run(ctx)
 	for _, left := range report.Left {
-		fmt.Println("left", left.ResourceRef, left.Why())
+		fmt.Println("left", left.ResourceRef, left.Message())
 	}
 	if err != nil {
 		log.Fatal(err)

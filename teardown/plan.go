@@ -25,8 +25,8 @@ type Plan struct {
 	Account, Region string
 	// Delete is ordered by Depth, so that each resource follows its blockers.
 	Delete []Step
-	// Keep is in the order of the listing.
-	Keep []Kept
+	// Kept is in the order of the listing.
+	Kept []Kept
 }
 
 // Step is a resource to delete.
@@ -48,7 +48,7 @@ type Kept struct {
 	Reason Reason
 }
 
-// Reason says why a resource stays.
+// Reason says why a resource stays. Later releases may add more.
 type Reason string
 
 const (
@@ -113,7 +113,7 @@ func (g *graph) plan() Plan {
 	}
 	for _, n := range g.nodes {
 		if !n.doomed && !n.Done {
-			plan.Keep = append(plan.Keep, Kept{Resource: *n.Resource, Reason: n.reason})
+			plan.Kept = append(plan.Kept, Kept{Resource: *n.Resource, Reason: n.reason})
 		}
 	}
 	return plan

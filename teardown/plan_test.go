@@ -71,8 +71,8 @@ func TestPlanJudgesOwnershipWhateverIsListed(t *testing.T) {
 				got := absent
 				if len(plan.Delete) == 2 {
 					got = deleted
-				} else if len(plan.Keep) == 1 {
-					got = string(plan.Keep[0].Reason)
+				} else if len(plan.Kept) == 1 {
+					got = string(plan.Kept[0].Reason)
 				}
 				if err != nil || got != tc.want[i] {
 					t.Errorf("%s with %+v: got %s and error %v, want %s", name, policy, got, err, tc.want[i])
@@ -107,7 +107,7 @@ func TestPlanOrdersAndNamesBlockers(t *testing.T) {
 			{Resource: subnet, Depth: 1, After: refs("vm")},
 			{Resource: network, Depth: 2, After: refs("subnet", "vm"), HeldBy: refs("guest")},
 		},
-		Keep: []teardown.Kept{{Resource: guest, Reason: teardown.ReasonForeign}, {Resource: other, Reason: teardown.ReasonForeign}},
+		Kept: []teardown.Kept{{Resource: guest, Reason: teardown.ReasonForeign}, {Resource: other, Reason: teardown.ReasonForeign}},
 	}
 	if diff := cmp.Diff(want, got); err != nil || diff != "" {
 		t.Errorf("error %v, plan (-want +got):\n%s", err, diff)

@@ -160,7 +160,7 @@ func (tr *trial) check() {
 	}
 	for _, left := range tr.report.Left {
 		if len(left.After)+len(left.HeldBy) == 0 && !errors.Is(left.Err, cloudprovider.ErrDenied) {
-			tr.t.Errorf("%s is left for no good reason: %s", left.ID, left.Why())
+			tr.t.Errorf("%s is left for no good reason: %s", left.ID, left.Message())
 		}
 	}
 }

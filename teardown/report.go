@@ -41,8 +41,8 @@ type Left struct {
 	HeldBy []cloudprovider.ResourceRef
 }
 
-// Why says in words why the resource is left.
-func (l Left) Why() string {
+// Message says to people why the resource is left. Its wording may change.
+func (l Left) Message() string {
 	var why []string
 	if len(l.HeldBy) > 0 {
 		why = append(why, "held by "+nameSome(l.HeldBy, cloudprovider.ResourceRef.String))
@@ -111,7 +111,7 @@ func (r Report) err(cause error) error {
 		return len(l.After) > 0 && len(l.HeldBy) == 0 && l.Err == nil
 	})
 	err := &summary{message: fmt.Sprintf("%d left to delete: %s", len(r.Left),
-		nameSome(roots, func(l Left) string { return fmt.Sprintf("%v (%s)", l.ResourceRef, l.Why()) }))}
+		nameSome(roots, func(l Left) string { return fmt.Sprintf("%v (%s)", l.ResourceRef, l.Message()) }))}
 	if cause != nil {
 		err.message, err.causes = fmt.Sprintf("%v; %s", cause, err.message), []error{cause}
 	}

@@ -15,8 +15,8 @@ type attaching struct {
 	readOnly bool
 	// exclusive refuses a second holder even if the cloud would allow one.
 	exclusive bool
-	// takeover says that an earlier process may have just detached the disk.
-	takeover bool
+	// hadPredecessor says that an earlier process may have just detached the disk.
+	hadPredecessor bool
 
 	// slot is reserved on the instance, and device is the name that the cloud accepted.
 	slot   *slot
@@ -43,7 +43,7 @@ func (g *attaching) conclude(a answer) (bool, error) {
 
 func (g *attaching) horizon() time.Time {
 	own := g.history.horizon(detach, g.pair)
-	if g.takeover {
+	if g.hadPredecessor {
 		return later(own, g.inherited)
 	}
 	return own

@@ -37,8 +37,8 @@ type AttachmentOptions struct {
 	// AttacherName is the name of the CSI driver whose VolumeAttachments to
 	// serve. Nothing else may serve them, such as the driver's own attacher.
 	AttacherName string
-	// Engine tunes the attaching and detaching. Its Takeover and Registerer are
-	// not used.
+	// Engine tunes the attaching and detaching. Its WaitForPredecessor and
+	// Registerer are not used.
 	Engine EngineOptions
 	// MaxInFlight is how many VolumeAttachments are worked on at once. Zero means 1,000.
 	MaxInFlight int

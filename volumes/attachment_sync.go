@@ -126,7 +126,7 @@ func (a *attacher) attach(ctx context.Context, va *storagev1.VolumeAttachment) e
 	}
 	goal := &attaching{
 		operation: a.engine.newOperation(attach, acting, target), readOnly: src.readOnly, exclusive: src.exclusive,
-		takeover: a.mayHaveBeenAttached(va, pv),
+		hadPredecessor: a.mayHaveBeenAttached(va, pv),
 	}
 	if err := goal.run(ctx, goal, nil, nil); err != nil {
 		return err

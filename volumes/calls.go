@@ -36,7 +36,7 @@ func (o *operation) due(g goal, a answer) (bool, error) {
 	switch waited := a.asked.Sub(c.lastEnd); {
 	case o.role == watching:
 		return false, nil
-	case c.counted < o.opts.MaxCalls:
+	case c.counted < o.opts.MaxAttempts:
 		return waited >= c.pause, nil
 	case !c.accepted && waited >= o.opts.MaxLag:
 		// Only now is it certain that none of the failed calls worked.

@@ -35,8 +35,8 @@ const (
 	CauseDetachFailing Cause = "DetachFailing"
 )
 
-// Passing reports whether the cause normally ends with nobody's help.
-func (c Cause) Passing() bool {
+// Transient reports whether the cause normally ends with nobody's help.
+func (c Cause) Transient() bool {
 	return c == CausePodTerminating || c == CauseNodeFenced || c == CauseDetaching
 }
 

@@ -26,14 +26,14 @@ type EngineOptions struct {
 	// Tolerance is how many polls in a row may fail, or show another instance or
 	// device than expected, before the operation fails. Zero means 10.
 	Tolerance int
-	// MaxCalls is how often one operation may issue its attach or detach, not
+	// MaxAttempts is how often one operation may issue its attach or detach, not
 	// counting the calls that a busy cloud turns away. Zero means 5.
-	MaxCalls int
-	// Takeover says that another process may have detached the same disks just
-	// before NewEngine, as after a restart. Attaches then also sit out the
-	// engine's first MaxLag. Without it, an attach that the cloud has accepted
-	// could be reported early, on an answer from before that detach.
-	Takeover bool
+	MaxAttempts int
+	// WaitForPredecessor makes attaches, too, sit out the engine's first MaxLag.
+	// Set it if another process may have detached the same disks just before
+	// NewEngine, as after a restart. Without it, an attach that the cloud has
+	// accepted could be reported early, on an answer from before that detach.
+	WaitForPredecessor bool
 	// Registerer receives the metrics. If it is nil, they are not published.
 	Registerer prometheus.Registerer
 }
@@ -44,7 +44,7 @@ func (o EngineOptions) withDefaults() (EngineOptions, error) {
 		orDefault("Timeout", &o.Timeout, 3*time.Minute),
 		orDefault("MaxLag", &o.MaxLag, 20*time.Second),
 		orDefault("Tolerance", &o.Tolerance, 10),
-		orDefault("MaxCalls", &o.MaxCalls, 5),
+		orDefault("MaxAttempts", &o.MaxAttempts, 5),
 	)
 	if err == nil && o.Timeout <= o.FirstDelay {
 		err = fmt.Errorf("the Timeout of %v ends before the FirstDelay of %v; make it longer", o.Timeout, o.FirstDelay)
@@ -184,7 +184,7 @@ func (e *Engine) WaitDetached(ctx context.Context, req DetachRequest) error {
 }
 
 func (e *Engine) attach(ctx context.Context, req AttachRequest, r role) (cloudprovider.Attachment, error) {
-	goal := &attaching{operation: e.newOperation(attach, r, pair{req.Disk, req.Instance}), readOnly: req.ReadOnly, takeover: e.opts.Takeover}
+	goal := &attaching{operation: e.newOperation(attach, r, pair{req.Disk, req.Instance}), readOnly: req.ReadOnly, hadPredecessor: e.opts.WaitForPredecessor}
 	if err := goal.run(ctx, goal, req.Check, nil); err != nil {
 		return cloudprovider.Attachment{}, err
 	}

@@ -106,7 +106,7 @@ func TestExplainTellsTheCausesApart(t *testing.T) {
 			}
 			message := got[0].Message()
 			wantPhrases(t, message, tc.says)
-			if strings.Contains(message, "secret") || strings.Contains(message, "normal wait") != tc.cause.Passing() {
+			if strings.Contains(message, "secret") || strings.Contains(message, "normal wait") != tc.cause.Transient() {
 				t.Errorf("got the message %q", message)
 			}
 		})

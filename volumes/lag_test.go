@@ -182,7 +182,7 @@ func TestAnAnswerFromBeforeTheDetachIsNotAttached(t *testing.T) {
 }
 
 func TestAnAnswerThatGoesBackToBeforeTheDetachIsNotAttached(t *testing.T) {
-	eachSuccessor(t, volumes.EngineOptions{Takeover: true}, func(w *world, succeed func()) {
+	eachSuccessor(t, volumes.EngineOptions{WaitForPredecessor: true}, func(w *world, succeed func()) {
 		w.hold()
 		w.ok(w.detach("d", "a"))
 		succeed()

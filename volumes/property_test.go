@@ -134,7 +134,7 @@ func TestReportsStayTrueThroughLagLostRepliesAndRestarts(t *testing.T) {
 		}
 		stop := misbehave(w, d)
 		for range 6 {
-			w.restart(volumes.EngineOptions{Takeover: true})
+			w.restart(volumes.EngineOptions{WaitForPredecessor: true})
 			life := w.within(d.upTo(4 * time.Minute))
 			var running sync.WaitGroup
 			for _, m := range movers {
@@ -155,7 +155,7 @@ func TestReportsStayTrueThroughLagLostRepliesAndRestarts(t *testing.T) {
 
 		// Once the faults stop, one more request settles each disk.
 		stop()
-		w.restart(volumes.EngineOptions{Takeover: true})
+		w.restart(volumes.EngineOptions{WaitForPredecessor: true})
 		for _, m := range movers {
 			w.ok(m.move(w.Context(), "a", false))
 			w.ok(m.move(w.Context(), "b", true))

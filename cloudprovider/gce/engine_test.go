@@ -26,7 +26,7 @@ func move(ctx context.Context, engine *volumes.Engine, attach bool, disk, instan
 // newEngine returns an engine and a provider that remember nothing.
 func (c *cloud) newEngine() *volumes.Engine {
 	c.configure(func(*gce.Options) {})
-	engine, err := volumes.NewEngine(c.provider, volumes.EngineOptions{Takeover: true})
+	engine, err := volumes.NewEngine(c.provider, volumes.EngineOptions{WaitForPredecessor: true})
 	must(c.t, err)
 	return engine
 }

@@ -51,7 +51,7 @@ func TestTheStoryEndsWithinAMinute(t *testing.T) {
 					"node-2: node Unknown",
 					"node-3: machine terminated", "Event DeletingNode", "node-3: node deleted", "route gone",
 					"node-2: Event DeletionHeld", "node-2: node Ready",
-					"plays Kubernetes' own part", "node-4: disk attached", "node-4: machine stopped", "Event MachineNotRunning",
+					"plays Kubernetes' own part", "node-4: disk attached", "node-4: machine stopped", "Event InstanceNotRunning",
 					"Unknown,fenced", "node-4: disk detached", "node-1: disk attached",
 					"NAME", summary)
 				if strings.Contains(out, "\x1b") || strings.Contains(out, "rejected 0 of") || strings.Contains(out, "VolumeAttachFailed") {

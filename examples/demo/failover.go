@@ -31,7 +31,7 @@ func (s *story) machineLosesPower(ctx context.Context) (string, error) {
 	start := time.Now()
 	s.cloud.SetState(from.Name, fake.Stopped)
 	if err := s.await(ctx, from.Name+" to turn Unknown early", func(v view) bool {
-		return v[from].unknown() && s.events.has(from.Name, "MachineNotRunning")
+		return v[from].unknown() && s.events.has(from.Name, "InstanceNotRunning")
 	}); err != nil {
 		return "", err
 	}

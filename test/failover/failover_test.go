@@ -65,7 +65,7 @@ func (s story) stopped(t *testing.T) {
 	holder.kubelet.Pause()
 	s.aws.Stop(t, holder.Machine)
 	s.wantFailover(t)
-	s.awaitEvent(t, holder.NodeName, "MachineNotRunning", "stopped")
+	s.awaitEvent(t, holder.NodeName, "InstanceNotRunning", "stopped")
 	s.await(t, holder.step(shutDown))
 	s.wantNever(t, holder.NodeName, unfenced)
 

@@ -37,9 +37,9 @@ func (c command) run(status int, args ...string) string {
 
 // document is what a script reads of a plan or a report.
 type document struct {
-	Account, Region, Error            string
-	Complete                          bool
-	Delete, Keep, Deleted, Kept, Left []resource
+	Account, Region, Error      string
+	Complete                    bool
+	Delete, Deleted, Kept, Left []resource
 }
 
 type resource struct {

@@ -32,8 +32,8 @@ func TestMotoVPCGoesWholeAndItsNeighboursStay(t *testing.T) {
 	if plan.Account != "123456789012" || plan.Region != moto.Region {
 		t.Errorf("the plan is for account %q in region %q", plan.Account, plan.Region)
 	}
-	wantKept(t, plan.Keep, shared.vpc, "Shared")
-	wantKept(t, plan.Keep, data, "Data")
+	wantKept(t, plan.Kept, shared.vpc, "Shared")
+	wantKept(t, plan.Kept, data, "Data")
 	for action := range server.Calls() {
 		if !strings.HasPrefix(action, "Describe") && action != "GetCallerIdentity" {
 			t.Errorf("planning called %s", action)

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	cloudproviderapi "k8s.io/cloud-provider/api"
@@ -106,7 +105,7 @@ func (in *inspection) evaluateHealth() {
 	for _, s := range in.where(func(s *subject) bool { return s.silence != nil }) {
 		d := nodelifecycle.Evaluate(s.Node, nodelifecycle.Observation{Now: in.now, Silence: *s.silence, Instance: s.Instance}, in.opts.Health)
 		s.add(Step{
-			Controller: healthController, Action: d.Action.String(), Why: strings.ToUpper(d.Why[:1]) + d.Why[1:],
+			Controller: healthController, Action: string(d.Action), Why: d.Message,
 			Differs: d.Action == nodelifecycle.ActionMarkUnknown, routine: d.Action == nodelifecycle.ActionNone,
 		})
 	}

@@ -60,13 +60,13 @@ func (s *subject) addRoutes(n routes.NodeReport, claimed map[netip.Prefix]routes
 	for _, destination := range n.Destinations {
 		d := claimed[destination]
 		if d.Node != n.Name {
-			d = routes.DestinationReport{Destination: destination, Routes: d.Routes, State: routes.StateContested, Detail: "The Pod CIDR belongs to node " + d.Node}
+			d = routes.DestinationReport{Destination: destination, Routes: d.Routes, State: routes.StateContested, Message: "The Pod CIDR belongs to node " + d.Node}
 		}
 		route := describeRoute(d)
 		s.entry.Routes = append(s.entry.Routes, route)
 		if d.State != routes.StateContested { // That is one of the problems, which have the remedy too.
 			add(Step{Action: route.Action, Reason: route.State, Why: route.Why, Differs: route.Differs, routine: d.State == routes.StateRouted})
-			problems = only(problems, func(problem string) bool { return problem != d.Detail })
+			problems = only(problems, func(problem string) bool { return problem != d.Message })
 		}
 	}
 	for _, problem := range problems {
@@ -82,7 +82,7 @@ func (s *subject) addRoutes(n routes.NodeReport, claimed map[netip.Prefix]routes
 }
 
 func describeRoute(d routes.DestinationReport) Route {
-	route := Route{Destination: d.Destination.String(), State: string(d.State), Action: NoAction, Why: d.Detail}
+	route := Route{Destination: d.Destination.String(), State: string(d.State), Action: NoAction, Why: d.Message}
 	if d.State == routes.StateStopped {
 		route.State = "Blackhole" // Beside the instance's state, "Stopped" would mislead.
 	}

@@ -139,7 +139,7 @@ func (in *inspection) noteAttachment(va *storagev1.VolumeAttachment) {
 func describeConflict(c volumes.Conflict) Conflict {
 	conflict := Conflict{
 		Pod: c.Pod.String(), Node: c.Node, Volume: c.Volume, Holder: c.Holder, Attachment: c.Attachment,
-		Cause: string(c.Cause), Why: c.Message(), Differs: !c.Cause.Passing(),
+		Cause: string(c.Cause), Why: c.Message(), Differs: !c.Cause.Transient(),
 	}
 	for _, blocker := range c.Blockers {
 		conflict.Blockers = append(conflict.Blockers, blocker.String())

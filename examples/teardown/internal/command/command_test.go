@@ -93,7 +93,7 @@ func TestSecondRunSucceedsWithNothingToDo(t *testing.T) {
 			t.Errorf("the cloud holds %v after:\n%s%s", cloud.Resources(), stdout, stderr)
 		}
 		stdout, _ = run(t.Context(), t, cloud, exitOK, "--cluster-name=porp", "-o", "json")
-		wantParts(t, stdout, `"delete": []`, `"keep": []`)
+		wantParts(t, stdout, `"delete": []`, `"kept": []`)
 	})
 }
 

@@ -15,7 +15,7 @@ func planDOT(target target, plan teardown.Plan) string {
 	for _, step := range plan.Delete {
 		fmt.Fprintf(&b, "  %s [label=%s];\n", quoteDOT(step.String()), quoteDOT(string(step.Type), step.ID, step.Name))
 	}
-	for _, kept := range plan.Keep {
+	for _, kept := range plan.Kept {
 		fmt.Fprintf(&b, "  %s [label=%s, style=dashed];\n", quoteDOT(kept.String()), quoteDOT(string(kept.Type), kept.ID, kept.Name, "kept: "+string(kept.Reason)))
 	}
 	for _, step := range plan.Delete {

@@ -14,7 +14,7 @@ type planDocument struct {
 	Account string         `json:"account"`
 	Region  string         `json:"region"`
 	Delete  []jsonResource `json:"delete"`
-	Keep    []jsonResource `json:"keep"`
+	Kept    []jsonResource `json:"kept"`
 }
 
 type reportDocument struct {
@@ -49,7 +49,7 @@ type jsonResource struct {
 func planJSON(target target, plan teardown.Plan) string {
 	return cli.JSON(planDocument{
 		target: target, Account: plan.Account, Region: plan.Region,
-		Delete: convert(plan.Delete, stepJSON), Keep: convert(plan.Keep, keptJSON),
+		Delete: convert(plan.Delete, stepJSON), Kept: convert(plan.Kept, keptJSON),
 	})
 }
 

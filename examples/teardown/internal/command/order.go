@@ -18,7 +18,7 @@ func sortedPlan(plan teardown.Plan) teardown.Plan {
 		step.After = slices.SortedFunc(slices.Values(step.After), compareRefs)
 		step.HeldBy = slices.SortedFunc(slices.Values(step.HeldBy), compareRefs)
 	}
-	plan.Keep = sortedKept(plan.Keep)
+	plan.Kept = sortedKept(plan.Kept)
 	return plan
 }
 

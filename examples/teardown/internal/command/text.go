@@ -23,10 +23,10 @@ func planText(target target, plan teardown.Plan) string {
 	}
 	s := target.describe(plan) + "\n" +
 		table(fmt.Sprintf("To delete (%d):", len(deleted)), []string{"ORDER", "TYPE", "ID", "NAME", "WHY"}, deleted) +
-		keptTable(plan.Keep) +
+		keptTable(plan.Kept) +
 		table("These can go only once something that is kept has gone:", []string{"RESOURCE", "HELD BY"}, held)
 	switch {
-	case len(plan.Delete)+len(plan.Keep) == 0:
+	case len(plan.Delete)+len(plan.Kept) == 0:
 		s += "\nNothing to delete: nothing here is marked for this cluster.\n"
 	case len(plan.Delete) == 0:
 		s += "\nNothing to delete.\n"
@@ -48,7 +48,7 @@ func planAdvice(plan teardown.Plan) string {
 func reportText(report teardown.Report, took time.Duration, complete bool) string {
 	var left [][]string
 	for _, l := range report.Left {
-		left = append(left, row(l.Resource, l.Why()))
+		left = append(left, row(l.Resource, l.Message()))
 	}
 	ending := "Nothing is left to delete."
 	if !complete {
