@@ -26,3 +26,16 @@ api: ## Record additions to the API, and rewrite docs/reference.md. It refuses a
 .PHONY: bench
 bench: tools ## Measure, and rewrite docs/performance.md. ONLY=joins,heap takes just those; ONLY=none only redraws.
 	go run -C test ./bench -only='$(ONLY)'
+
+SEEDS ?= 10000
+FUZZTIME ?= 10s
+
+.PHONY: soak guards fuzz
+soak: ## Run the simulation for SEEDS seeds.
+	go test -C test ./simulation -count=1 -timeout=0 -seeds=$(SEEDS)
+
+guards: ## Remove each safety guard in turn, and see the simulation fail.
+	go run -C test ./simulation/guards
+
+fuzz: ## Run each Fuzz target for FUZZTIME.
+	hack/fuzz.sh $(FUZZTIME)

@@ -37,3 +37,22 @@ func TestLeadsTo(t *testing.T) {
 		}
 	}
 }
+
+// Either side may hold the shorter spelling of a provider ID, and no spelling
+// reaches an instance whose name merely starts or ends alike.
+func FuzzLeadsTo(f *testing.F) {
+	f.Add("aws:///i-1", "aws:///us-east-1a/i-1")
+	f.Add("gce://p/z/a", "GCE://p/z/a/")
+	f.Add("i-1", "://")
+	leads := func(listed, node string) bool {
+		return cloudprovider.Route{Target: cloudprovider.RouteTarget{ProviderID: listed}}.LeadsTo(cloudprovider.RouteTarget{ProviderID: node})
+	}
+	f.Fuzz(func(t *testing.T, a, b string) {
+		if leads(a, b) != leads(b, a) {
+			t.Errorf("%q and %q match in one direction only", a, b)
+		}
+		if leads(a+"/i-1", b+"/i-11") || leads(a+"/i-1", b+"/xi-1") {
+			t.Errorf("under %q and %q, two instances match", a, b)
+		}
+	})
+}

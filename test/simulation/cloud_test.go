@@ -301,6 +301,11 @@ func (c cloud) moveDisk(ctx context.Context, op fake.Operation, disk cloudprovid
 		if err == nil {
 			check(disk, c.machineWithID(string(instance)))
 		}
+		if err == nil && op == fake.AttachDisk && c.crashAtAttach && time.Now().Before(c.calmAt) {
+			c.crashAtAttach = false
+			c.kill("just after AttachDisk")
+			c.deletePodsOf(c.workloadWith(string(disk)))
+		}
 		return none, err
 	})
 	return err

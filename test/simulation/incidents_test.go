@@ -75,6 +75,7 @@ func incidents() []incident {
 		{"a watch stalls", (*world).stall},
 		{"the process dies", func(w *world) bool { w.kill("at random"); return true }},
 		{"the process dies at a write", func(w *world) bool { w.crashIn = pick(w.dice, 1, 1, 2, 3, 5); return true }},
+		{"the process dies at an attach that nobody wants", func(w *world) bool { w.crashAtAttach = true; return w.recreatePod() }},
 	}
 	for _, s := range []spell{
 		cloudSlow, cloudHangs, cloudThrottles, cloudFlaky, cloudDown, cloudLosesReplies, cloudLags, apiSlow, apiFlaky, apiLosesReplies, races,
@@ -87,6 +88,10 @@ func incidents() []incident {
 // planIncidents draws from a part of all kinds, so that in each seed a few
 // combinations come up often rather than all of them seldom.
 func (w *world) planIncidents() {
+	if w.oneIn(3) {
+		// Lag does harm only together with something else.
+		w.cast(cloudLags, time.Until(w.calmAt))
+	}
 	share := pick(w.dice, 1, 2, 3, 5)
 	kinds := filter(incidents(), func(incident) bool { return w.oneIn(share) })
 	gap := pick(w.dice, 15*time.Second, 30*time.Second, 45*time.Second)

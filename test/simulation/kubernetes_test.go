@@ -132,6 +132,12 @@ func (w *world) deletePod(name string) {
 	}
 }
 
+func (w *world) deletePodsOf(l *workload) {
+	for _, pod := range w.livePodsOf(l) {
+		w.deletePod(pod.Name)
+	}
+}
+
 // removePod ends a Pod that is being deleted.
 func (w *world) removePod(pod *v1.Pod) {
 	pod = pod.DeepCopy()

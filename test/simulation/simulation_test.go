@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -34,6 +35,7 @@ func TestMain(m *testing.M) {
 	// One of these sleeps against a time from outside the bubble.
 	utilruntime.ErrorHandlers = nil
 	klog.SetLogger(klog.Logger{})
+	debug.SetGCPercent(800) // The heap is tiny, and collecting it would take a fifth of the time.
 	os.Exit(m.Run())
 }
 

@@ -45,7 +45,8 @@ type world struct {
 	calmAt time.Time
 	spells map[spell]time.Time
 	// crashIn counts down the writes until the process dies.
-	crashIn int
+	crashIn       int
+	crashAtAttach bool
 	// staleUntil is when the controllers' caches are sure to be current again.
 	staleUntil time.Time
 	// foundAt is when the cloud last said that it knows some machine.
