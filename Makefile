@@ -3,9 +3,10 @@ MODULES := . test
 
 .PHONY: test tools vet lint
 
+# The tests in test/ build programs from files that the test cache does not track.
 test: tools ## Run every test, with the race detector.
 	go test -race -timeout=20m ./...
-	go test -C test -race -timeout=20m -p=3 -parallel=4 ./...
+	go test -C test -race -count=1 -timeout=20m -p=3 -parallel=4 ./...
 
 tools: ## Install the pinned test servers and tools into .tools.
 	hack/install-tools.sh
