@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 )
@@ -44,6 +45,9 @@ func BuildFlags() []string {
 	return nil
 }
 
+// built holds the binaries that this process has brought up to date.
+var built sync.Map
+
 // Example builds examples/name, with the race detector if the test has it, and
 // returns its path. The binary is kept, so that it is linked once for all tests.
 func Example(t testing.TB, name string) string {
@@ -65,10 +69,14 @@ func Example(t testing.TB, name string) string {
 		t.Fatal(err)
 	}
 
+	if _, done := built.Load(path); done {
+		return path
+	}
 	build := exec.CommandContext(t.Context(), "go", append(args, "-o", path, "./examples/"+name)...)
 	build.Dir = Root(t)
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("build examples/%s: %v\n%s", name, err, out)
 	}
+	built.Store(path, true)
 	return path
 }
