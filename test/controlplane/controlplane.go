@@ -5,6 +5,7 @@ package controlplane
 import (
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -31,11 +32,15 @@ type Plane struct {
 	servers *envtest.ControlPlane
 }
 
+// setLogger keeps controller-runtime from complaining, with a stack. Its SetLogger
+// is not safe for parallel tests.
+var setLogger = sync.OnceFunc(func() { log.SetLogger(klog.Background()) })
+
 // Start returns a control plane that is ready. Admission gives each new Node the
 // not-ready taint, which only a node lifecycle controller removes.
 func Start(t testing.TB) *Plane {
 	t.Helper()
-	log.SetLogger(klog.Background()) // Or controller-runtime complains, with a stack.
+	setLogger()
 	servers := &envtest.ControlPlane{
 		Etcd:      &envtest.Etcd{Path: process.Tool(t, "etcd"), StartTimeout: process.Patience},
 		APIServer: &envtest.APIServer{Path: process.Tool(t, "kube-apiserver"), StartTimeout: process.Patience},
