@@ -46,23 +46,24 @@ func chart(f figures) string {
 
 func (r row) panel(f figures) string {
 	cells := append(slices.Clone(r.others), r.ours)
-	length := func(c cell) float64 {
-		if v := c(f); v > 0 && !math.IsInf(v, 1) {
-			return v
-		}
-		return 0
-	}
 	longest := math.SmallestNonzeroFloat64
 	for _, c := range cells {
-		longest = max(longest, length(c))
+		if v := c(f); v > longest && !math.IsInf(v, 1) {
+			longest = v
+		}
 	}
 	panel := fmt.Sprintf(`<text y="14" font-weight="bold">%s</text>`+"\n", html.EscapeString(r.chart))
 	for i, c := range cells {
-		if label := r.show(c, f); label != "" {
-			y, width := 22+i*barPitch, max(length(c)/longest*longestBar, 1.5)
-			panel += fmt.Sprintf(`<rect y="%d" width="%.1f" height="%d" fill="%s"/><text x="%.1f" y="%d">%s</text>`+"\n",
-				y, width, barHeight, series[i].color, width+6, y+barHeight-3, label)
+		label := r.show(c, f)
+		if label == "" {
+			continue
 		}
+		y, width, paint := 22+i*barPitch, max(c(f)/longest*longestBar, 1.5), `fill="`+series[i].color+`"`
+		if math.IsInf(width, 1) {
+			width, paint = longestBar+20, `fill="none" stroke-dasharray="4 2" stroke="`+series[i].color+`"`
+		}
+		panel += fmt.Sprintf(`<rect y="%d" width="%.1f" height="%d" %s/><text x="%.1f" y="%d">%s</text>`+"\n",
+			y, width, barHeight, paint, width+6, y+barHeight-3, label)
 	}
 	return panel
 }
