@@ -64,7 +64,7 @@ func waiting(remaining time.Duration) verdict {
 
 func (s situation) decide() verdict {
 	switch {
-	case excludes(s.opts.ExcludeNodes, s.node):
+	case nodes.Excluded(s.opts.ExcludeNodes, s.node):
 		return decided(ActionSkip, ReasonExcluded, "The Node is excluded by its labels")
 	case hasFenceAnnotation(s.node) && !isFenced(s.node):
 		return decided(ActionUnfence, ReasonTakenOver, "Someone else removed or replaced the out-of-service taint")

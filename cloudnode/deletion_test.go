@@ -99,7 +99,7 @@ func TestErrorIsNeverAnAnswer(t *testing.T) {
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.pass(hour)
 		w.wantTaints("a")
-		w.wantEvents(1, "Warning InstanceLookupFailed", tc.says)
+		w.wantEvents(2, "Warning InstanceLookupFailed", tc.says)
 		w.atMost("lookups", w.cloud.CallCount(), 70)
 		w.want("held", w.metric("ccmkit_node_deletions_held", "LookupFailed"), 1)
 
@@ -290,7 +290,7 @@ func TestWrongRegionDeletesNothing(t *testing.T) {
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.pass(hour)
 		w.want("writes", w.writes(), 0)
-		w.wantEvents(3, "Warning DeletionHeld", "account and region")
+		w.wantEvents(3*2, "Warning DeletionHeld", "account and region")
 		w.want("held", w.metric("ccmkit_node_deletions_held", "ReadyNodesNotFound"), 3)
 
 		mend()

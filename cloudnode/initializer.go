@@ -21,6 +21,9 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/batch"
 	"github.com/ccmkit/ccmkit/internal/events"
+	"github.com/ccmkit/ccmkit/internal/informer"
+	"github.com/ccmkit/ccmkit/internal/nodes"
+	"github.com/ccmkit/ccmkit/internal/option"
 )
 
 // InitializerOptions configure [NewInitializer]. The zero value works.
@@ -58,9 +61,9 @@ type Initializer struct {
 // Metadata capability. The caller starts the Node informer.
 func NewInitializer(client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cloudprovider.CloudProvider, opts InitializerOptions) (*Initializer, error) {
 	if err := errors.Join(
-		orDefault("RefreshPeriod", &opts.RefreshPeriod, 5*time.Minute),
-		orDefault("Workers", &opts.Workers, 0),
-		orDefault("RefreshWorkers", &opts.RefreshWorkers, 4),
+		option.OrDefault("RefreshPeriod", &opts.RefreshPeriod, 5*time.Minute),
+		option.OrDefault("Workers", &opts.Workers, 0),
+		option.OrDefault("RefreshWorkers", &opts.RefreshWorkers, 4),
 	); err != nil {
 		return nil, err
 	}
@@ -86,7 +89,7 @@ func (c *Initializer) Run(ctx context.Context) error {
 	defer stopEvents()
 	r := c.newRun(recorder)
 	defer r.queue.ShutDown()
-	return c.watchNodes(ctx, r.nodeChanged, r.work)
+	return informer.WatchNodes(ctx, c.informer, r.nodeChanged, r.work)
 }
 
 // nodeKey keeps a Node from waiting behind a namesake whose lookup hangs.
@@ -160,7 +163,7 @@ func (r *initializerRun) nodeChanged(before, after *v1.Node) {
 }
 
 func (r *initializerRun) needsWork(node *v1.Node) bool {
-	return node != nil && !excludes(r.opts.ExcludeNodes, node) && (isUninitialized(node) || len(labelsToMirror(node.Labels)) > 0)
+	return node != nil && !nodes.Excluded(r.opts.ExcludeNodes, node) && (isUninitialized(node) || len(labelsToMirror(node.Labels)) > 0)
 }
 
 // current returns the cached Node with that key, or nil.

@@ -192,7 +192,7 @@ func TestProvidedNodeIP(t *testing.T) {
 		w.cloud.SetAddresses("a", internalIP("10.0.0.9"))
 		w.pass(hour)
 		w.wantAddresses("a", internalIP("10.0.0.2"), externalIP("192.0.2.1"), hostname("kubelet"))
-		w.wantEvents(1, "node/a Warning AddressRefreshFailed", `"10.0.0.2"`)
+		w.wantEvents(2, "node/a Warning AddressRefreshFailed", `"10.0.0.2"`)
 	})
 }
 

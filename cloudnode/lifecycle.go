@@ -17,6 +17,7 @@ import (
 	"github.com/ccmkit/ccmkit/internal/batch"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
+	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
 // Lifecycle taints, fences and deletes Nodes whose machines are stopped or gone.
@@ -68,7 +69,7 @@ func (c *Lifecycle) Run(ctx context.Context) error {
 		Recorder: c.opts.Recorder, Client: c.client, Component: "cloud-node-lifecycle-controller", DryRun: c.opts.DryRun,
 	})
 	defer stopEvents()
-	return c.watchNodes(ctx, r.nodeChanged, r.work)
+	return informer.WatchNodes(ctx, c.informer, r.nodeChanged, r.work)
 }
 
 // lifecycleRun is the state of one Run. Its workers decide and write. Reads that
@@ -119,7 +120,7 @@ func (c *Lifecycle) newRun() *lifecycleRun {
 func (r *lifecycleRun) work(ctx context.Context) {
 	if !r.opts.Fence {
 		// If Leases are forbidden, the log should say so before any Node is at stake.
-		r.running.Go(func() { _, _ = r.leases.read(ctx, "ccmkit-access-check") })
+		r.running.Go(func() { _, _ = r.leases.read(ctx, informer.Nobody) })
 	}
 	for range cmp.Or(r.opts.Workers, defaultWriters) {
 		r.running.Go(func() {
@@ -185,11 +186,11 @@ func (r *lifecycleRun) nodeChanged(before, after *v1.Node) {
 }
 
 func (r *lifecycleRun) isWitness(node *v1.Node) bool {
-	return node != nil && isReady(node) && !excludes(r.opts.ExcludeNodes, node)
+	return node != nil && isReady(node) && !nodes.Excluded(r.opts.ExcludeNodes, node)
 }
 
 func (r *lifecycleRun) needsAttention(node *v1.Node) bool {
-	return node != nil && !excludes(r.opts.ExcludeNodes, node) &&
+	return node != nil && !nodes.Excluded(r.opts.ExcludeNodes, node) &&
 		(!isReady(node) || hasTaint(node, shutdownTaint()) || hasFenceAnnotation(node))
 }
 

@@ -10,6 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/record"
+
+	"github.com/ccmkit/ccmkit/internal/option"
 )
 
 // LifecycleOptions configure [NewLifecycle]. The zero value works.
@@ -67,15 +69,15 @@ type LifecycleOptions struct {
 // complete returns the options with their defaults, or what is wrong with them.
 func (o LifecycleOptions) complete() (LifecycleOptions, error) {
 	errs := []error{
-		orDefault("Period", &o.Period, 5*time.Second),
-		orDefault("StoppedPeriod", &o.StoppedPeriod, time.Minute),
-		orDefault("Workers", &o.Workers, 0),
-		orDefault("ConfirmAfter", &o.ConfirmAfter, 15*time.Second),
-		orDefault("MinNodeAge", &o.MinNodeAge, 5*time.Minute),
-		orDefault("UnwitnessedInterval", &o.UnwitnessedInterval, time.Minute),
-		orDefault("FenceConfirmAfter", &o.FenceConfirmAfter, 5*time.Second),
-		orDefault("MaxDraining", &o.MaxDraining, 10),
-		orDefault("DrainTimeout", &o.DrainTimeout, 5*time.Minute),
+		option.OrDefault("Period", &o.Period, 5*time.Second),
+		option.OrDefault("StoppedPeriod", &o.StoppedPeriod, time.Minute),
+		option.OrDefault("Workers", &o.Workers, 0),
+		option.OrDefault("ConfirmAfter", &o.ConfirmAfter, 15*time.Second),
+		option.OrDefault("MinNodeAge", &o.MinNodeAge, 5*time.Minute),
+		option.OrDefault("UnwitnessedInterval", &o.UnwitnessedInterval, time.Minute),
+		option.OrDefault("FenceConfirmAfter", &o.FenceConfirmAfter, 5*time.Second),
+		option.OrDefault("MaxDraining", &o.MaxDraining, 10),
+		option.OrDefault("DrainTimeout", &o.DrainTimeout, 5*time.Minute),
 	}
 	o.ProviderIDSchemes = slices.Clone(o.ProviderIDSchemes)
 	for _, name := range o.ProviderIDSchemes {

@@ -6,6 +6,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
 // Observation is one look at a Node.
@@ -81,7 +82,7 @@ func survey(provider string, situations []situation, opts LifecycleOptions) (*sc
 		samples[schemeOf(s.node)] = sample{result: sampleEmpty}
 	}
 	for _, s := range situations {
-		if !isReady(s.node) || excludes(opts.ExcludeNodes, s.node) {
+		if !isReady(s.node) || nodes.Excluded(opts.ExcludeNodes, s.node) {
 			continue
 		}
 		for _, served := range []scheme{schemeOf(s.node), noProviderID} {

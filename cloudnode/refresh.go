@@ -16,6 +16,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/call"
+	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -25,12 +26,18 @@ type refresher struct {
 
 	mu sync.Mutex
 	// told and toldBefore hold what this round and the last had to say of each
-	// Node, so that a lasting state is one Event.
-	told, toldBefore map[nodeKey]string
+	// Node, so that a lasting state is not an Event in each.
+	told, toldBefore map[nodeKey]*remark
 	// failed and failedBefore hold the Nodes whose lookups failed in this round and
 	// in the last, and failure is one of this round's errors.
 	failed, failedBefore sets.Set[nodeKey]
 	failure              error
+}
+
+// remark is the latest message about a Node.
+type remark struct {
+	message  string
+	reminder events.Reminder
 }
 
 func newRefresher(r *initializerRun) *refresher { return &refresher{initializerRun: r} }
@@ -44,7 +51,7 @@ func (r *refresher) round(ctx context.Context) {
 	due := slices.DeleteFunc(all, func(node *v1.Node) bool { return !r.refreshes(node) })
 	batches := slices.Collect(slices.Chunk(due, r.cloud.MaxBatch))
 
-	r.told, r.toldBefore = map[nodeKey]string{}, r.told
+	r.told, r.toldBefore = map[nodeKey]*remark{}, r.told
 	r.failed, r.failedBefore = sets.New[nodeKey](), r.failed
 	workqueue.ParallelizeUntil(ctx, r.opts.RefreshWorkers, len(batches), func(i int) { r.refreshBatch(ctx, batches[i]) })
 
@@ -58,7 +65,7 @@ func (r *refresher) round(ctx context.Context) {
 }
 
 func (r *refresher) refreshes(node *v1.Node) bool {
-	return node != nil && !isUninitialized(node) && !excludes(r.opts.ExcludeNodes, node)
+	return node != nil && !isUninitialized(node) && !nodes.Excluded(r.opts.ExcludeNodes, node)
 }
 
 func (r *refresher) refreshBatch(ctx context.Context, batch []*v1.Node) {
@@ -97,7 +104,7 @@ func (r *refresher) refreshNode(ctx context.Context, asked *v1.Node, fromCloud [
 	switch {
 	case nodes.IsStale(err) || ctx.Err() != nil:
 	case err != nil:
-		if message := fmt.Sprintf("The Node keeps its addresses: %v", err); r.isNews(node, message) {
+		if message := fmt.Sprintf("The Node keeps its addresses: %v", err); r.isDue(node, message) {
 			klog.FromContext(ctx).Error(err, "Could not refresh a Node's addresses", "node", klog.KObj(node))
 			r.events.Warning(node, "AddressRefreshFailed", message)
 		}
@@ -119,9 +126,25 @@ func (r *refresher) fail(node *v1.Node, err error) {
 	r.failure = err
 }
 
+// isNews reports whether the last round had something else to say of the Node.
 func (r *refresher) isNews(node *v1.Node, message string) bool {
+	_, news := r.note(node, message)
+	return news
+}
+
+// isDue is isNews for trouble, which is told again while it lasts.
+func (r *refresher) isDue(node *v1.Node, message string) bool {
+	latest, _ := r.note(node, message)
+	return latest.reminder.Due()
+}
+
+func (r *refresher) note(node *v1.Node, message string) (latest *remark, news bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.told[keyOf(node)] = message
-	return r.toldBefore[keyOf(node)] != message
+	latest = r.toldBefore[keyOf(node)]
+	if news = latest == nil || latest.message != message; news {
+		latest = &remark{message: message}
+	}
+	r.told[keyOf(node)] = latest
+	return latest, news
 }

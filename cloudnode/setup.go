@@ -3,12 +3,9 @@ package cloudnode
 import (
 	"context"
 	"errors"
-	"fmt"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -16,7 +13,6 @@ import (
 	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -53,31 +49,6 @@ func (d deps) cached(name string) *v1.Node {
 	return node
 }
 
-// watchNodes calls changed for each event, with nil for the side that does not
-// exist, and runs work once it has seen every Node. It returns when work has, and
-// changed can be called no more.
-func (d deps) watchNodes(ctx context.Context, changed func(before, after *v1.Node), work func(context.Context)) error {
-	handler, err := d.informer.AddTypedEventHandler(cache.TypedResourceEventHandlerFuncs[*v1.Node]{
-		AddFunc:    func(node *v1.Node) { changed(nil, node) },
-		UpdateFunc: changed,
-		DeleteFunc: func(deleted cache.DeletedObject[*v1.Node]) {
-			if deleted.OptionalObj != nil {
-				changed(deleted.OptionalObj, nil)
-			}
-		},
-	})
-	if err != nil {
-		if ctx.Err() != nil {
-			return nil // The informer stopped with ctx.
-		}
-		return fmt.Errorf("watch Nodes: %w", err)
-	}
-	if informer.AwaitNodes(ctx, handler.HasSyncedChecker()) {
-		work(ctx)
-	}
-	return cache.ShutDownEventHandler(d.informer, handler)
-}
-
 // spoilsBatch reports whether a Node should be asked about alone after its latest
 // failures in a row, since it or another may be what fails their shared call. They
 // back off in step, so they would otherwise share it for ever. An outage looks
@@ -88,21 +59,6 @@ func spoilsBatch(err error, failures int) bool {
 		return false
 	}
 	return errors.Is(err, context.DeadlineExceeded) || failures%aloneEvery == 0
-}
-
-// orDefault gives a zero option its default, and refuses a negative one.
-func orDefault[T int | time.Duration](name string, option *T, fallback T) error {
-	if *option < 0 {
-		return fmt.Errorf("%s is %v; use a positive value, or zero for the default", name, *option)
-	}
-	if *option == 0 {
-		*option = fallback
-	}
-	return nil
-}
-
-func excludes(selector labels.Selector, node *v1.Node) bool {
-	return selector != nil && !selector.Empty() && selector.Matches(labels.Set(node.Labels))
 }
 
 func isReady(node *v1.Node) bool { return nodes.Readiness(node) == v1.ConditionTrue }

@@ -10,8 +10,10 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/call"
+	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/nodes"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -55,6 +57,7 @@ type suspect struct {
 
 	// counted is in the gauges, and announced was the last Event.
 	counted, announced Decision
+	reminder           events.Reminder
 	// refused is the last failed write that had an Event.
 	refused step
 	// pretended are the steps of a dry run, so that it can go on to the next.
@@ -124,8 +127,9 @@ func (s *suspect) forgetAnswers() {
 func (s *suspect) hear(a answer, longestRetry time.Duration) {
 	now := time.Now()
 	if err := noAnswer(a.status); err != nil {
-		s.retryAt = now.Add(min(time.Second<<min(s.failures, 16), longestRetry))
-		if s.failures++; errors.Is(err, cloudprovider.ErrThrottled) && s.failures <= throttleTolerance {
+		s.failures++
+		s.retryAt = now.Add(timing.Backoff(s.failures, time.Second, longestRetry))
+		if errors.Is(err, cloudprovider.ErrThrottled) && s.failures <= throttleTolerance {
 			return
 		}
 	} else {
@@ -201,12 +205,5 @@ func (s *suspect) nextAsk(v verdict, opts *LifecycleOptions) (time.Time, call.Cl
 	if s.failures > 0 && s.status.Err != nil && !errors.Is(s.status.Err, cloudprovider.ErrThrottled) {
 		class = call.Retry
 	}
-	return later(s.answeredAt.Add(pause), s.retryAt), class
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
+	return timing.Later(s.answeredAt.Add(pause), s.retryAt), class
 }

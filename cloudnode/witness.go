@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -127,7 +128,7 @@ func (w *witnesses) pick(wanted scheme) []*v1.Node {
 // sampleSince returns a recent sample that began no earlier than notBefore.
 func (w *witnesses) sampleSince(ctx context.Context, s scheme, notBefore time.Time) sample {
 	// Age counts up to now, so that a slow sample serves all who wait for it.
-	notBefore = later(notBefore, time.Now().Add(-w.maxAge))
+	notBefore = timing.Later(notBefore, time.Now().Add(-w.maxAge))
 	select {
 	case w.turn <- struct{}{}:
 		defer func() { <-w.turn }()

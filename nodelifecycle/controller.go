@@ -31,19 +31,19 @@ type Controller struct {
 // informer, before or after [Controller.Run].
 func New(client kubernetes.Interface, nodes coreinformers.NodeInformer, opts Options) (*Controller, error) {
 	if client == nil || nodes == nil {
-		return nil, errors.New("node health needs a client and a Node informer; pass both")
+		return nil, errors.New("the client or the Node informer is nil; pass both")
 	}
-	if err := opts.validate(); err != nil {
+	opts, err := opts.complete()
+	if err != nil {
 		return nil, err
 	}
-	opts = opts.withDefaults()
 	if opts.Cloud != nil {
 		cloud, err := cloudprovider.Wrap(opts.Cloud, cloudprovider.WrapOptions{Registerer: opts.Registerer})
 		if err != nil {
 			return nil, err
 		}
 		if cloud.Capabilities().Instances == nil {
-			return nil, fmt.Errorf("provider %q cannot look up instances; leave the option Cloud nil: %w", cloud.Name(), errors.ErrUnsupported)
+			return nil, fmt.Errorf("provider %q lacks the Instances capability; leave the option Cloud nil: %w", cloud.Name(), errors.ErrUnsupported)
 		}
 		opts.Cloud = cloud
 	}

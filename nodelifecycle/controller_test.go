@@ -37,17 +37,17 @@ func newUnstarted(client kubernetes.Interface, opts nodelifecycle.Options) (*nod
 func TestNewNamesTheBadOption(t *testing.T) {
 	type policy = nodelifecycle.EvictionPolicy
 	for want, opts := range map[string]nodelifecycle.Options{
-		"option GracePeriod is -1s":       {GracePeriod: -s},
-		"StartupGracePeriod is -1s":       {StartupGracePeriod: -s},
-		"AskCloudAfter is -1s":            {AskCloudAfter: -s},
-		"Workers is -1":                   {Workers: -1},
-		"empty type":                      {Conditions: []v1.NodeConditionType{""}},
-		"NetworkUnavailable":              {Conditions: []v1.NodeConditionType{v1.NodeNetworkUnavailable}},
-		"Eviction.Rate is NaN":            {Eviction: &policy{Rate: math.NaN()}},
-		"SecondaryRate is -1":             {Eviction: &policy{SecondaryRate: -1}},
-		"LargeClusterSize is -1":          {Eviction: &policy{LargeClusterSize: -1}},
-		"UnhealthyZoneThreshold is -1":    {Eviction: &policy{UnhealthyZoneThreshold: -1}},
-		`"bare" cannot look up instances`: {Cloud: cloudWithoutInstances{}},
+		"GracePeriod is -1s":           {GracePeriod: -s},
+		"StartupGracePeriod is -1s":    {StartupGracePeriod: -s},
+		"AskCloudAfter is -1s":         {AskCloudAfter: -s},
+		"Workers is -1":                {Workers: -1},
+		"empty type":                   {Conditions: []v1.NodeConditionType{""}},
+		"NetworkUnavailable":           {Conditions: []v1.NodeConditionType{v1.NodeNetworkUnavailable}},
+		"Eviction.Rate is NaN":         {Eviction: &policy{Rate: math.NaN()}},
+		"SecondaryRate is -1":          {Eviction: &policy{SecondaryRate: -1}},
+		"LargeClusterSize is -1":       {Eviction: &policy{LargeClusterSize: -1}},
+		"UnhealthyZoneThreshold is -1": {Eviction: &policy{UnhealthyZoneThreshold: -1}},
+		`"bare" lacks the Instances`:   {Cloud: cloudWithoutInstances{}},
 	} {
 		_, err := newUnstarted(fake.NewCluster(), opts)
 		if err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, errors.ErrUnsupported) != (opts.Cloud != nil) {

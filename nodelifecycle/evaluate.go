@@ -6,7 +6,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/nodes"
@@ -148,8 +147,7 @@ func (o *Options) gracePeriod(node *v1.Node) time.Duration {
 }
 
 func (o *Options) asksCloudAbout(node *v1.Node) bool {
-	excluded := o.ExcludeNodes != nil && !o.ExcludeNodes.Empty() && o.ExcludeNodes.Matches(labels.Set(node.Labels))
-	return o.Cloud != nil && !excluded
+	return o.Cloud != nil && !nodes.Excluded(o.ExcludeNodes, node)
 }
 
 func positiveOr(d, fallback time.Duration) time.Duration {

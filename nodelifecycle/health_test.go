@@ -228,6 +228,17 @@ func TestAFailedWriteIsReportedOnceAndRetried(t *testing.T) {
 	})
 }
 
+func TestALastingFailureIsReportedAgain(t *testing.T) {
+	simulate(t, func(w *world) {
+		w.join("a", "healthy")
+		w.start(nodelifecycle.Options{})
+		w.silence("a")
+		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Name: "a", Err: errors.New("a webhook said no")})
+		w.until(45 * time.Minute)
+		w.wantEvents(2, "a NodeHealthUpdateFailed")
+	})
+}
+
 func TestADryRunReportsOnceAndWritesNothing(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.join("a", "b", "c")

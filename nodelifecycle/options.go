@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/option"
 )
 
 // The values that zero stands for in [Options].
@@ -95,41 +96,38 @@ func DefaultConditions() []v1.NodeConditionType {
 	return []v1.NodeConditionType{v1.NodeReady, v1.NodeMemoryPressure, v1.NodeDiskPressure, v1.NodePIDPressure}
 }
 
-func (o Options) validate() error {
+// complete returns the options with their defaults, or what is wrong with them.
+// The result shares nothing with the caller's.
+func (o Options) complete() (Options, error) {
 	errs := []error{
-		notNegative("GracePeriod", o.GracePeriod),
-		notNegative("StartupGracePeriod", o.StartupGracePeriod),
-		notNegative("AskCloudAfter", o.AskCloudAfter),
-		notNegative("Workers", o.Workers),
+		option.OrDefault("GracePeriod", &o.GracePeriod, DefaultGracePeriod),
+		option.OrDefault("StartupGracePeriod", &o.StartupGracePeriod, DefaultStartupGracePeriod),
+		option.OrDefault("AskCloudAfter", &o.AskCloudAfter, DefaultAskCloudAfter),
+		option.OrDefault("Workers", &o.Workers, defaultWorkers),
 	}
+	o.Conditions = slices.Clone(o.Conditions)
 	if slices.Contains(o.Conditions, "") {
 		errs = append(errs, errors.New("option Conditions has an empty type; name each condition"))
 	}
 	if slices.Contains(o.Conditions, v1.NodeNetworkUnavailable) {
 		errs = append(errs, errors.New("option Conditions has NetworkUnavailable, which no kubelet would set back; leave it to the route controller or the network plugin"))
 	}
-	if p := o.Eviction; p != nil {
-		errs = append(errs,
-			notNegative("Eviction.Rate", p.Rate),
-			notNegative("Eviction.SecondaryRate", p.SecondaryRate),
-			notNegative("Eviction.LargeClusterSize", p.LargeClusterSize),
-			notNegative("Eviction.UnhealthyZoneThreshold", p.UnhealthyZoneThreshold))
-	}
-	return errors.Join(errs...)
+	o.Eviction = new(*cmp.Or(o.Eviction, DefaultEvictionPolicy()))
+	return o, errors.Join(append(errs, o.Eviction.validate())...)
 }
 
-func notNegative[T time.Duration | int | float64](name string, value T) error {
+func (p *EvictionPolicy) validate() error {
+	return errors.Join(
+		notNegative("Eviction.Rate", p.Rate),
+		notNegative("Eviction.SecondaryRate", p.SecondaryRate),
+		notNegative("Eviction.LargeClusterSize", p.LargeClusterSize),
+		notNegative("Eviction.UnhealthyZoneThreshold", p.UnhealthyZoneThreshold),
+	)
+}
+
+func notNegative[T int | float64](name string, value T) error {
 	if value < 0 || math.IsNaN(float64(value)) {
-		return fmt.Errorf("option %s is %v; use zero or more", name, value)
+		return fmt.Errorf("%s is %v; use zero or more", name, value)
 	}
 	return nil
-}
-
-// withDefaults returns options that share nothing with the caller's.
-func (o Options) withDefaults() Options {
-	o.GracePeriod = cmp.Or(o.GracePeriod, DefaultGracePeriod)
-	o.Workers = cmp.Or(o.Workers, defaultWorkers)
-	o.Conditions = slices.Clone(o.Conditions)
-	o.Eviction = new(*cmp.Or(o.Eviction, DefaultEvictionPolicy()))
-	return o
 }

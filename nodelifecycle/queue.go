@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -19,8 +20,10 @@ const (
 type queue struct {
 	workqueue.TypedRateLimitingInterface[string]
 	sync func(ctx context.Context, name string) error
-	// report is given the first failure in a row. Losing a race is no failure.
-	report  func(name string, err error)
+	// report is given the first failure in a row, and later ones now and then.
+	// Losing a race is no failure.
+	report func(name string, err error)
+	// failing holds an *events.Reminder for each name whose last sync failed.
 	failing sync.Map
 }
 
@@ -52,7 +55,7 @@ func (q *queue) process(ctx context.Context, name string) {
 	if nodes.IsStale(err) || ctx.Err() != nil {
 		return
 	}
-	if _, again := q.failing.Swap(name, struct{}{}); !again {
+	if reminder, _ := q.failing.LoadOrStore(name, &events.Reminder{}); reminder.(*events.Reminder).Due() {
 		q.report(name, err)
 	}
 }

@@ -23,7 +23,7 @@ type ruling struct {
 	node     *v1.Node
 	zone     *zone
 	eviction eviction
-	// held is why the Node is not evicted, if that is news.
+	// held is why the Node is not evicted, if that is to be told.
 	held string
 }
 
@@ -89,18 +89,14 @@ func (m *monitor) rule(rec *nodeRecord) ruling {
 	}
 	if !awaitsEviction(rec.node) {
 		m.zones.leaveLine(member)
-		member.held, member.pretended = false, false
+		member.held, member.pretended = nil, false
 		return r
 	}
 	if member.pretended {
 		return r
 	}
 
-	held := member.zone.rate == 0
-	if held && !member.held {
-		r.held = m.whyHeld(member.zone)
-	}
-	member.held = held
+	r.held = m.heldNews(rec)
 	if wait, known := m.zones.turn(member, rec.name, time.Now()); known && wait == 0 {
 		r.eviction = evictionBegins
 	} else if known {
@@ -109,12 +105,29 @@ func (m *monitor) rule(rec *nodeRecord) ruling {
 	return r
 }
 
-// whyHeld needs m.mu.
-func (m *monitor) whyHeld(z *zone) string {
-	if m.zones.allDown() {
-		return "no zone has a Ready Node"
+// heldNews returns why a Node that awaits eviction gets none, if that is to be
+// told now. It needs m.mu.
+func (m *monitor) heldNews(rec *nodeRecord) string {
+	member, z := &rec.membership, rec.membership.zone
+	if z.rate > 0 {
+		member.held = nil
+		return ""
 	}
-	return fmt.Sprintf("the eviction rate is 0 in its zone, where %d of %d Nodes are not Ready", z.notReady, z.size)
+	news := member.held == nil
+	if news {
+		member.held = &events.Reminder{}
+	}
+	due := member.held.Due()
+	// The queue keeps only a Node's earliest timer, so each sync sets this one again.
+	m.nodeQueue.AddAfter(rec.name, member.held.Remaining())
+	switch allDown := m.zones.allDown(); {
+	case allDown && news:
+		// A cluster that was stopped on purpose looks like this too, so it is told once.
+		return "no zone has a Ready Node"
+	case !allDown && due:
+		return fmt.Sprintf("the eviction rate is 0 in its zone, where %d of %d Nodes are not Ready", z.notReady, z.size)
+	}
+	return ""
 }
 
 func (m *monitor) writeTaints(ctx context.Context, rec *nodeRecord, r ruling, planned *v1.Node) error {

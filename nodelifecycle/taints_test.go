@@ -189,6 +189,18 @@ func TestEvictionRates(t *testing.T) {
 	}
 }
 
+func TestAHeldEvictionIsRepeatedUnlessTheWholeClusterIsDown(t *testing.T) {
+	for down, want := range map[int]int{3: 3 * 2, 4: 4} {
+		simulate(t, func(w *world) {
+			zone := w.joinZone("east", 4)
+			w.start(manageTaints)
+			w.silence(zone[:down]...)
+			w.until(45 * 60 * s)
+			w.wantEvents(want, "EvictionHeld")
+		})
+	}
+}
+
 func TestEachZoneHasARateOfItsOwn(t *testing.T) {
 	simulate(t, func(w *world) {
 		east, west := w.joinZone("east", 3), w.joinZone("west", 3)

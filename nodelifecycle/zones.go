@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/node/topology"
 
+	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -60,9 +61,10 @@ type membership struct {
 	counts tally
 	place  *list.Element
 	joined time.Time
-	// held means that the operator knows why the Node waits, and pretended that
-	// a dry run has given it its turn.
-	held, pretended bool
+	// held is nil unless the operator knows why the Node waits.
+	held *events.Reminder
+	// pretended means that a dry run has given the Node its turn.
+	pretended bool
 }
 
 func newZones(policy EvictionPolicy, metrics *collectors, wake func(string)) *zones {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -73,7 +74,10 @@ func (c *Controller) Run(ctx context.Context) error {
 		return fmt.Errorf("watch Nodes: %w", err)
 	}
 	if informer.AwaitNodes(ctx, handler.HasSyncedChecker()) {
+		var reminding sync.WaitGroup
+		reminding.Go(func() { c.sync.remindUntilDone(ctx) })
 		c.listUntilDone(ctx)
+		reminding.Wait()
 	}
 	return cache.ShutDownEventHandler(c.informer, handler)
 }

@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ccmkit/ccmkit/internal/nodes"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -46,7 +47,7 @@ func (c *Controller) reviewNode(n *node) {
 func (n *node) conditionDue() (status v1.ConditionStatus, at time.Time) {
 	state := &n.condition
 	if state.reach == pending && n.calledRoutable() {
-		return v1.ConditionTrue, later(state.retryAt, state.pendingSince.Add(repairGrace))
+		return v1.ConditionTrue, timing.Later(state.retryAt, state.pendingSince.Add(repairGrace))
 	}
 	return statusToWrite(n.object, state.reach), state.retryAt
 }
@@ -102,7 +103,7 @@ func (c *Controller) notePatch(n *node, object *v1.Node, status v1.ConditionStat
 	wait := lastPatchRetry
 	if err != nil {
 		state.failures++
-		wait = backoff(state.failures, firstPatchRetry, lastPatchRetry)
+		wait = timing.Backoff(state.failures, firstPatchRetry, lastPatchRetry)
 		if !stale && !state.refused {
 			state.refused = true
 			c.sync.tell(n.subject(), warning(reasonConditionFailed, "Could not %v", err))
@@ -122,11 +123,4 @@ func (c *Controller) notePatch(n *node, object *v1.Node, status v1.ConditionStat
 	if state.cacheBehind || !superseded {
 		state.retryAt = time.Now().Add(wait)
 	}
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -38,12 +39,12 @@ func (c *Controller) listUntilDone(ctx context.Context) {
 		if failures++; l.err == nil {
 			failures = 0
 		} else {
-			wait := max(backoff(failures, firstRetry, min(period, lastListingRetry)), cloudprovider.RetryAfter(l.err))
+			wait := max(timing.Backoff(failures, firstRetry, min(period, lastListingRetry)), cloudprovider.RetryAfter(l.err))
 			latest = time.Now().Add(wait)
 			earliest = latest
 		}
 		if short := 1 - budget.Tokens(); short > 0 {
-			earliest = later(earliest, time.Now().Add(time.Duration(short*float64(listingInterval))))
+			earliest = timing.Later(earliest, time.Now().Add(time.Duration(short*float64(listingInterval))))
 		}
 		if !c.awaitListing(ctx, earliest, latest) {
 			return
@@ -86,7 +87,7 @@ func (c *Controller) awaitListing(ctx context.Context, earliest, latest time.Tim
 		wanted := c.listAt
 		c.sync.unlock()
 		due := latest
-		if at := later(wanted, earliest); !wanted.IsZero() && at.Before(latest) {
+		if at := timing.Later(wanted, earliest); !wanted.IsZero() && at.Before(latest) {
 			due = at
 		}
 		select {

@@ -248,7 +248,7 @@ func TestWithNoNodesOnlyBlackholesGo(t *testing.T) {
 		w.start()
 		w.sleep(time.Hour)
 		w.wantRoutes(cidrA+" a", cidrB+" b", cidrC+" c")
-		w.wantEvent("RouteHeld", "no Nodes at all")
+		w.wantEvents(3, "RouteHeld", "no Nodes at all")
 
 		w.join("d")
 		w.sleep(6 * time.Minute)
@@ -331,7 +331,7 @@ func TestBadPodCIDRsHarmNoOtherNode(t *testing.T) {
 				w.wantRoutes(cidrA+" good", cidrB+" later")
 				w.wantNetwork("good", routed)
 				w.wantNetwork("bad", unrouted)
-				w.wantEvent(v1.EventTypeWarning, tc.reason+" bad", tc.word)
+				w.wantEvents(3, v1.EventTypeWarning, tc.reason+" bad", tc.word)
 
 				if tc.reason == "ConflictingPodCIDR" {
 					w.leave("good")
@@ -511,7 +511,7 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 		"client is nil":                errOf(routes.New(nil, informer, cloud, good)),
 		"informer is nil":              errOf(routes.New(cluster, nil, cloud, good)),
 		"provider is nil":              errOf(routes.New(cluster, informer, nil, good)),
-		"cannot manage routes":         unsupported,
+		"lacks the Routes capability":  unsupported,
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

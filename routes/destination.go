@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -87,11 +88,6 @@ type failure struct {
 	err error
 }
 
-// backoff doubles from first to last.
-func backoff(failures int, first, last time.Duration) time.Duration {
-	return min(first<<min(max(failures-1, 0), 20), last)
-}
-
 // fail records a failed write, and puts off the next.
 func (d *destination) fail(op operation, err error) {
 	if d.trouble == nil {
@@ -99,7 +95,7 @@ func (d *destination) fail(op operation, err error) {
 	}
 	t := d.trouble
 	t.failures++
-	t.retryAt = time.Now().Add(backoff(t.failures, firstRetry, lastRetry))
+	t.retryAt = time.Now().Add(timing.Backoff(t.failures, firstRetry, lastRetry))
 	t.failed = &failure{op: op, err: err}
 	if d.unsettled && t.failures > 1 {
 		// No hurry: whichever listing comes before the retry will do, so that

@@ -25,7 +25,7 @@ func TestFailedListingDeletesNothingAndLetsNewNodesIn(t *testing.T) {
 		w.wantCalls(writes, 1)
 		w.wantCallsAtMost(lists, 130)
 		w.wantNetwork("a", routed)
-		w.wantEvent("FailedToListRoutes", "denied")
+		w.wantEvents(3, "FailedToListRoutes", "denied")
 
 		mend()
 		w.sleep(35 * time.Second)

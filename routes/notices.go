@@ -37,6 +37,10 @@ type notice struct {
 	warning bool
 }
 
+// lasting reports whether the notice is repeated while it holds. A Pod CIDR
+// outside the cluster's is routed all the same, and its cluster may be idle.
+func (n notice) lasting() bool { return n.warning && n.reason != reasonOutside }
+
 func normal(reason events.Reason, format string, args ...any) notice {
 	return notice{reason: reason, message: text.Line(fmt.Sprintf(format, args...))}
 }

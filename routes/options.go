@@ -11,6 +11,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/tools/record"
+
+	"github.com/ccmkit/ccmkit/internal/option"
 )
 
 const (
@@ -43,15 +45,10 @@ type Options struct {
 	Registerer prometheus.Registerer
 }
 
-// complete validates the options and returns them with their defaults.
+// complete returns the options with their defaults, or what is wrong with them.
 func (o Options) complete() (Options, error) {
-	switch {
-	case len(o.ClusterCIDRs) == 0:
+	if len(o.ClusterCIDRs) == 0 {
 		return o, errors.New("ClusterCIDRs is empty; set it (--cluster-cidr) to the ranges that Pod CIDRs come from, such as 10.244.0.0/16")
-	case o.DriftPeriod < 0:
-		return o, fmt.Errorf("DriftPeriod is %v; use a positive duration, or zero for %v", o.DriftPeriod, defaultDriftPeriod)
-	case o.MaxInFlight < 0:
-		return o, fmt.Errorf("MaxInFlight is %d; use a positive number, or zero for %d", o.MaxInFlight, defaultMaxInFlight)
 	}
 	o.ClusterCIDRs = slices.Clone(o.ClusterCIDRs)
 	for i, cidr := range o.ClusterCIDRs {
@@ -61,12 +58,11 @@ func (o Options) complete() (Options, error) {
 		o.ClusterCIDRs[i] = cidr.Masked()
 	}
 	o.ClusterName = cmp.Or(o.ClusterName, defaultClusterName)
-	o.DriftPeriod = cmp.Or(o.DriftPeriod, defaultDriftPeriod)
-	o.MaxInFlight = cmp.Or(o.MaxInFlight, defaultMaxInFlight)
-	if o.ExcludeNodes == nil || o.ExcludeNodes.Empty() {
-		o.ExcludeNodes = labels.Nothing()
-	}
-	return o, nil
+	err := errors.Join(
+		option.OrDefault("DriftPeriod", &o.DriftPeriod, defaultDriftPeriod),
+		option.OrDefault("MaxInFlight", &o.MaxInFlight, defaultMaxInFlight),
+	)
+	return o, err
 }
 
 // isPodRange rules out the default route, which is never a cluster's to touch,

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
@@ -15,9 +13,6 @@ import (
 	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/events"
 )
-
-// eventSource is the name under which upstream's controller records Events.
-const eventSource = "route_controller"
 
 // syncer makes the calls that a table asks for, and reports on them. When to
 // make them is up to Controller and Reconcile.
@@ -37,11 +32,6 @@ type syncer struct {
 	toldOfTable notice
 }
 
-type event struct {
-	about *v1.ObjectReference
-	notice
-}
-
 func newSyncer(client kubernetes.Interface, cloud cloudprovider.CloudProvider, opts Options) (*syncer, error) {
 	if client == nil {
 		return nil, errors.New("the Kubernetes client is nil; pass one")
@@ -55,35 +45,13 @@ func newSyncer(client kubernetes.Interface, cloud cloudprovider.CloudProvider, o
 	}
 	routes := cloud.Capabilities().Routes
 	if routes == nil {
-		return nil, fmt.Errorf("provider %q cannot manage routes, so turn the route controller off or use one that can: %w", cloud.Name(), errors.ErrUnsupported)
+		return nil, fmt.Errorf("provider %q lacks the Routes capability; run without the route controller: %w", cloud.Name(), errors.ErrUnsupported)
 	}
 	m, err := newRouteMetrics(opts.Registerer)
 	if err != nil {
 		return nil, err
 	}
 	return &syncer{client: client, cloud: routes, opts: opts, metrics: m, table: newTable(opts)}, nil
-}
-
-// startReporting connects logs and Events, until stop is called.
-func (s *syncer) startReporting(ctx context.Context) (stop func()) {
-	s.log = klog.FromContext(ctx)
-	s.events, stop = events.Start(ctx, events.Config{Recorder: s.opts.Recorder, Client: s.client, Component: eventSource, DryRun: s.opts.DryRun})
-	return stop
-}
-
-// unlock releases mu, and only then reports, since a user's recorder may block.
-func (s *syncer) unlock() {
-	outbox := s.outbox
-	s.outbox = nil
-	s.mu.Unlock()
-	for _, e := range outbox {
-		s.log.Info("Route event", "object", e.about.Name, "reason", e.reason, "message", e.message, "dryRun", s.opts.DryRun)
-		if e.warning {
-			s.events.Warning(e.about, e.reason, e.message)
-		} else {
-			s.events.Normal(e.about, e.reason, e.message)
-		}
-	}
 }
 
 // list asks the cloud for its routes. The caller passes the result to absorb.
@@ -116,11 +84,7 @@ func (s *syncer) absorb(l listing) []*destination {
 		about = warning(reasonListFailed, "Could not list routes, so drift is not repaired: %v%s", l.err, remedy(l.err))
 	}
 	s.metrics.syncs.WithLabelValues(outcome, triggerPeriodic).Inc()
-	// Messages may hold request IDs, so only a new reason is news.
-	if about.reason != "" && about.reason != s.toldOfTable.reason {
-		s.tell(&v1.ObjectReference{Kind: "CloudRouteTable", Name: s.opts.ClusterName}, about)
-	}
-	s.toldOfTable = about
+	s.tellOfTable(about)
 	return touched
 }
 
@@ -182,52 +146,4 @@ func (s *syncer) finish(d *destination, op operation, route cloudprovider.Route,
 		s.tell(d.subject(), normal(reasonDeleted, "Deleted %s", op.describe(d)))
 	}
 	s.metrics.syncs.WithLabelValues(outcome, triggerNodeChange).Inc()
-}
-
-func (s *syncer) tell(about *v1.ObjectReference, n notice) {
-	s.outbox = append(s.outbox, event{about, n})
-}
-
-// tellNew tells those of now that are not among told, and returns now.
-func (s *syncer) tellNew(about func() *v1.ObjectReference, told, now []notice) []notice {
-	for _, n := range now {
-		if !slices.Contains(told, n) {
-			s.tell(about(), n)
-		}
-	}
-	return now
-}
-
-// tellOfDestination reports d's failure, or in a dry run what would be written.
-func (s *syncer) tellOfDestination(d *destination) {
-	if s.opts.DryRun && !d.unsettled {
-		var steps []notice
-		for _, op := range s.table.decide(d).operations() {
-			steps = append(steps, op.rehearsal(d))
-		}
-		d.rehearsed = s.tellNew(d.subject, d.rehearsed, steps)
-	}
-	f := s.table.confirmedFailure(d)
-	if f == nil || f == d.trouble.told {
-		return
-	}
-	// The same error is told again only at the slowest pace of retries, which
-	// keeps its Event from expiring.
-	told := d.trouble.told
-	if told == nil || told.err.Error() != f.err.Error() || backoff(d.trouble.failures, firstRetry, lastRetry) == lastRetry {
-		s.tell(d.subject(), f.notice(d))
-	}
-	d.trouble.told = f
-}
-
-// tellOfNode reports n's problems, and in a dry run the status that would be written.
-func (s *syncer) tellOfNode(n *node, status v1.ConditionStatus) {
-	if !slices.ContainsFunc(n.claims, func(d *destination) bool { return d.unsettled }) {
-		n.told = s.tellNew(n.subject, n.told, s.table.problems(n))
-	}
-	if s.opts.DryRun && status != n.condition.rehearsed {
-		if n.condition.rehearsed = status; status != "" {
-			s.tell(n.subject(), normal(reasonWouldUpdate, "Would set NetworkUnavailable to %s", status))
-		}
-	}
 }

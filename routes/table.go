@@ -13,6 +13,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/cidr"
+	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
 // table joins the cluster's Nodes to the cloud's routes. It makes no calls and
@@ -87,7 +88,7 @@ type change struct {
 
 // setNode takes the latest version of a Node. A heartbeat changes nothing.
 func (t *table) setNode(object *v1.Node) (c change) {
-	n, excluded := t.nodes[object.Name], t.exclude.Matches(labels.Set(object.Labels))
+	n, excluded := t.nodes[object.Name], nodes.Excluded(t.exclude, object)
 	if n == nil || isNamesake(n.object, object) {
 		c = t.removeNode(object.Name)
 		n = &node{object: object}

@@ -343,9 +343,14 @@ func (w *world) wantNodeWrites(want int) {
 // wantEvent wants exactly one Event with the reason, which has all the words.
 func (w *world) wantEvent(reason string, words ...string) {
 	w.t.Helper()
+	w.wantEvents(1, reason, words...)
+}
+
+func (w *world) wantEvents(count int, reason string, words ...string) {
+	w.t.Helper()
 	got := w.events.with(reason)
-	if len(got) != 1 || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(got[0], word) }) {
-		w.t.Errorf("want one %s Event with %q, got %q", reason, words, w.events.with(""))
+	if len(got) != count || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(got[count-1], word) }) {
+		w.t.Errorf("want %d %s Events with %q, got %q", count, reason, words, w.events.with(""))
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -209,7 +210,7 @@ func backoff(failures int) time.Duration {
 	if failures == 0 {
 		return 0
 	}
-	return min(minBackoff<<min(failures-1, 8), maxBackoff)
+	return timing.Backoff(failures, minBackoff, maxBackoff)
 }
 
 // final says whether repeating the call is pointless.

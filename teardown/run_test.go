@@ -142,7 +142,7 @@ func TestRefusedDeleteIsNotRetriedAndTheRestGoesOn(t *testing.T) {
 			w.wantDeletes("protected", 1)
 			w.wantEvents("protected", "Deleting Refused")
 			w.wantTook(2*time.Minute, 2*time.Minute+6*time.Second)
-			if why := w.report.Left[2].Why(); why != "waits for thing/subnet" {
+			if why := w.report.Left[2].Message(); why != "waits for thing/subnet" {
 				t.Errorf("the network is left because it %q", why)
 			}
 		})

@@ -8,7 +8,6 @@
 package teardown
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,6 +21,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/option"
 )
 
 // The defaults of [Options].
@@ -64,26 +64,41 @@ type Teardown struct {
 // New checks the options and calls nothing. If the provider cannot list and
 // delete resources, the error wraps [errors.ErrUnsupported].
 func New(cloud cloudprovider.CloudProvider, opts Options) (*Teardown, error) {
-	if err := opts.Validate(); err != nil {
+	opts, err := opts.complete()
+	if err != nil {
 		return nil, err
 	}
-	cloud, err := cloudprovider.Wrap(cloud, cloudprovider.WrapOptions{Registerer: opts.Registerer})
+	cloud, err = cloudprovider.Wrap(cloud, cloudprovider.WrapOptions{Registerer: opts.Registerer})
 	if err != nil {
 		return nil, err
 	}
 	resources := cloud.Capabilities().Resources
 	if resources == nil {
-		return nil, fmt.Errorf("teardown needs the Resources capability, which provider %q lacks: %w", cloud.Name(), errors.ErrUnsupported)
+		return nil, fmt.Errorf("provider %q lacks the Resources capability; use one that has it: %w", cloud.Name(), errors.ErrUnsupported)
 	}
-	opts.ClusterCIDRs, opts.Claimed = slices.Clone(opts.ClusterCIDRs), slices.Clone(opts.Claimed)
-	opts.MaxInFlight = cmp.Or(opts.MaxInFlight, DefaultMaxInFlight)
-	opts.StallTimeout = cmp.Or(opts.StallTimeout, DefaultStallTimeout)
 	return &Teardown{cloud: resources, opts: opts}, nil
 }
 
 // Validate returns the error that [New] would return for the options, so that a
 // command can refuse them before it looks for credentials.
 func (o Options) Validate() error {
+	_, err := o.complete()
+	return err
+}
+
+// complete returns the options with their defaults, or what is wrong with them.
+func (o Options) complete() (Options, error) {
+	o.ClusterCIDRs, o.Claimed = slices.Clone(o.ClusterCIDRs), slices.Clone(o.Claimed)
+	err := errors.Join(
+		o.checkScope(),
+		option.OrDefault("MaxInFlight", &o.MaxInFlight, DefaultMaxInFlight),
+		option.OrDefault("StallTimeout", &o.StallTimeout, DefaultStallTimeout),
+	)
+	return o, err
+}
+
+// checkScope refuses whatever could make a run take more than the cluster's own.
+func (o Options) checkScope() error {
 	unprintable := func(r rune) bool { return !unicode.IsPrint(r) || r == utf8.RuneError }
 	switch name := o.ClusterName; {
 	case name == "":
@@ -92,10 +107,6 @@ func (o Options) Validate() error {
 		return fmt.Errorf(`the cluster name %q has a filter wildcard (*, ? or \) and could match other clusters; give one exact name`, name)
 	case strings.TrimSpace(name) != name || strings.ContainsFunc(name, unprintable):
 		return fmt.Errorf("the cluster name %q has a space at one end or an unprintable character; remove it", name)
-	case o.MaxInFlight < 0:
-		return fmt.Errorf("MaxInFlight is %d; use a positive number, or zero for %d", o.MaxInFlight, DefaultMaxInFlight)
-	case o.StallTimeout < 0:
-		return fmt.Errorf("StallTimeout is %v; use a positive duration, or zero for %v", o.StallTimeout, DefaultStallTimeout)
 	}
 	for _, cidr := range o.ClusterCIDRs {
 		switch {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // attaching is the goal of having a disk attached.
@@ -44,7 +45,7 @@ func (g *attaching) conclude(a answer) (bool, error) {
 func (g *attaching) horizon() time.Time {
 	own := g.history.horizon(detach, g.pair)
 	if g.hadPredecessor {
-		return later(own, g.inherited)
+		return timing.Later(own, g.inherited)
 	}
 	return own
 }
@@ -117,14 +118,7 @@ func (g *attaching) request(ctx context.Context, a answer) error {
 
 func (g *attaching) end() {
 	if g.slot != nil {
-		g.slots.release(g.pair.instance, g.slot, later(g.showsBy(), time.Now()))
+		g.slots.release(g.pair.instance, g.slot, timing.Later(g.showsBy(), time.Now()))
 		g.slot = nil
 	}
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

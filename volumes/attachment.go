@@ -24,6 +24,7 @@ import (
 	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
+	"github.com/ccmkit/ccmkit/internal/option"
 )
 
 const (
@@ -72,7 +73,7 @@ func NewAttachmentController(client kubernetes.Interface, cloud cloudprovider.Cl
 	if name := opts.AttacherName; len(name) > maxAttacherName || len(validation.IsDNS1123Subdomain(strings.ToLower(name))) > 0 {
 		return nil, fmt.Errorf("AttacherName is %q; use the name of a CSI driver, such as ebs.csi.aws.com", name)
 	}
-	if err := errors.Join(orDefault("MaxInFlight", &opts.MaxInFlight, 1000), orDefault("ResyncPeriod", &opts.ResyncPeriod, time.Minute)); err != nil {
+	if err := errors.Join(option.OrDefault("MaxInFlight", &opts.MaxInFlight, 1000), option.OrDefault("ResyncPeriod", &opts.ResyncPeriod, time.Minute)); err != nil {
 		return nil, err
 	}
 	opts.Engine.Registerer = opts.Registerer
@@ -164,9 +165,9 @@ func (a *attacher) watch(ctx context.Context) (synced []cache.DoneChecker, stop 
 	a.attachments, a.volumes, a.csiNodes = storeOf(attachments, x), storeOf(volumes, nil), storeOf(csiNodes, nil)
 
 	synced = []cache.DoneChecker{
-		handle(attachments, onChange(a.attachmentChanged)),
-		handle(volumes, onChange(a.volumeChanged)),
-		handle(csiNodes, onChange(a.csiNodeChanged)),
+		handle(attachments, informer.OnChange(a.attachmentChanged)),
+		handle(volumes, informer.OnChange(a.volumeChanged)),
+		handle(csiNodes, informer.OnChange(a.csiNodeChanged)),
 	}
 	return synced, informer.Start(ctx, attachments, volumes, csiNodes)
 }

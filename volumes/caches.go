@@ -116,24 +116,9 @@ func handle[T informer.Object](from cache.TypedSharedIndexInformer[T], handler c
 	return registration.HasSyncedChecker()
 }
 
-// onChange returns a handler that passes on each change as two versions, of
-// which an add lacks the first and a delete the second.
-func onChange[T informer.Object](changed func(before, after T)) cache.TypedResourceEventHandlerFuncs[T] {
-	var none T
-	return cache.TypedResourceEventHandlerFuncs[T]{
-		AddFunc:    func(obj T) { changed(none, obj) },
-		UpdateFunc: changed,
-		DeleteFunc: func(deleted cache.DeletedObject[T]) {
-			if deleted.OptionalObj != none {
-				changed(deleted.OptionalObj, none)
-			}
-		},
-	}
-}
-
 // onEach returns a handler that passes on every version that a change involves.
 func onEach[T informer.Object](touched func(T)) cache.TypedResourceEventHandlerFuncs[T] {
-	return onChange(func(before, after T) {
+	return informer.OnChange(func(before, after T) {
 		var none T
 		for _, obj := range []T{before, after} {
 			if obj != none {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // detaching is the goal of having a disk off one instance.
@@ -34,7 +35,7 @@ func (g *detaching) horizon() time.Time { return g.attachHorizon(g.pair) }
 
 // attachHorizon is the time from which answers show every attach of a pair.
 func (e *Engine) attachHorizon(p pair) time.Time {
-	return later(e.history.horizon(attach, p), e.inherited)
+	return timing.Later(e.history.horizon(attach, p), e.inherited)
 }
 
 func (g *detaching) advance(ctx context.Context, a answer) (bool, error) {

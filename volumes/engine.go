@@ -1,7 +1,6 @@
 package volumes
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/option"
 )
 
 // EngineOptions configure [NewEngine]. The zero value works.
@@ -38,27 +38,19 @@ type EngineOptions struct {
 	Registerer prometheus.Registerer
 }
 
-func (o EngineOptions) withDefaults() (EngineOptions, error) {
+// complete returns the options with their defaults, or what is wrong with them.
+func (o EngineOptions) complete() (EngineOptions, error) {
 	err := errors.Join(
-		orDefault("FirstDelay", &o.FirstDelay, 500*time.Millisecond),
-		orDefault("Timeout", &o.Timeout, 3*time.Minute),
-		orDefault("MaxLag", &o.MaxLag, 20*time.Second),
-		orDefault("Tolerance", &o.Tolerance, 10),
-		orDefault("MaxAttempts", &o.MaxAttempts, 5),
+		option.OrDefault("FirstDelay", &o.FirstDelay, 500*time.Millisecond),
+		option.OrDefault("Timeout", &o.Timeout, 3*time.Minute),
+		option.OrDefault("MaxLag", &o.MaxLag, 20*time.Second),
+		option.OrDefault("Tolerance", &o.Tolerance, 10),
+		option.OrDefault("MaxAttempts", &o.MaxAttempts, 5),
 	)
 	if err == nil && o.Timeout <= o.FirstDelay {
 		err = fmt.Errorf("the Timeout of %v ends before the FirstDelay of %v; make it longer", o.Timeout, o.FirstDelay)
 	}
 	return o, err
-}
-
-// orDefault refuses a negative option, and fills in one that is zero.
-func orDefault[T int | time.Duration](name string, option *T, fallback T) error {
-	if *option < 0 {
-		return fmt.Errorf("%s is %v; use a positive value, or zero for %v", name, *option, fallback)
-	}
-	*option = cmp.Or(*option, fallback)
-	return nil
 }
 
 // Engine attaches and detaches disks, one operation on a disk at a time. It is
@@ -102,7 +94,7 @@ type engineConfig struct {
 }
 
 func newEngineConfig(cloud cloudprovider.CloudProvider, opts EngineOptions) (engineConfig, error) {
-	opts, err := opts.withDefaults()
+	opts, err := opts.complete()
 	if err != nil {
 		return engineConfig{}, err
 	}
@@ -111,7 +103,7 @@ func newEngineConfig(cloud cloudprovider.CloudProvider, opts EngineOptions) (eng
 	}
 	disks := cloud.Capabilities().Disks
 	if disks == nil {
-		return engineConfig{}, fmt.Errorf("provider %q cannot attach disks: %w; use one with the Disks capability", cloud.Name(), errors.ErrUnsupported)
+		return engineConfig{}, fmt.Errorf("provider %q lacks the Disks capability; use one that has it: %w", cloud.Name(), errors.ErrUnsupported)
 	}
 	m, err := newEngineMetrics(opts.Registerer)
 	return engineConfig{opts: opts, disks: disks, metrics: m}, err

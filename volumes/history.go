@@ -3,6 +3,8 @@ package volumes
 import (
 	"sync"
 	"time"
+
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // memory is how long the engine keeps a fact after answers have caught up with
@@ -41,7 +43,7 @@ func (h *history) end(d direction, p pair, showsBy time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	key := write{d, p}
-	ended := written{showsBy: later(showsBy, h.writes[key].showsBy)}
+	ended := written{showsBy: timing.Later(showsBy, h.writes[key].showsBy)}
 	h.writes[key] = ended
 	time.AfterFunc(time.Until(ended.showsBy.Add(memory)), func() {
 		h.mu.Lock()

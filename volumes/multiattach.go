@@ -22,6 +22,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
+	"github.com/ccmkit/ccmkit/internal/option"
 )
 
 // reasonBlocked is not FailedAttachVolume, whose Events ours would be merged with.
@@ -59,7 +60,7 @@ func NewMultiAttachController(client kubernetes.Interface, nodes coreinformers.N
 	if client == nil || nodes == nil {
 		return nil, errors.New("the Kubernetes client or the Node informer is nil; pass both")
 	}
-	if err := errors.Join(orDefault("Delay", &opts.Delay, 5*time.Second), orDefault("RenewPeriod", &opts.RenewPeriod, 30*time.Minute)); err != nil {
+	if err := errors.Join(option.OrDefault("Delay", &opts.Delay, 5*time.Second), option.OrDefault("RenewPeriod", &opts.RenewPeriod, events.RepeatPeriod)); err != nil {
 		return nil, err
 	}
 	if opts.RenewPeriod < opts.Delay {
@@ -115,23 +116,19 @@ func (c *MultiAttachController) Run(ctx context.Context) error {
 
 	synced, stop := e.watch(ctx)
 	defer stop()
-	handler, err := c.nodes.AddTypedEventHandler(onChange(e.nodeChanged))
-	if err != nil {
-		if ctx.Err() != nil {
-			return nil
+	return informer.WatchNodes(ctx, c.nodes, e.nodeChanged, func(ctx context.Context) {
+		if cache.WaitFor(ctx, "", synced...) {
+			e.work(ctx)
 		}
-		return fmt.Errorf("watch Nodes: %w", err)
-	}
-	defer func() { _ = cache.ShutDownEventHandler(c.nodes, handler) }()
-	if !cache.WaitFor(ctx, "", append(synced, handler.HasSyncedChecker())...) {
-		return nil
-	}
-	defer c.conflicts.Reset()
+	})
+}
+
+func (e *explainer) work(ctx context.Context) {
+	defer e.conflicts.Reset()
 	for id, down := e.queue.Get(); !down && ctx.Err() == nil; id, down = e.queue.Get() {
 		e.sync(ctx, id)
 		e.queue.Done(id)
 	}
-	return nil
 }
 
 // watch starts the informers that the controller owns.

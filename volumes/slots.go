@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // slots hands out the room and the device names of instances. What is attached
@@ -39,7 +40,7 @@ func (s *slots) reserve(p pair, a answer) (*slot, error) {
 			others.Insert(held.disk)
 			taken.Insert(held.device)
 		}
-		lastUsed[held.device] = later(lastUsed[held.device], until)
+		lastUsed[held.device] = timing.Later(lastUsed[held.device], until)
 	}
 	if limit := a.instance.MaxAttachments; limit > 0 && others.Delete(p.disk).Len() >= limit {
 		return nil, fmt.Errorf("%w: the instance holds its limit of %d disks; detach one, or use another instance", cloudprovider.ErrQuota, limit)

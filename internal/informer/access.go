@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	// nobody is the name that a check asks for. The API server authorizes a
+	// Nobody is the name that a check asks for. The API server authorizes a
 	// request before it looks for the object, so "not found" means "allowed".
-	nobody = "ccmkit-access-check"
+	Nobody = "ccmkit-access-check"
 
 	checkTimeout    = 30 * time.Second
 	firstCheckRetry = 500 * time.Millisecond
@@ -44,7 +44,7 @@ func (r Rule) String() string {
 // does, such as "nodes" or "leases.coordination.k8s.io".
 func Get[T any](resource string, get func(context.Context, string, metav1.GetOptions) (T, error)) Rule {
 	return Rule{"get", schema.ParseGroupResource(resource), func(ctx context.Context) error {
-		_, err := get(ctx, nobody, metav1.GetOptions{})
+		_, err := get(ctx, Nobody, metav1.GetOptions{})
 		return err
 	}}
 }
@@ -60,7 +60,7 @@ func List[T any](resource string, list func(context.Context, metav1.ListOptions)
 // Watch is the rule for a typed client's Watch.
 func Watch(resource string, start func(context.Context, metav1.ListOptions) (watch.Interface, error)) Rule {
 	return Rule{"watch", schema.ParseGroupResource(resource), func(ctx context.Context) error {
-		w, err := start(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, nobody).String()})
+		w, err := start(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, Nobody).String()})
 		if err == nil {
 			w.Stop()
 		}
@@ -76,7 +76,7 @@ func Patch[T any](resource string, patch func(context.Context, string, types.Pat
 		target.Resource += "/" + name
 	}
 	return Rule{"patch", target, func(ctx context.Context) error {
-		_, err := patch(ctx, nobody, types.MergePatchType, []byte("{}"), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}, subresource...)
+		_, err := patch(ctx, Nobody, types.MergePatchType, []byte("{}"), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}, subresource...)
 		return err
 	}}
 }

@@ -5,7 +5,6 @@ package informer
 import (
 	"context"
 	"sync"
-	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
@@ -15,10 +14,7 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
 )
-
-const nodesPatience = 30 * time.Second
 
 // Object is what a cache can hold. Any pointer to a struct that embeds
 // metav1.ObjectMeta is one.
@@ -92,18 +88,6 @@ func CachedBeat(leases cache.SharedInformer, node string) Beat {
 	obj, _, _ := leases.GetStore().GetByKey(cache.NewObjectName(v1.NamespaceNodeLease, node).String())
 	lease, _ := obj.(*coordinationv1.Lease)
 	return BeatOf(lease)
-}
-
-// AwaitNodes waits until the caller's Node informer has synced, and reports false
-// if ctx is done first. A long wait is logged, since an informer that nobody
-// starts is an easy mistake with no other symptom.
-func AwaitNodes(ctx context.Context, synced cache.DoneChecker) bool {
-	soon, cancel := context.WithTimeout(ctx, nodesPatience)
-	defer cancel()
-	if !cache.WaitFor(soon, "", synced) && ctx.Err() == nil {
-		klog.FromContext(ctx).Info("Doing nothing until the Node informer has synced; start its factory after making the controller, and let it list and watch Nodes")
-	}
-	return cache.WaitFor(ctx, "", synced)
 }
 
 // Start runs informers until ctx is done or stop is called. Stop returns once

@@ -4,6 +4,7 @@ package nodes
 
 import (
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 )
 
 // Condition returns the Node's condition of a type, or nil. The result points
@@ -35,4 +36,10 @@ func Taint(node *v1.Node, key string) *v1.Taint {
 		}
 	}
 	return nil
+}
+
+// Excluded reports whether an ExcludeNodes option selects the Node. Unlike in the
+// Kubernetes API, an empty selector selects none.
+func Excluded(selector labels.Selector, node *v1.Node) bool {
+	return selector != nil && !selector.Empty() && selector.Matches(labels.Set(node.Labels))
 }

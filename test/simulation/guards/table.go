@@ -30,7 +30,7 @@ var guards = []guard{
 	{"an Unknown Node keeps its blackhole", "routes/decide.go",
 		"(s != blackhole || !owner.silent())", "(!KEPT || s != blackhole || !owner.silent())"},
 	{"the route controller leaves an excluded Node alone", "routes/table.go",
-		"t.exclude.Matches(", "KEPT && t.exclude.Matches("},
+		"nodes.Excluded(", "KEPT && nodes.Excluded("},
 
 	{"a status patch names the Node's UID and version", "internal/nodes/write.go",
 		"if g == SameUID {", "if !KEPT { return preconditions{} }\nif g == SameUID {"},
@@ -61,7 +61,7 @@ var guards = []guard{
 		"return s.status.MayBeForeign &&", "return KEPT && s.status.MayBeForeign &&"},
 	{"a Node with no provider ID is not ours", "cloudnode/decide.go",
 		`return s.node.Spec.ProviderID == "" &&`, `return KEPT && s.node.Spec.ProviderID == "" &&`},
-	{"the Node controllers leave an excluded Node alone", "cloudnode/setup.go",
+	{"all controllers leave an excluded Node alone", "internal/nodes/read.go",
 		"return selector != nil &&", "return KEPT && selector != nil &&"},
 
 	{"fencing is opt-in", "cloudnode/decide.go",

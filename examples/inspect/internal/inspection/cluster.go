@@ -11,7 +11,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/pager"
 
@@ -55,8 +54,8 @@ func (in *inspection) readNodes(ctx context.Context) error {
 	slices.SortFunc(objects, func(a, b *v1.Node) int { return cmp.Compare(a.Name, b.Name) })
 	in.byName = make(map[string]*subject, len(objects))
 	for _, node := range objects {
-		s, exclude := newSubject(node), in.opts.ExcludeNodes
-		s.excluded = exclude != nil && !exclude.Empty() && exclude.Matches(labels.Set(node.Labels))
+		s := newSubject(node)
+		s.excluded = nodes.Excluded(in.opts.ExcludeNodes, node)
 		in.nodes, in.byName[node.Name] = append(in.nodes, s), s
 	}
 	return err
