@@ -47,9 +47,7 @@ func (r *refresher) run(ctx context.Context) {
 }
 
 func (r *refresher) round(ctx context.Context) {
-	all, _ := r.lister.List(labels.Everything()) // A store in memory returns no errors.
-	due := slices.DeleteFunc(all, func(node *v1.Node) bool { return !r.refreshes(node) })
-	batches := slices.Collect(slices.Chunk(due, r.cloud.MaxBatch))
+	batches := slices.Collect(slices.Chunk(r.dueNames(), r.cloud.MaxBatch))
 
 	r.told, r.toldBefore = map[nodeKey]*remark{}, r.told
 	r.failed, r.failedBefore = sets.New[nodeKey](), r.failed
@@ -64,11 +62,29 @@ func (r *refresher) round(ctx context.Context) {
 	}
 }
 
+// dueNames returns no Nodes, since a round takes minutes and would keep a version
+// of each alive beside the cache's.
+func (r *refresher) dueNames() (names []string) {
+	all, _ := r.lister.List(labels.Everything()) // A store in memory returns no errors.
+	for _, node := range all {
+		if r.refreshes(node) {
+			names = append(names, node.Name)
+		}
+	}
+	return names
+}
+
 func (r *refresher) refreshes(node *v1.Node) bool {
 	return node != nil && !isUninitialized(node) && !nodes.Excluded(r.opts.ExcludeNodes, node)
 }
 
-func (r *refresher) refreshBatch(ctx context.Context, batch []*v1.Node) {
+func (r *refresher) refreshBatch(ctx context.Context, names []string) {
+	var batch []*v1.Node
+	for _, name := range names {
+		if node := r.cached(name); r.refreshes(node) {
+			batch = append(batch, node)
+		}
+	}
 	// Some Nodes fail every time, such as another provider's. That is no sign of throttling.
 	pacing := call.Options{Class: call.Retry}
 	if slices.ContainsFunc(batch, func(node *v1.Node) bool { return !r.failedBefore.Has(keyOf(node)) }) {
