@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 	coreinformers "k8s.io/client-go/informers/core/v1"
@@ -17,7 +15,6 @@ import (
 	ccmconfig "k8s.io/cloud-provider/config"
 	controllerapp "k8s.io/controller-manager/app"
 	"k8s.io/controller-manager/controller"
-	"k8s.io/controller-manager/pkg/healthz"
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
@@ -123,32 +120,4 @@ func (m *manager) assemble(ctx context.Context, k kind, clientName string, cfg *
 		return nil, nil, err
 	}
 	return c, stopEvents, nil
-}
-
-// health is a controller's entry in /healthz. A failing cloud does not fail it,
-// since a restart would only add to the cloud's load.
-type health struct {
-	name  string
-	fault atomic.Pointer[error]
-}
-
-var _ controller.HealthCheckable = (*health)(nil)
-
-func (h *health) watch(ctx context.Context, c runner) {
-	fault := errors.New("the controller has stopped")
-	if err := c.Run(ctx); err != nil {
-		klog.FromContext(ctx).Error(err, "The controller cannot run")
-		fault = err
-	}
-	h.fault.Store(&fault)
-}
-
-func (h *health) Name() string                                { return h.name }
-func (h *health) HealthChecker() healthz.UnnamedHealthChecker { return h }
-
-func (h *health) Check(*http.Request) error {
-	if fault := h.fault.Load(); fault != nil {
-		return *fault
-	}
-	return nil
 }

@@ -54,7 +54,7 @@ func (r *lifecycleRun) report(ctx context.Context, s *suspect, node *v1.Node, d 
 func (r *lifecycleRun) announce(ctx context.Context, node *v1.Node, d Decision) {
 	klog.FromContext(ctx).Info("Decided about a Node", "node", klog.KObj(node), "action", d.Action, "reason", d.Reason, "detail", d.Message, "dryRun", r.opts.DryRun)
 	emit := r.events.Normal
-	switch d.Reason { //nolint:exhaustive // The others need no operator.
+	switch d.Reason { // The others need no operator.
 	case ReasonLookupFailed, ReasonLeaseUnreadable, ReasonHeartbeating, ReasonReadyNodesNotFound, ReasonMayResume, ReasonTooManyDraining:
 		emit = r.events.Warning
 	}

@@ -68,7 +68,7 @@ func (m lifecycleMetrics) countDone(d Decision) {
 }
 
 func (m lifecycleMetrics) countHeld(d Decision, change float64) {
-	switch d.Action { //nolint:exhaustive // The others hold nothing.
+	switch d.Action { // The others hold nothing.
 	case ActionHoldDeletion, ActionSkip:
 		m.deletionsHeld.WithLabelValues(string(d.Reason)).Add(change)
 	case ActionHoldFence:

@@ -176,7 +176,7 @@ func gist(status cloudprovider.InstanceStatus) cloudprovider.InstanceStatus {
 // freshFor reports whether the latest answer is recent enough to act on.
 func (s *suspect) freshFor(action Action) bool {
 	age := time.Since(s.answeredAt)
-	switch action { //nolint:exhaustive // The others rest on no answer.
+	switch action { // The others rest on no answer.
 	case ActionFence:
 		return !s.spent && age <= fenceWithin && s.answeredAt.Sub(s.askedAt) <= slowestFenceAnswer
 	case ActionDelete:

@@ -27,7 +27,7 @@ type Resources interface {
 // ResourceType is a provider's name for a sort of resource, such as "subnet".
 type ResourceType string
 
-// ResourceRef identifies a resource.
+// ResourceRef identifies a resource. It stays comparable, so it may be a map key.
 type ResourceRef struct {
 	// Type is the sort of resource.
 	Type ResourceType

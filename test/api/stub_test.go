@@ -90,8 +90,9 @@ func (s *stub) declareType(name *types.TypeName) {
 				fmt.Fprintln(s, field.Name(), s.spell(field.Type()))
 			}
 		}
-		if !types.Comparable(shape) {
-			s.WriteString("_ []struct{} // not comparable\n")
+		// A struct that was promised to be comparable could never gain a slice.
+		if name.Name() != "ResourceRef" {
+			s.WriteString("_ []struct{} // == is not promised\n")
 		}
 		s.WriteString("}\n")
 	default:

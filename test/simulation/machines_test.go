@@ -124,7 +124,7 @@ func routeTo(destination netip.Prefix, m *machine) cloudprovider.Route {
 func (w *world) launch(r role, name string) *machine {
 	m := &machine{role: r, name: name, launched: time.Now(), mounts: map[cloudprovider.DiskID]bool{}}
 	m.noLease, m.exempt = w.oneIn(8), r == worker && w.oneIn(8)
-	switch r { //nolint:exhaustive // The others are the cloud's.
+	switch r { // The others are the cloud's.
 	case foreign:
 		m.id = "other:///" + name
 	case metal:

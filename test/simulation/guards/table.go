@@ -11,8 +11,8 @@ type guard struct {
 }
 
 var guards = []guard{
-	{"a route is ours only if it lies wholly inside a cluster CIDR", "routes/table.go",
-		"cidr.Bits() <= prefix.Bits() &&", "(!KEPT || cidr.Bits() <= prefix.Bits()) &&"},
+	{"a route is ours only if it lies wholly inside a cluster CIDR", "internal/cidr/cidr.go",
+		"r.Bits() <= prefix.Bits() &&", "(!KEPT || r.Bits() <= prefix.Bits()) &&"},
 	{"a listing settles an unknown outcome", "routes/writes.go",
 		"case kind == nil || errors.Is(kind, cloudprovider.ErrAlreadyExists):", "case KEPT && kind == nil || errors.Is(kind, cloudprovider.ErrAlreadyExists):"},
 	{"a Node is routable only once its route is there", "routes/condition.go",
