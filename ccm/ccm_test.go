@@ -168,6 +168,12 @@ func TestWhatStarts(t *testing.T) {
 			setUp:   func(r *rig) { controllers(ccm.NodeHealthController)(r); r.roles = upstreamRoles },
 			wantErr: `resources: ["leases"], verbs: ["watch"]`,
 		},
+		"fencing that could not see a drain": {
+			setUp: func(r *rig) {
+				r.roles = map[string][]string{"node-controller": {"get leases", "list leases", "watch leases", "list pods"}}
+			},
+			args: []string{"--fence-dead-nodes"}, wantErr: `resources: ["volumeattachments"]`,
+		},
 		"fencing without Leases": {setUp: func(r *rig) { r.roles = upstreamRoles }, args: []string{"--fence-dead-nodes"}, wantErr: `resources: ["leases"]`},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -68,7 +68,9 @@ func buildLifecycle(ctx context.Context, p parts) (runner, error) {
 	if err != nil || !opts.Fence {
 		return skipUnsupported(c, err)
 	}
-	return c, requireLeases(ctx, p)
+	// Run would refuse too, but only once the manager looks started, and it would
+	// then go on without deleting Nodes.
+	return c, informer.Check(ctx, informer.FencingRules(p.client)...)
 }
 
 func buildNodeHealth(ctx context.Context, p parts) (runner, error) {
@@ -81,7 +83,7 @@ func buildNodeHealth(ctx context.Context, p parts) (runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c, requireLeases(ctx, p)
+	return c, informer.Check(ctx, informer.LeaseRules(p.client)...)
 }
 
 func buildVolumeAttachment(_ context.Context, p parts) (runner, error) {
@@ -97,12 +99,6 @@ func buildMultiAttach(_ context.Context, p parts) (runner, error) {
 	return volumes.NewMultiAttachController(p.client, p.nodes, volumes.MultiAttachOptions{
 		DryRun: p.DryRun, Recorder: p.recorder, Registerer: p.Wrap.Registerer,
 	})
-}
-
-// requireLeases fails the whole start. The controller would refuse too, but
-// only once the manager already looks started.
-func requireLeases(ctx context.Context, p parts) error {
-	return informer.Check(ctx, informer.LeaseRules(p.client)...)
 }
 
 // skipUnsupported does as stock does with a provider that knows no instances.

@@ -81,7 +81,7 @@ func (m *manager) constructor(name string, k kind) app.InitFuncConstructor {
 // enabled reads --controllers. Optional controllers are kept off here, and not
 // through app.ControllersDisabledByDefault, which the whole process shares.
 func (m *manager) enabled(name string, controllers []string) bool {
-	offByDefault := sets.NewString() //nolint:staticcheck // Upstream's signature asks for the deprecated type.
+	offByDefault := sets.NewString() // Upstream's signature asks for this older type.
 	if m.kinds[name].optional || app.ControllersDisabledByDefault.Has(name) {
 		offByDefault.Insert(name)
 	}

@@ -185,20 +185,26 @@ func TestARestartWithTheSameConfigurationUsesTheNewProvider(t *testing.T) {
 func TestAPanicOrAHangHoldsUpOnlyItsNode(t *testing.T) {
 	onBench(t, func(b *bench, cloud *vendor) {
 		mended := make(chan struct{})
-		trouble := func(node string) error {
+		trouble := func(node string) {
 			select {
 			case <-mended:
 			default:
-				if node == "node-0" {
+				switch node {
+				case "node-0":
 					panic("a nil map")
-				} else if node == "node-1" {
+				case "node-1":
 					<-mended
 				}
 			}
+		}
+		cloud.onCreate = func(r *k8scloud.Route) error {
+			trouble(string(r.TargetNode))
 			return nil
 		}
-		cloud.onCreate = func(r *k8scloud.Route) error { return trouble(string(r.TargetNode)) }
-		cloud.onMetadata = func(node *v1.Node) error { return trouble(node.Name) }
+		cloud.onMetadata = func(node *v1.Node) error {
+			trouble(node.Name)
+			return nil
+		}
 		b.start(ccm.Replace(stock(), ccm.Options{}), cloud)
 		b.join(2)
 		pass(20 * time.Minute)

@@ -15,7 +15,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/internal/batch"
-	"github.com/ccmkit/ccmkit/internal/informer"
 )
 
 // drain is what is left on a Node.
@@ -57,13 +56,6 @@ func newDrainReader(client kubernetes.Interface, required bool) *drainReader {
 	r := &drainReader{client: client, required: required}
 	r.attachments = batch.New(batch.Options{}, r.listAttachments)
 	return r
-}
-
-func drainRules(client kubernetes.Interface) []informer.Rule {
-	return []informer.Rule{
-		informer.List("pods", client.CoreV1().Pods(metav1.NamespaceAll).List),
-		informer.List("volumeattachments.storage.k8s.io", client.StorageV1().VolumeAttachments().List),
-	}
 }
 
 // read looks at Pods only if the Node is fenced, and then first, since a Pod's

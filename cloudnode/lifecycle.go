@@ -56,7 +56,7 @@ func (c *Lifecycle) Run(ctx context.Context) error {
 	r := c.newRun()
 	defer r.queue.ShutDown()
 	if c.opts.Fence {
-		if err := informer.Check(ctx, append(informer.LeaseRules(c.client), drainRules(c.client)...)...); ctx.Err() != nil {
+		if err := informer.Check(ctx, informer.FencingRules(c.client)...); ctx.Err() != nil {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("start fencing: %w", err)

@@ -88,6 +88,13 @@ func LeaseRules(client kubernetes.Interface) []Rule {
 	return []Rule{Get(resource, leases.Get), List(resource, leases.List), Watch(resource, leases.Watch)}
 }
 
+// FencingRules are what it takes to fence a Node and to see it drain.
+func FencingRules(client kubernetes.Interface) []Rule {
+	return append(LeaseRules(client),
+		List("pods", client.CoreV1().Pods(metav1.NamespaceAll).List),
+		List("volumeattachments.storage.k8s.io", client.StorageV1().VolumeAttachments().List))
+}
+
 // PodRules are what it takes to run Pods.
 func PodRules(client kubernetes.Interface) []Rule {
 	pods := client.CoreV1().Pods(metav1.NamespaceAll)
