@@ -5,6 +5,13 @@ import (
 	"go/token"
 	"strings"
 	"testing"
+
+	// Go caches a result whatever becomes of another module's files, unless they are imported.
+	_ "github.com/ccmkit/ccmkit/cloudnode"
+	_ "github.com/ccmkit/ccmkit/cloudprovider/upstream"
+	_ "github.com/ccmkit/ccmkit/nodelifecycle"
+	_ "github.com/ccmkit/ccmkit/routes"
+	_ "github.com/ccmkit/ccmkit/volumes"
 )
 
 func TestEveryEditStillApplies(t *testing.T) {
