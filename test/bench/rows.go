@@ -131,10 +131,10 @@ func costRows() []row {
 	heap := compared("Heap a Node, 5,000 Nodes", "Heap/5000", "bytes-per-node", size).atMost(2048)
 	largeHeap := alone("The same, 50,000 Nodes", figure("Heap/50000/ccmkit bytes-per-node"), size).atMost(2048)
 	return []row{
-		join, largeJoin, growth("Growth", largeJoin, join).atMost(2),
+		join, largeJoin.charted("CPU for one join, 50,000 Nodes"), growth("Growth", largeJoin, join).atMost(2),
 		pass.charted("CPU of a drift pass, 5,000 Nodes"), largePass, growth("Growth", largePass, pass).atMost(12), allocations,
 		start, largeStart, growth("Growth", largeStart, start).atMost(12),
-		heap.charted("Heap a Node, beyond the caches"), largeHeap,
+		heap, largeHeap,
 		alone("Growth of the whole", largeHeap.ours.over(heap.ours).over(fixed(5000.0/50_000)), times).atMost(12),
 		alone("Heap a Node, 5,000 Nodes, after 10,000 joins and leaves", figure("HeapUnderChurn bytes-per-node-after-10000"), size).atMost(2048),
 		alone("After 100,000", figure("HeapUnderChurn bytes-per-node-after-100000"), size).atMost(2048),

@@ -161,12 +161,17 @@ func startHeapRig(t trial, w *model.World, size int) *heapRig {
 		for _, set := range sets.FlagSets {
 			flags.AddFlagSet(set)
 		}
-		if err := flags.Parse([]string{"--node-monitor-grace-period=12m", "--node-ask-cloud-after=11m", "--manage-node-taints", "--fence-dead-nodes"}); err != nil {
+		if err := flags.Parse([]string{
+			"--node-monitor-grace-period=12m", "--node-ask-cloud-after=11m", "--manage-node-taints", "--fence-dead-nodes",
+			// In virtual time a stopped timer stays in memory until it is due. The real scheduler sweeps them.
+			"--cloud-call-timeout=5s",
+		}); err != nil {
 			t.Error(err)
 		}
 	}
 	r := &heapRig{World: w, residents: w.AddMany(size, routed)}
 	w.StartNodeInformer()
+	time.Sleep(time.Second) // Or the heartbeat would change nothing.
 	r.beat()
 	r.base = r.heap()
 	w.Start()
