@@ -7,7 +7,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/ccmkit/ccmkit/internal/text"
@@ -46,26 +45,6 @@ func Start(ctx context.Context, cfg Config) (r Recorder, stop func()) {
 		to, stop = Broadcast(ctx, cfg.Client, cfg.Component)
 	}
 	return Recorder{to: to, dryRun: cfg.DryRun}, stop
-}
-
-// Broadcast returns a client-go recorder that writes through client, and the
-// function that ends its goroutines.
-func Broadcast(ctx context.Context, client kubernetes.Interface, component string) (r record.EventRecorder, stop func()) {
-	// Only stop ends the broadcaster, so that a controller that is winding down
-	// can still record.
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{
-		// By default an object's Events share one budget, in which a repeated
-		// failure would silence the deletion that follows it.
-		SpamKeyFunc: func(e *v1.Event) string {
-			return string(e.InvolvedObject.UID) + "/" + e.InvolvedObject.Namespace + "/" + e.InvolvedObject.Name + "/" + e.Reason
-		},
-	}))
-	broadcaster.StartRecordingToSink(&sink{ctx: ctx, client: client})
-	return broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: component}), func() {
-		cancel()
-		broadcaster.Shutdown()
-	}
 }
 
 // Normal records something that went as it should.
