@@ -129,7 +129,7 @@ func (t *table) judge(d *destination, n *node, r cloudprovider.Route) standing {
 		return blackhole
 	case former != nil && lacksID && former.object.Name == n.object.Name && former.object.Spec.ProviderID != "":
 		return unverified // The same machine may have registered again.
-	case former != nil && !sameMachine(r, former, n):
+	case slices.ContainsFunc(d.former, func(f *node) bool { return f.isTargetOf(r) && !sameMachine(r, f, n) }):
 		return inherited
 	case !n.isTargetOf(r):
 		if lacksID && r.Target.NodeName == "" && t.nodeBehind(r) == nil {

@@ -156,6 +156,9 @@ func (t *table) showsWrites(d *destination) bool {
 	switch {
 	case slices.ContainsFunc(d.incoming, func(r cloudprovider.Route) bool { return t.isGhost(d, r) }):
 		return false
+	case last.refilled && d.isClaimed():
+		// Where a cloud deletes by destination, deleting an old route again would take the new one.
+		return !slices.ContainsFunc(d.incoming, func(r cloudprovider.Route) bool { return t.judge(d, d.owner(), r) >= blackhole })
 	case last.effect != created:
 		return true
 	case last.node == d.owner():

@@ -40,6 +40,8 @@ type write struct {
 	route  cloudprovider.Route
 	// node is whom a route was created for.
 	node *node
+	// refilled means that a create of unknown outcome followed this delete.
+	refilled bool
 }
 
 type effect int
@@ -96,6 +98,9 @@ func (t *table) finish(d *destination, op operation, route cloudprovider.Route, 
 		d.remember(write{effect: perhapsDeleted, route: op.route})
 		t.unsettle(d)
 	case kind == nil || errors.Is(kind, cloudprovider.ErrAlreadyExists):
+		if n := len(d.writes); kind == nil && n > 0 && d.writes[n-1].effect != created {
+			d.writes[n-1].refilled = true
+		}
 		t.unsettle(d)
 	}
 	switch {

@@ -72,6 +72,8 @@ func (w *world) heartbeat(m *machine) {
 	case w.during(kubeletsCutOff):
 	case w.nodeOf(m) == nil:
 		w.register(m)
+	case m.noLease && now.Unix() == m.posted.Unix():
+		// The API server keeps whole seconds, so this one would leave no trace.
 	default:
 		w.renew(m)
 		if m.noLease || !now.Before(m.stuckUntil) {

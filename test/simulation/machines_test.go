@@ -52,6 +52,8 @@ type machine struct {
 	uid types.UID
 	// readinessChanged is when that Node last got another Ready status.
 	readinessChanged time.Time
+	// left is when a Node of its was last deleted.
+	left time.Time
 	// ambiguous means that only a name tells its routes from an earlier Node's, so
 	// that they may be replaced until it is called routable.
 	ambiguous bool

@@ -82,6 +82,7 @@ func (w *world) breaks(r rule, format string, args ...any) {
 func (w *world) nodeChanged(by author, before, after *v1.Node) {
 	if after == nil {
 		w.note(string(by), "Node of %v is deleted", w.byUID[before.UID])
+		w.byUID[before.UID].left = time.Now()
 		if by == byControllers {
 			w.checkDeletion(w.byUID[before.UID])
 		}
@@ -225,10 +226,18 @@ func (w *world) checkRoutable(m *machine, node *v1.Node) {
 	w.counts[routedNode]++
 	for _, destination := range podCIDRs(node) {
 		routes := w.cloud.Routes(destination)
-		if w.vouchesFor(destination) && !slices.ContainsFunc(routes, m.isTargetOf) {
+		justRemoved := time.Since(w.removedAt[destination]) <= maxRequest // That was judged by itself.
+		if w.vouchesFor(destination) && !justRemoved && !slices.ContainsFunc(routes, func(r cloudprovider.Route) bool { return w.passesFor(m, r) }) {
 			w.breaks(ruleRoutable, "%v has %v, for which the cloud has %s", m, destination, describeRoutes(routes...))
 		}
 	}
+}
+
+// passesFor reports whether a route leads to m, or to a namesake that the
+// controllers never saw and have no provider ID to tell from it.
+func (w *world) passesFor(m *machine, r cloudprovider.Route) bool {
+	target := w.machineWithID(r.Target.ProviderID)
+	return target == m || m.ambiguous && target.name == m.name && target.left.Before(w.process.started)
 }
 
 // checkSettled is for the start of a route write. Call the result with its error.
@@ -277,6 +286,9 @@ func (w *world) routeDeleted(listed cloudprovider.Route, called time.Time, befor
 	for _, r := range w.removedSince(before) {
 		w.counts[deletedRoute]++
 		owner := w.ownerOf(r.Destination)
+		if owner != nil && w.byUID[owner.UID].isTargetOf(r) {
+			w.removedAt[r.Destination] = time.Now()
+		}
 		switch {
 		case !isOurs(r):
 			w.breaks(ruleForeignRoute, "%s", describeRoutes(r))

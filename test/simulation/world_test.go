@@ -53,6 +53,8 @@ type world struct {
 	foundAt time.Time
 	// madeFor holds the Node that each route was created for, by its handle.
 	madeFor map[string]types.UID
+	// removedAt is when a destination last lost a route to its own Node.
+	removedAt map[netip.Prefix]time.Time
 	// tampered holds the destinations that an outsider was the last to write.
 	tampered map[netip.Prefix]bool
 
@@ -74,7 +76,7 @@ func newWorld(seed uint64) *world {
 	w := &world{
 		dice: newDice(seed, ""), seed: seed, draws: map[string]uint64{},
 		cluster: fake.NewCluster(), byUID: map[types.UID]*machine{}, spells: map[spell]time.Time{},
-		madeFor: map[string]types.UID{}, tampered: map[netip.Prefix]bool{},
+		madeFor: map[string]types.UID{}, removedAt: map[netip.Prefix]time.Time{}, tampered: map[netip.Prefix]bool{},
 		requests: make(chan func()), counts: map[string]int{},
 	}
 	w.setting = drawSetting(w.dice)

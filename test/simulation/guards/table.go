@@ -20,7 +20,7 @@ var guards = []guard{
 	{"a Node is routable only with every one of its routes", "routes/condition.go",
 		"worst = max(worst, t.reachThrough(d, n))", "if KEPT || worst == unmanaged { worst = max(worst, t.reachThrough(d, n)) }"},
 	{"a namesake does not inherit a route", "routes/decide.go",
-		"case former != nil && !sameMachine(", "case KEPT && former != nil && !sameMachine("},
+		"return f.isTargetOf(r) && !sameMachine(", "return KEPT && f.isTargetOf(r) && !sameMachine("},
 	{"another component's NetworkUnavailable is left to it", "routes/condition.go",
 		"&& !anothers:", "&& !(KEPT && anothers):"},
 	{"with no Nodes at all, live routes stay", "routes/decide.go",
