@@ -83,6 +83,7 @@ func (s *scene) lose(name string, state fake.State) {
 }
 
 func (s *scene) edit(name string, change func(*v1.Node)) {
+	synctest.Wait() // Or a kubelet may write in between.
 	api := s.cluster.CoreV1().Nodes()
 	node, err := api.Get(s.Context(), name, metav1.GetOptions{})
 	s.must(err)
