@@ -20,8 +20,8 @@ trap 'rm -rf "$work"' EXIT
 unpack() {
 	local package
 	for package in promtool prometheus; do
-		(cd "$work" && apt-get "$@" download "$package" && dpkg-deb --extract "$package"_*.deb root) || continue
-		"$work/root/usr/bin/promtool" --version && return 0
+		(cd "$work" && apt-get "$@" download "$package" && dpkg-deb --extract "$package"_*.deb unpacked) || continue
+		"$work/unpacked/usr/bin/promtool" --version && return 0
 	done
 	return 1
 }
@@ -41,4 +41,4 @@ if ! { unpack || unpack_with_own_lists; } >"$work/log" 2>&1; then
 	echo "from https://prometheus.io/download/), and run this again. All other tools are installed." >&2
 	exit 1
 fi
-install -m 755 "$work/root/usr/bin/promtool" "$target"
+install -m 755 "$work/unpacked/usr/bin/promtool" "$target"
