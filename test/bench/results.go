@@ -24,7 +24,7 @@ type result struct {
 // number is stored as text, because JSON has no infinity for work that never ended.
 type number float64
 
-func (n number) MarshalText() ([]byte, error) {
+func (n number) MarshalText() ([]byte, error) { //nolint:unparam // It is an encoding.TextMarshaler.
 	return strconv.AppendFloat(nil, float64(n), 'f', -1, 64), nil
 }
 

@@ -37,8 +37,8 @@ func (r row) atMost(target float64) row { r.target = fixed(target); return r }
 func (r row) charted(label string) row  { r.chart = label; return r }
 
 // growth is how many times one row's values are another's.
-func growth(label string, large, small row) row {
-	r := alone(label, large.ours.over(small.ours), times)
+func growth(large, small row) row {
+	r := alone("Growth", large.ours.over(small.ours), times)
 	for i := range min(len(large.others), len(small.others)) {
 		r.others = append(r.others, large.others[i].over(small.others[i]))
 	}
@@ -131,9 +131,9 @@ func costRows() []row {
 	heap := compared("Heap a Node, 5,000 Nodes", "Heap/5000", "bytes-per-node", size).atMost(2048)
 	largeHeap := alone("The same, 50,000 Nodes", figure("Heap/50000/ccmkit bytes-per-node"), size).atMost(2048)
 	return []row{
-		join, largeJoin.charted("CPU for one join, 50,000 Nodes"), growth("Growth", largeJoin, join).atMost(2),
-		pass.charted("CPU of a drift pass, 5,000 Nodes"), largePass, growth("Growth", largePass, pass).atMost(12), allocations,
-		start, largeStart, growth("Growth", largeStart, start).atMost(12),
+		join, largeJoin.charted("CPU for one join, 50,000 Nodes"), growth(largeJoin, join).atMost(2),
+		pass.charted("CPU of a drift pass, 5,000 Nodes"), largePass, growth(largePass, pass).atMost(12), allocations,
+		start, largeStart, growth(largeStart, start).atMost(12),
 		heap, largeHeap,
 		alone("Growth of the whole", largeHeap.ours.over(heap.ours).over(fixed(5000.0/50_000)), times).atMost(12),
 		alone("Heap a Node, 5,000 Nodes, after 10,000 joins and leaves", figure("HeapUnderChurn bytes-per-node-after-10000"), size).atMost(2048),
@@ -163,6 +163,6 @@ func teardownRows() []row {
 			label: "Time against the critical path, the worst of 10 graphs", unit: times,
 			others: []cell{figure("Teardowns phases"), figure("Teardowns passes")}, ours: figure("Teardowns ours"), target: fixed(1.1),
 		},
-		plan, largePlan, growth("Growth", largePlan, plan).atMost(12),
+		plan, largePlan, growth(largePlan, plan).atMost(12),
 	}
 }
