@@ -257,6 +257,15 @@ func TestADryRunOnlyReports(t *testing.T) {
 	})
 }
 
+func TestADryRunKeepsOffWhatASecondReplacePutIn(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.start(ccm.Replace(r.extend(stock(), "--dry-run"), ccm.Options{}))
+		if len(r.started) > 0 {
+			r.t.Errorf("%v started, which know nothing of the dry run", slices.Sorted(maps.Keys(r.started)))
+		}
+	})
+}
+
 func TestExcludedNodesAreLeftAlone(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.provider = upstream.To(r.cloud)
