@@ -12,6 +12,7 @@ linters:
     - copyloopvar
     - depguard
     - errorlint
+    - forbidigo
     - gochecknoinits
     - misspell
     - nolintlint
@@ -22,6 +23,9 @@ linters:
   settings:
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    forbidigo:
+      forbid:
+        - {pattern: '^time\.(After|NewTimer)$', msg: "use internal/timing, which is safe in virtual time"}
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/limiter"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // abandonAfter is how long a provider has to return once its context has ended.
@@ -109,7 +110,7 @@ func (op operation[T]) bounded(ctx context.Context, g *guard) (T, error) {
 	case <-ctx.Done():
 		select {
 		case <-done:
-		case <-time.After(abandonAfter):
+		case <-timing.After(abandonAfter):
 			g.abandon(op.subject, done)
 			return none, context.Cause(ctx)
 		}

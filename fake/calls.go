@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // Operation is a method of one of the provider's capabilities. Later releases may
@@ -186,7 +188,7 @@ func (e effects) delay(ctx context.Context, apply func() error) error {
 	}
 	end := time.Now().Add(latency)
 	select {
-	case <-time.After(latency):
+	case <-timing.After(latency):
 		return nil
 	case <-ctx.Done():
 		if goesOn {

@@ -9,6 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // keepWatch tells a quiet cluster from a blind controller, until ctx is done.
@@ -18,10 +20,7 @@ func (m *monitor) keepWatch(ctx context.Context) {
 		if pause <= 0 {
 			pause = m.probe(ctx)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause):
-		}
+		timing.Sleep(ctx, pause)
 	}
 }
 

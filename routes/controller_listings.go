@@ -58,7 +58,7 @@ func (c *Controller) listUntilDone(ctx context.Context) {
 func (c *Controller) activateUnless(listed <-chan struct{}) {
 	select {
 	case <-listed:
-	case <-time.After(firstListingWait):
+	case <-timing.After(firstListingWait):
 		c.sync.mu.Lock()
 		defer c.sync.unlock()
 		c.activate()
@@ -93,7 +93,7 @@ func (c *Controller) awaitListing(ctx context.Context, earliest, latest time.Tim
 		select {
 		case <-ctx.Done():
 			return false
-		case <-time.After(time.Until(due)):
+		case <-timing.After(time.Until(due)):
 			return ctx.Err() == nil
 		case <-c.wake:
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/call"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // askAgainAfter is how long an accepted delete has before it is repeated. It may
@@ -156,7 +157,7 @@ func (r *run) release(entries ...*entry) {
 
 func (r *run) releaseAfter(ctx context.Context, pause time.Duration, entries []*entry) {
 	r.spawn(func() func() {
-		sleep(ctx, pause)
+		timing.Sleep(ctx, pause)
 		return func() { r.release(entries...) }
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -62,7 +63,7 @@ func (t *Teardown) firstListing(ctx context.Context, retrying func(error)) (clou
 			return inventory, err
 		}
 		retrying(err)
-		if !sleep(ctx, backoff(tries)) {
+		if !timing.Sleep(ctx, backoff(tries)) {
 			return inventory, fmt.Errorf("%w: %w", interrupted(ctx), err)
 		}
 	}

@@ -73,8 +73,6 @@ func (r *run) execute(ctx context.Context, first *graph) error {
 	r.adopt(first)
 	r.tell(Event{Type: EventPlanned, Plan: new(first.plan())})
 
-	alarm := time.NewTimer(0)
-	defer alarm.Stop()
 	for {
 		giveUp := r.lastProgress.Add(r.opts.StallTimeout)
 		switch {
@@ -89,11 +87,10 @@ func (r *run) execute(ctx context.Context, first *graph) error {
 		}
 		r.startDeletes(ctx)
 		wake := r.startListing(ctx, r.startLookups(ctx, giveUp))
-		alarm.Reset(time.Until(wake))
 		select {
 		case answer := <-r.answers:
 			r.receive(answer)
-		case <-alarm.C:
+		case <-timing.After(time.Until(wake)):
 		case <-ctx.Done():
 		}
 	}
@@ -193,16 +190,6 @@ func (r *run) spawn(work func() (answer func())) {
 func (r *run) receive(answer func()) {
 	r.goroutines--
 	answer()
-}
-
-// sleep says whether the whole duration passed.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // backoff is the pause after so many failures in a row.

@@ -25,6 +25,7 @@ import (
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/option"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -137,7 +138,7 @@ func (c *AttachmentController) Run(ctx context.Context) error {
 	running.Go(func() { drain(ctx, a.attachmentQueue, c.opts.MaxInFlight, a.sync) })
 	running.Go(func() { drain(ctx, a.volumeQueue, c.opts.MaxInFlight, a.syncVolume) })
 	running.Go(func() { a.measure(ctx) })
-	for sleep(ctx, c.opts.ResyncPeriod) {
+	for timing.Sleep(ctx, c.opts.ResyncPeriod) {
 		a.resync(ctx)
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/internal/call"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -139,7 +140,7 @@ func (e *Engine) showsLoss(a answer) bool {
 func (a *attacher) measure(ctx context.Context) {
 	defer a.metrics.pending.Reset()
 	defer a.metrics.oldest.Reset()
-	for running := true; running; running = sleep(ctx, measurePeriod) {
+	for running := true; running; running = timing.Sleep(ctx, measurePeriod) {
 		for _, s := range []state{stateNeedsAttach, stateNeedsDetach} {
 			pending := a.attachments.by(byState, string(s))
 			var oldest time.Duration

@@ -8,6 +8,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/call"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // maxDelay caps the wait between two looks, unless FirstDelay is longer.
@@ -214,7 +215,7 @@ func (o *operation) judge(ctx context.Context, g goal, a answer) (done bool, err
 func (o *operation) sitOut(ctx context.Context, horizon time.Time) {
 	o.deadline.Reset(min(time.Until(horizon)+o.opts.Timeout, time.Until(o.latest)))
 	o.delay = o.opts.FirstDelay
-	sleep(ctx, time.Until(horizon)-o.delay)
+	timing.Sleep(ctx, time.Until(horizon)-o.delay)
 }
 
 // pass repeats a check until it passes.
@@ -234,7 +235,7 @@ func (o *operation) pass(ctx context.Context, check Check) error {
 func (o *operation) backOff(ctx context.Context) bool {
 	delay := o.delay
 	o.delay = max(min(delay+delay/10, maxDelay), delay)
-	return sleep(ctx, delay)
+	return timing.Sleep(ctx, delay)
 }
 
 func (o *operation) unmet(g goal, cause error) error {
@@ -243,13 +244,4 @@ func (o *operation) unmet(g goal, cause error) error {
 		return fmt.Errorf("%w; the last call failed: %w", err, last)
 	}
 	return err
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
 }

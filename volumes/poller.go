@@ -10,6 +10,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/batch"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -49,7 +50,7 @@ func (p *poller) ask(ctx context.Context, about pair) answer {
 	if running := p.latest.Load(); running != nil {
 		select {
 		case <-running.done:
-		case <-time.After(time.Until(running.start.Add(pollStall))):
+		case <-timing.After(time.Until(running.start.Add(pollStall))):
 		case <-ctx.Done():
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/api/googleapi"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -52,9 +53,7 @@ func writeAs[C writeCall[C]](ctx context.Context, api *compute.Service, call C, 
 func await(ctx context.Context, api *compute.Service, op *compute.Operation, target ref) (*compute.Operation, error) {
 	var pause time.Duration
 	for failures := 0; op.Status != "DONE"; pause = min(max(2*pause, firstWaitPause), maxWaitPause) {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !timing.Sleep(ctx, pause) {
 			return nil, fmt.Errorf("the outcome of %s is unknown: %w", op.Name, ctx.Err())
 		}
 		latest, err := waitOnce(ctx, api, op.Name, target)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // check is one rule of the contract. Its error says what was found, and after a
@@ -69,9 +70,7 @@ func (s *suite) eventually(ctx context.Context, look func() error) error {
 		if err == nil || !time.Now().Before(deadline) {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
+		if !timing.Sleep(ctx, pause) {
 			return errors.Join(err, ctx.Err())
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -51,9 +53,7 @@ func (s *story) watch(ctx context.Context, while time.Duration, isTrue func(view
 		if time.Now().After(end) {
 			return false, nil
 		}
-		select {
-		case <-time.After(lookEvery):
-		case <-ctx.Done():
+		if !timing.Sleep(ctx, lookEvery) {
 			return false, errInterrupted
 		}
 	}

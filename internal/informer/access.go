@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
+
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -132,10 +134,8 @@ func (r Rule) verdict(ctx context.Context) error {
 		case pause == firstCheckRetry:
 			klog.FromContext(ctx).Error(err, "Waiting for the API server to check a permission", "rule", r)
 		}
-		select {
-		case <-ctx.Done():
+		if !timing.Sleep(ctx, pause) {
 			return ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package timing holds the arithmetic of retries and deadlines.
+// Package timing holds waits, and the arithmetic of retries and deadlines.
 package timing
 
 import "time"

@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	k8scloud "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/api"
+
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -142,8 +144,8 @@ func (provider) Clusters() (k8scloud.Clusters, bool)                          { 
 
 func (p provider) ListRoutes(ctx context.Context, _ string) ([]*k8scloud.Route, error) {
 	p.locked(func() { p.calls.Listings++ })
-	if err := sleep(ctx, listingTakes); err != nil {
-		return nil, err
+	if !timing.Sleep(ctx, listingTakes) {
+		return nil, ctx.Err()
 	}
 	var routes []k8scloud.Route
 	p.locked(func() { routes = slices.Clone(p.routes) })
@@ -182,8 +184,8 @@ func (p provider) write(ctx context.Context, takes time.Duration, effect func() 
 			takes, effect = rejectionTakes, func() error { return api.NewRetryError("too many requests", retryAfter) }
 		}
 	})
-	if err := sleep(ctx, takes); err != nil {
-		return err
+	if !timing.Sleep(ctx, takes) {
+		return ctx.Err()
 	}
 	return effect()
 }
@@ -223,8 +225,8 @@ func (p provider) InstanceMetadata(ctx context.Context, node *v1.Node) (*k8sclou
 
 func (p provider) lookUp(ctx context.Context, node *v1.Node, count *int) (Machine, error) {
 	p.locked(func() { *count++ })
-	if err := sleep(ctx, lookupTakes); err != nil {
-		return Machine{}, err
+	if !timing.Sleep(ctx, lookupTakes) {
+		return Machine{}, ctx.Err()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -239,13 +241,4 @@ func providerID(name string) string { return providerName + ":///" + name }
 
 func addresses(name, ip string) []v1.NodeAddress {
 	return []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: ip}, {Type: v1.NodeHostName, Address: name}}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // Patience is how long a test waits for something that should happen. It is far
@@ -77,7 +79,7 @@ func (p *Process) Wait(t testing.TB) *os.ProcessState {
 	t.Helper()
 	select {
 	case <-p.exited:
-	case <-time.After(Patience):
+	case <-timing.After(Patience):
 		t.Fatalf("%s did not exit", filepath.Base(p.cmd.Path))
 	}
 	return p.cmd.ProcessState

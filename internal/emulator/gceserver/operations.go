@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"slices"
 	"time"
+
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // maxWait is how long a wait for an operation lasts at most.
@@ -105,10 +107,7 @@ func (s *Server) await(req *request) {
 		left = min(time.Until(op.due), maxWait)
 	}
 	unlock()
-	select {
-	case <-time.After(left):
-	case <-req.Context().Done():
-	}
+	timing.Sleep(req.Context(), left)
 }
 
 func (s *Server) getOperation(req *request) (operation, *Error) {

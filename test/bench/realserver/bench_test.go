@@ -22,6 +22,7 @@ import (
 	watchtools "k8s.io/client-go/tools/watch"
 	"k8s.io/cloud-provider/api"
 
+	"github.com/ccmkit/ccmkit/internal/timing"
 	"github.com/ccmkit/ccmkit/test/controlplane"
 	"github.com/ccmkit/ccmkit/test/process"
 )
@@ -113,7 +114,7 @@ func awaitServed(b *testing.B, plane *controlplane.Plane, version string) {
 			if controlplane.IsServed(node) && len(node.Status.Addresses) > 0 {
 				served.Insert(node.Name)
 			}
-		case <-time.After(process.Patience):
+		case <-timing.After(process.Patience):
 			b.Fatalf("nothing has changed for %v, and %d Nodes are served", process.Patience, served.Len())
 		}
 	}

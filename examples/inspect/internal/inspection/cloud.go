@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // Providers never retry, and one throttled call should not spoil a report.
@@ -21,10 +22,8 @@ const (
 // persist repeats try while it asks for that, a few times at most.
 func persist(ctx context.Context, try func() (again bool)) {
 	for attempt := 1; try() && attempt < attempts; attempt++ {
-		select {
-		case <-ctx.Done():
+		if !timing.Sleep(ctx, firstPause<<(attempt-1)) {
 			return
-		case <-time.After(firstPause << (attempt - 1)):
 		}
 	}
 }

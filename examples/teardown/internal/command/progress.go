@@ -12,6 +12,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/text"
+	"github.com/ccmkit/ccmkit/internal/timing"
 	"github.com/ccmkit/ccmkit/teardown"
 )
 
@@ -59,7 +60,7 @@ func (p *progress) start() (stop func()) {
 			p.screen.draw(p.block())
 			p.mu.Unlock()
 			select {
-			case <-time.After(redrawEvery):
+			case <-timing.After(redrawEvery):
 			case <-done:
 				return
 			}
