@@ -3,11 +3,14 @@ MODULES := . test
 
 .PHONY: test tools vet lint
 
-# The tests in test/ build programs from files that the test cache does not track.
 # -cpu=1 keeps the race detector from crashing in virtual time: see docs/testing.md.
+# Vetting is left to `make vet`, which would analyze every dependency again.
+TESTFLAGS := -race -cpu=1 -vet=off -timeout=20m
+
+# The tests in test/ build programs from files that the test cache does not track.
 test: tools ## Run every test, with the race detector.
-	go test -race -cpu=1 -timeout=20m ./...
-	go test -C test -race -cpu=1 -count=1 -timeout=20m -p=3 -parallel=4 ./...
+	go test $(TESTFLAGS) ./...
+	go test -C test $(TESTFLAGS) -count=1 -p=3 -parallel=4 ./...
 
 tools: ## Install the pinned test servers and tools into .tools.
 	hack/install-tools.sh
