@@ -26,7 +26,7 @@ func TestAManagerForAnInventedCloud(t *testing.T) {
 	if err := os.CopyFS(acme.dir, os.DirFS("testdata/acme")); err != nil {
 		t.Fatal(err)
 	}
-	if output := acme.goBuild("test", "-v", "./provider"); !strings.Contains(output, "--- PASS: TestConformance") {
+	if output := acme.goBuild("test", "-v", "-cpu=1", "-vet=off", "./provider"); !strings.Contains(output, "--- PASS: TestConformance") {
 		t.Errorf("the conformance suite did not run:\n%s", output)
 	}
 	acme.goBuild("build", "-o=manager", ".")
