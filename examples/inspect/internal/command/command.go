@@ -24,7 +24,8 @@ const (
 const help = `Compare a cluster with its cloud, and say what ccmkit's controllers would do
 about each Node and why. With a Node's name, show that Node in detail.
 
-It writes nothing. Give it the flags that the manager has.
+It writes nothing. Where the manager has one of the flags below, give the same
+value here.
 
 Exit status:
   0    cluster and cloud agree

@@ -104,7 +104,7 @@ func TestWrongCommandLineReachesNoServer(t *testing.T) {
 		"--timeout=0":                     "use a positive duration",
 		"--route-quota=-1":                "use a positive number",
 		"--exclude-nodes=a=(":             "--exclude-nodes",
-		"--max-draining-nodes=-1":         "use a positive value",
+		"--max-draining-nodes=-1":         "--max-draining-nodes is -1",
 		"--node-monitor-grace-period=-1s": "is negative",
 		"--yes":                           "unknown flag",
 		"a b":                             "more than one name",
@@ -153,7 +153,7 @@ func TestCloudThatDoesNotAnswerIsNeverAnAnswer(t *testing.T) {
 		"the provider gave no answer":                             {Answer: &cloudprovider.InstanceStatus{}},
 		"gave up after 2m0s; raise --timeout":                     {Hang: true},
 		"not even that of the Ready Node a; check the account":    {KnowsNobody: true},
-		"every Node is foreign to fake, such as a (in region-2)":  {Answer: &cloudprovider.InstanceStatus{State: cloudprovider.InstanceForeign, Detail: "in region-2"}},
+		"is foreign to fake, such as a (in region-2)":             {Answer: &cloudprovider.InstanceStatus{State: cloudprovider.InstanceForeign, Detail: "in region-2"}},
 	} {
 		inScene(t, func(s *scene) {
 			s.join("a", "b")
@@ -168,6 +168,34 @@ func TestCloudThatDoesNotAnswerIsNeverAnAnswer(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestNodeThatIsSoughtByNameHidesNoWrongRegion(t *testing.T) {
+	for id, status := range map[string]int{"": exitUnknown, "fake:///gone": exitDiffer} {
+		inScene(t, func(s *scene) {
+			s.register(fake.Instance{Name: "far", ProviderID: "metal://far"}.Node(), fake.KubeletOptions{})
+			s.register(fake.Instance{Name: "new", ProviderID: id}.Node(), fake.KubeletOptions{Uninitialized: id == ""})
+			s.kubelets["new"].SetReady(false)
+			pass(time.Minute)
+			if _, stderr := s.run(status); status == exitUnknown {
+				wantParts(s, stderr, "is foreign to fake, such as far")
+			}
+		})
+	}
+}
+
+func TestClusterWithNoRouteAtAllGetsAHint(t *testing.T) {
+	const hint = "check --cluster-name"
+	inScene(t, func(s *scene) {
+		empty, _ := s.run(exitAgree)
+		s.register(s.nextNode("a"), fake.KubeletOptions{})
+		stdout, _ := s.run(exitDiffer)
+		wantParts(s, stdout, hint)
+		s.join("b")
+		if some, _ := s.run(exitDiffer); strings.Contains(empty+some, hint) {
+			s.Errorf("it printed:\n%s%s", empty, some)
+		}
+	})
 }
 
 func TestPassingFailuresAreTriedAgain(t *testing.T) {

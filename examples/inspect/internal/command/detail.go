@@ -36,7 +36,7 @@ func detail(d document) string {
 	p.columns("", fields)
 
 	p.section("Routes:", "DESTINATION STATE TARGET", each(n.Routes, func(r inspection.Route) []string {
-		return []string{r.Destination, r.State, joined(r.Targets)}
+		return []string{r.Destination, r.State, targets(r)}
 	}))
 	p.section("What the controllers would do:", "CONTROLLER ACTION WHY", each(n.Steps, func(s inspection.Step) []string {
 		return []string{s.Controller, action(s.Action), s.Why}

@@ -111,9 +111,15 @@ func TestWhyANodeIsStuck(t *testing.T) {
 		}},
 		{"not deleted in its first 5m", exitDiffer, nil, func(s *scene) { s.join("b"); s.lose("b", fake.Vanished) }},
 		{"machine exists and may be running", exitAgree, nil, func(s *scene) { s.join("b"); s.lose("b", fake.Running) }},
-		{"nothing is done while the Node is Ready", exitDiffer, []string{"--node-ask-cloud-after=1h", "--node-monitor-grace-period=1h"}, func(s *scene) {
-			s.join("b")
-			s.cloud.SetState("b", fake.Vanished)
+		{"is not found, but a Ready Node is neither tainted nor deleted", exitDiffer, []string{"--node-monitor-grace-period=1h"}, func(s *scene) {
+			s.register(fake.Instance{Name: "b", ProviderID: "fake:///b"}.Node(), fake.KubeletOptions{})
+		}},
+		{"It has been silent", exitDiffer, nil, func(s *scene) { s.join("b"); s.cloud.SetState("b", fake.Stopped) }},
+		{"likely to fail: the machine is foreign; select the Node with --exclude-nodes", exitDiffer, nil, func(s *scene) {
+			s.register(fake.Instance{Name: "b", ProviderID: "metal://b"}.Node("10.244.1.0/24"), fake.KubeletOptions{})
+		}},
+		{"likely to fail: the machine is not found", exitDiffer, nil, func(s *scene) {
+			s.register(fake.Instance{Name: "b"}.Node("10.244.1.0/24"), fake.KubeletOptions{})
 		}},
 		{"correct the kubelet's --node-ip", exitDiffer, nil, func(s *scene) {
 			node := s.nextNode("b")
@@ -212,6 +218,19 @@ func TestOnlyAStuckVolumeIsADifference(t *testing.T) {
 		if d := s.json(exitDiffer); len(d.StuckAttachments) != 1 || d.StuckAttachments[0].Volume != "logs" {
 			s.Errorf("an overdue attach is reported as %+v", d.StuckAttachments)
 		}
+	})
+}
+
+func TestPodThatNeverFinishesTerminatingIsNoNormalWait(t *testing.T) {
+	inScene(t, func(s *scene) {
+		s.join("a", "b")
+		old := pod("old", "a", "data", v1.PodRunning)
+		old.DeletionTimestamp = new(metav1.NewTime(time.Now().Add(time.Hour))) // The end of its grace period.
+		s.cluster.Add(s.volume("data", "a"), old, pod("new", "b", "data", v1.PodPending))
+		pass(time.Hour + 2*time.Minute)
+		s.run(exitAgree)
+		pass(time.Minute)
+		wantParts(s, s.json(exitDiffer, "b").VolumeConflicts[0].Why, "shop/old should have ended 3m8s ago")
 	})
 }
 

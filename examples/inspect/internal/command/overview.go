@@ -17,10 +17,10 @@ func overview(d document, hasCIDRs bool) string {
 		p.columns("", append([][]string{strings.Fields("NAME STATUS HEARTBEAT INSTANCE ROUTES ACTION WHY")}, each(d.Nodes, d.nodeRow)...))
 	}
 	p.section("Orphan routes:", "DESTINATION TARGET ACTION WHY", each(d.OrphanRoutes, func(r inspection.Route) []string {
-		return []string{r.Destination, joined(r.Targets), action(r.Action), r.Why}
+		return []string{r.Destination, targets(r), action(r.Action), r.Why}
 	}))
 	p.section("Foreign routes, which are left alone:", "DESTINATION TARGET", each(d.ForeignRoutes, func(r inspection.Route) []string {
-		return []string{r.Destination, joined(r.Targets)}
+		return []string{r.Destination, targets(r)}
 	}))
 	p.volumes(d.Report)
 	p.section("Route quota:", "FAMILY USED NEEDED QUOTA HEADROOM SOURCE", each(d.RouteQuotas, func(q inspection.Quota) []string {
@@ -30,6 +30,9 @@ func overview(d document, hasCIDRs bool) string {
 	ending := []string{d.verdict()}
 	if slices.ContainsFunc(d.RouteQuotas, func(q inspection.Quota) bool { return q.Headroom < 0 }) {
 		ending = append(ending, "The routes do not fit into that quota. Raise it, or if yours is higher, pass --route-quota.")
+	}
+	if d.hasNoRoute() {
+		ending = append(ending, "No Node has a route. If Pod traffic flows all the same, check --cluster-name, or leave --cluster-cidr out.")
 	}
 	if !hasCIDRs {
 		ending = append(ending, "Routes were not checked. If the cloud routes Pod traffic, pass --cluster-cidr.")
@@ -53,6 +56,32 @@ func (d document) nodeRow(n inspection.Node) []string {
 		routes = joined(slices.Compact(each(n.Routes, func(r inspection.Route) string { return r.State })))
 	}
 	return []string{n.Name, n.Status, heartbeat(n), n.Instance.State, routes, joined(actions), n.Why}
+}
+
+// hasNoRoute reports whether some Node lacks a route, and none has one.
+func (d document) hasNoRoute() (lacking bool) {
+	for _, n := range d.Nodes {
+		for _, r := range n.Routes {
+			if len(r.Targets) > 0 {
+				return false
+			}
+			lacking = lacking || r.Differs
+		}
+	}
+	return lacking
+}
+
+func targets(r inspection.Route) string {
+	return joined(each(r.Targets, func(t inspection.Target) string {
+		name := cmp.Or(t.Node, t.ProviderID, t.Address, unknown)
+		switch {
+		case t.Blackhole:
+			return name + " (blackhole)"
+		case t.Partial:
+			return name + " (not in every table)"
+		}
+		return name
+	}))
 }
 
 func heartbeat(n inspection.Node) string {

@@ -114,7 +114,7 @@ func (in *inspection) doubt(err error, about ...*subject) {
 	if err == nil {
 		return
 	}
-	d := Doubt{Message: err.Error()}
+	d := doubtOf(err)
 	for _, s := range about {
 		d.Nodes = append(d.Nodes, s.Node.Name)
 	}

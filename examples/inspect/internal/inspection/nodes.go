@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	cloudproviderapi "k8s.io/cloud-provider/api"
@@ -48,10 +49,10 @@ func (s *subject) add(step Step) { s.entry.Steps = append(s.entry.Steps, step) }
 
 func (s *subject) finish() Node {
 	rank := func(step Step) int {
-		return slices.Index([]bool{step.Differs, !step.routine, true}, true)
+		return slices.Index([]bool{step.Differs && step.Action != NoAction, step.Differs, !step.routine, true}, true)
 	}
 	n := s.entry
-	n.Routes, n.Steps = orEmpty(n.Routes), orEmpty(n.Steps)
+	n.Taints, n.Routes, n.Steps = orEmpty(n.Taints), orEmpty(n.Routes), orEmpty(n.Steps)
 	slices.SortStableFunc(n.Steps, func(a, b Step) int { return cmp.Compare(rank(a), rank(b)) })
 	if len(n.Steps) > 0 && !n.Steps[0].routine {
 		n.Differs, n.Why = n.Steps[0].Differs, n.Steps[0].Why
@@ -76,7 +77,7 @@ func (s *subject) lifecycleStep(d cloudnode.Decision) Step {
 	switch {
 	case d.Action == cloudnode.ActionNone && d.Reason == cloudnode.ReasonReady:
 		if step.Differs = s.machineIsOff(); step.Differs {
-			step.Why = fmt.Sprintf("The machine is %s, but nothing is done while the Node is Ready", s.entry.Instance.State)
+			step.Why = fmt.Sprintf("The machine is %s, but a Ready Node is neither tainted nor deleted", s.fate())
 		}
 		step.routine = !step.Differs
 	case d.Action == cloudnode.ActionDelete:
@@ -99,6 +100,14 @@ func (s *subject) lifecycleStep(d cloudnode.Decision) Step {
 func (s *subject) machineIsOff() bool {
 	gone := s.Instance.State == cloudprovider.InstanceGone && s.Node.Spec.ProviderID != "" && !s.Instance.MayBeForeign
 	return gone || s.Instance.State == cloudprovider.InstanceStopped
+}
+
+// fate is the machine's state as a sentence has it.
+func (s *subject) fate() string {
+	if s.entry.Instance.State == stateNotFound {
+		return "not found"
+	}
+	return strings.ToLower(s.entry.Instance.State)
 }
 
 func (in *inspection) evaluateHealth() {

@@ -6,7 +6,7 @@ import (
 )
 
 // Scripts read these types as JSON, so fields may be added and never changed. No
-// list of objects is null.
+// list is null or left out.
 
 // Verdict sums up a report.
 type Verdict string
@@ -40,7 +40,7 @@ type Report struct {
 type Doubt struct {
 	Message string `json:"message"`
 	// Nodes, unless empty, are the only ones that it concerns.
-	Nodes []string `json:"nodes,omitempty"`
+	Nodes []string `json:"nodes"`
 }
 
 // Node is a Node, and what the controllers make of it.
@@ -48,7 +48,7 @@ type Node struct {
 	Name       string   `json:"name"`
 	ProviderID string   `json:"providerID,omitempty"`
 	Status     string   `json:"status"`
-	Taints     []string `json:"taints,omitempty"`
+	Taints     []string `json:"taints"`
 	// HeartbeatAge is nil if there never was a heartbeat, or the Leases are unreadable.
 	HeartbeatAge *Seconds `json:"heartbeatAgeSeconds"`
 	Instance     Instance `json:"instance"`
@@ -90,10 +90,20 @@ const NoAction = "None"
 type Route struct {
 	Destination string   `json:"destination"`
 	State       string   `json:"state"`
-	Targets     []string `json:"targets,omitempty"`
+	Targets     []Target `json:"targets"`
 	Action      string   `json:"action"`
 	Why         string   `json:"why"`
 	Differs     bool     `json:"differs"`
+}
+
+// Target is where one of the cloud's routes leads, as far as the cloud says.
+type Target struct {
+	Node       string `json:"node,omitempty"`
+	ProviderID string `json:"providerID,omitempty"`
+	Address    string `json:"address,omitempty"`
+	Blackhole  bool   `json:"blackhole"`
+	// Partial means that only some of the route tables have the route.
+	Partial bool `json:"partial"`
 }
 
 // Quota compares routes with a limit on them.
@@ -117,7 +127,7 @@ type Conflict struct {
 	Holder     string   `json:"holder"`
 	Attachment string   `json:"attachment"`
 	Cause      string   `json:"cause"`
-	Blockers   []string `json:"blockers,omitempty"`
+	Blockers   []string `json:"blockers"`
 	Why        string   `json:"why"`
 	// Differs is false for a wait that ends by itself.
 	Differs bool `json:"differs"`
@@ -134,9 +144,11 @@ type Attachment struct {
 	Error     string  `json:"error,omitempty"`
 }
 
+func doubtOf(err error) Doubt { return Doubt{Message: err.Error(), Nodes: []string{}} }
+
 // Failed returns the report of an inspection that could not begin.
 func Failed(err error) Report {
-	return Report{Doubts: []Doubt{{Message: err.Error()}}}.filled().concluded()
+	return Report{Doubts: []Doubt{doubtOf(err)}}.filled().concluded()
 }
 
 // About narrows the report, and its verdict, to what concerns one Node.
@@ -149,7 +161,7 @@ func (r Report) About(name string) Report {
 		StuckAttachments: only(r.StuckAttachments, func(a Attachment) bool { return a.Node == name }),
 	}
 	if nodesWereRead := len(r.Nodes) > 0 || len(r.Doubts) == 0; nodesWereRead && len(about.Nodes) == 0 {
-		about.Doubts = append(about.Doubts, Doubt{Message: fmt.Sprintf("the cluster has no Node %q; leave the name out to see all", name)})
+		about.Doubts = append(about.Doubts, doubtOf(fmt.Errorf("the cluster has no Node %q; leave the name out to see all", name)))
 	}
 	return about.filled().concluded()
 }

@@ -1,7 +1,6 @@
 package inspection
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -63,6 +62,9 @@ func (s *subject) addRoutes(n routes.NodeReport, claimed map[netip.Prefix]routes
 			d = routes.DestinationReport{Destination: destination, Routes: d.Routes, State: routes.StateContested, Message: "The Pod CIDR belongs to node " + d.Node}
 		}
 		route := describeRoute(d)
+		if obstacle := s.routeObstacle(); d.Create && obstacle != "" {
+			route.Why += ", which is likely to fail: " + obstacle
+		}
 		s.entry.Routes = append(s.entry.Routes, route)
 		if d.State != routes.StateContested { // That is one of the problems, which have the remedy too.
 			add(Step{Action: route.Action, Reason: route.State, Why: route.Why, Differs: route.Differs, routine: d.State == routes.StateRouted})
@@ -82,7 +84,7 @@ func (s *subject) addRoutes(n routes.NodeReport, claimed map[netip.Prefix]routes
 }
 
 func describeRoute(d routes.DestinationReport) Route {
-	route := Route{Destination: d.Destination.String(), State: string(d.State), Action: NoAction, Why: d.Message}
+	route := Route{Destination: d.Destination.String(), State: string(d.State), Targets: []Target{}, Action: NoAction, Why: d.Message}
 	if d.State == routes.StateStopped {
 		route.State = "Blackhole" // Beside the instance's state, "Stopped" would mislead.
 	}
@@ -101,17 +103,22 @@ func describeRoute(d routes.DestinationReport) Route {
 	return route
 }
 
-func describeTarget(r cloudprovider.Route) string {
-	target := cmp.Or(r.Target.NodeName, r.Target.ProviderID)
-	if target == "" && len(r.Target.Addresses) > 0 {
-		target = r.Target.Addresses[0].Address
-	}
-	target = cmp.Or(target, "<unknown>")
-	switch {
-	case r.Blackhole:
-		return target + " (blackhole)"
-	case r.Partial:
-		return target + " (not in every table)"
+func describeTarget(r cloudprovider.Route) Target {
+	target := Target{Node: r.Target.NodeName, ProviderID: r.Target.ProviderID, Blackhole: r.Blackhole, Partial: r.Partial}
+	if len(r.Target.Addresses) > 0 {
+		target.Address = r.Target.Addresses[0].Address
 	}
 	return target
+}
+
+// routeObstacle says why a new route could not deliver to the Node, if the lookup
+// shows that. The route controller looks no machine up, and tries all the same.
+func (s *subject) routeObstacle() string {
+	switch s.Instance.State {
+	case cloudprovider.InstanceForeign:
+		return "the machine is foreign; select the Node with --exclude-nodes"
+	case cloudprovider.InstanceStopped, cloudprovider.InstanceGone:
+		return "the machine is " + s.fate()
+	}
+	return ""
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -11,6 +12,8 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ccmkit/ccmkit/cloudnode"
@@ -18,7 +21,8 @@ import (
 )
 
 const (
-	// overdueAfter is the default deadline of an attach or a detach.
+	// overdueAfter is the default deadline of an attach or a detach. A Pod gets as
+	// long to go, beyond its grace period.
 	overdueAfter = 3 * time.Minute
 	// fewNodes is the most Nodes whose Pods are listed Node by Node.
 	fewNodes = 10
@@ -57,8 +61,9 @@ func (in *inspection) inspectVolumes(ctx context.Context) error {
 		}
 	}
 	snapshot.Pods = append(pods, only(snapshot.Pods, func(pod *v1.Pod) bool { return !wanted.Has(pod.Spec.NodeName) })...)
+	overdue := in.overdue(pods)
 	for _, conflict := range volumes.Explain(snapshot) {
-		in.report.VolumeConflicts = append(in.report.VolumeConflicts, describeConflict(conflict))
+		in.report.VolumeConflicts = append(in.report.VolumeConflicts, describeConflict(conflict, overdue))
 	}
 	return nil
 }
@@ -136,13 +141,28 @@ func (in *inspection) noteAttachment(va *storagev1.VolumeAttachment) {
 	in.report.StuckAttachments = append(in.report.StuckAttachments, stuck)
 }
 
-func describeConflict(c volumes.Conflict) Conflict {
+// overdue returns how long ago each Pod's grace period ended, if that was long ago.
+func (in *inspection) overdue(pods []*v1.Pod) map[types.NamespacedName]time.Duration {
+	late := map[types.NamespacedName]time.Duration{}
+	for _, pod := range pods {
+		if end := pod.DeletionTimestamp; end != nil && in.since(end.Time) >= overdueAfter {
+			late[types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}] = in.since(end.Time)
+		}
+	}
+	return late
+}
+
+func describeConflict(c volumes.Conflict, overdue map[types.NamespacedName]time.Duration) Conflict {
 	conflict := Conflict{
 		Pod: c.Pod.String(), Node: c.Node, Volume: c.Volume, Holder: c.Holder, Attachment: c.Attachment,
-		Cause: string(c.Cause), Why: c.Message(), Differs: !c.Cause.Transient(),
+		Cause: string(c.Cause), Blockers: []string{}, Why: c.Message(), Differs: !c.Cause.Transient(),
 	}
 	for _, blocker := range c.Blockers {
 		conflict.Blockers = append(conflict.Blockers, blocker.String())
+		if late, ok := overdue[blocker]; ok && !conflict.Differs {
+			conflict.Why += fmt.Sprintf(" But Pod %s should have ended %s ago: check its finalizers and its Node.", blocker, duration.HumanDuration(late))
+			conflict.Differs = true
+		}
 	}
 	return conflict
 }
