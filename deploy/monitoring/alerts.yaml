@@ -17,10 +17,11 @@ groups:
             /metrics. If the replicas are up, see who holds the Lease
             kube-system/cloud-controller-manager, and read that replica's log.
 
-      # The other reasons pass by themselves, or are normal in a mixed cluster.
+      # The other reasons pass by themselves, or are normal in a mixed cluster. After a
+      # restart the gauge is 0 until the cloud has answered twice, hence max_over_time.
       - alert: CcmkitNodeDeletionsHeld
         expr: >-
-          max by (cluster, job, reason) (last_over_time(
+          max by (cluster, job, reason) (max_over_time(
             ccmkit_node_deletions_held{reason=~"ReadyNodesNotFound|LookupFailed|LeaseUnreadable|Heartbeating"}[2m]
           )) > 0
         for: 15m
@@ -29,9 +30,10 @@ groups:
         annotations:
           summary: "Nodes that are not Ready and cannot be deleted: {{ $value }} ({{ $labels.reason }})."
           description: >-
-            A safety rule keeps these Nodes, so nothing is lost yet. Run inspect to see which they
-            are. For ReadyNodesNotFound, correct the account or region of the manager's cloud
-            credentials. For LookupFailed, read the cloud's error in the Nodes' Events. For
+            A safety rule keeps these Nodes, so nothing is lost yet. Their DeletionHeld and
+            InstanceLookupFailed Events name them, and inspect shows what your own credentials see.
+            For ReadyNodesNotFound, correct the account or region of the manager's cloud
+            credentials. For LookupFailed, read the cloud's error in those Events. For
             LeaseUnreadable, check the API server. For Heartbeating, the kubelet still runs although
             the cloud says that its machine is gone, so check the Node's provider ID. Delete a Node by
             hand only once you have seen that its machine is gone.
@@ -47,8 +49,8 @@ groups:
             No route delivers these Nodes' Pod CIDRs. Run inspect to see which they are, and read
             their FailedToCreateRoute Events for the cloud's error, which is usually a quota or a
             missing permission. A Node whose Pod CIDR overlaps another's must be deleted so that it
-            gets a new one. A stopped machine counts too: start it, or give its Node a label that
-            --exclude-nodes selects.
+            gets a new one. A stopped machine counts too, and so does another provider's. If that is
+            meant to be, give its Node a label that --exclude-nodes selects.
 
       # The limiter settles just under the cloud's rate, so few calls are refused even
       # while much work waits. What matters is that the refusals go on.
@@ -66,14 +68,14 @@ groups:
             account's rate, or ask the cloud for a higher limit. To leave more to other clients, set
             --cloud-max-calls-per-second. A restart does not help.
 
-      # This counter first appears at 1 or more, which increase() cannot see.
+      # After each start this counter first appears at 1 or more, which increase() cannot see.
       - alert: CcmkitCloudQuotaReached
         expr: >-
           count by (cluster, job, provider, operation) (
             increase(ccmkit_cloud_calls_total{result="quota"}[15m]) > 0
             or
             ccmkit_cloud_calls_total{result="quota"} > 0
-              unless last_over_time(ccmkit_cloud_calls_total{result="quota"}[1h] offset 15m)
+              unless ccmkit_cloud_calls_total{result="quota"} == last_over_time(ccmkit_cloud_calls_total{result="quota"}[1h] offset 15m)
           )
         labels:
           severity: warning
@@ -85,6 +87,21 @@ groups:
             the quota. For AttachDisk, a machine holds all the disks that it can, so move Pods with
             volumes off it. ccmkit tries again within 5 minutes, and the alert ends 15 minutes after
             the last refusal.
+
+      # A denied call is tried again within 5 minutes, so a lasting denial keeps counting.
+      - alert: CcmkitCloudAccessDenied
+        expr: sum by (cluster, job, provider, operation) (rate(ccmkit_cloud_calls_total{result="denied"}[10m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.provider }} keeps denying {{ $labels.operation }}."
+          description: >-
+            The manager's cloud credentials have expired or lack a permission. Nothing is deleted on
+            such an answer, but new Nodes may stay uninitialized, and dead Nodes and stale routes
+            remain. The Warning Events in the namespace default name the permission. Grant it, or
+            renew the credentials; ccmkit tries again within 5 minutes. Do not go by inspect here,
+            since it runs with your own credentials.
 
       # The age comes from the VolumeAttachment, so a restart does not reset it.
       - alert: CcmkitVolumeDetachStuck

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -111,6 +112,29 @@ func dashboardQueries(t *testing.T) (queries []query) {
 func TestRulesFireWhenTheyShouldAndOnlyThen(t *testing.T) {
 	t.Parallel()
 	promtool(t, "test", "rules", filepath.Join("testdata", "alerts_test.yaml"))
+}
+
+// The panels' queries are checked against the running manager too, but there every
+// counter grows from zero.
+func TestFiguresOnTheTopRow(t *testing.T) {
+	t.Parallel()
+	const (
+		throttled = `ccmkit_cloud_calls_total{instance="a",result="throttled"}`
+		explainer = `running_managed_controllers{instance="a",name="multi-attach"}`
+	)
+	panels := dashboardQueries(t)
+	figure := func(part, at string, want ...sample) check {
+		i := slices.IndexFunc(panels, func(q query) bool { return strings.Contains(q.expr, part) })
+		return check{panels[i].expr, at, want}
+	}
+	runRuleTest(t, ruleTest{
+		Interval: "1m",
+		Input:    []inputSeries{{throttled, "_x10 3x60"}, {explainer, "_x10 1x60"}},
+		Checks: []check{
+			figure(`result="throttled"`, "20m", sample{"{}", 3}), figure(`result="throttled"`, "30m", sample{"{}", 0}),
+			figure("ccmkit_volume_conflicts", "5m"), figure("ccmkit_volume_conflicts", "20m", sample{"{}", 0}),
+		},
+	})
 }
 
 func TestConfigurationIsValid(t *testing.T) {

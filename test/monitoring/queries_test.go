@@ -142,6 +142,11 @@ func wantResults(t *testing.T, served []series, queries []query) {
 		}
 		test.Checks = append(test.Checks, check{fmt.Sprintf("count((%s) >= 0) > bool 0", expr), "1h", []sample{{"{}", 1}}})
 	}
+	runRuleTest(t, test)
+}
+
+func runRuleTest(t *testing.T, test ruleTest) {
+	t.Helper()
 	data, err := yaml.Marshal(struct {
 		Rules []string   `json:"rule_files"`
 		Tests []ruleTest `json:"tests"`

@@ -36,7 +36,15 @@ tests:
     promql_expr_test:
       - {eval_time: 14m, expr: *firing, exp_samples: []}
       - {eval_time: 15m, expr: *firing, exp_samples: [{labels: '{alertname="CcmkitNodeDeletionsHeld",cluster="eu",reason="ReadyNodesNotFound"}', value: 1}]}
-      - {eval_time: 30m, expr: *firing, exp_samples: []}
+      - {eval_time: 32m, expr: *firing, exp_samples: []}
+
+  - name: deletions stay held through a restart, after which the gauge is 0 until the cloud has answered twice
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'ccmkit_node_deletions_held{job="ccmkit",instance="a",reason="ReadyNodesNotFound"}', values: 4x19 stale 0 4x20}
+    promql_expr_test:
+      - {eval_time: 22m, expr: *firing, exp_samples: [{labels: '{alertname="CcmkitNodeDeletionsHeld",reason="ReadyNodesNotFound"}', value: 1}]}
 
   - name: Nodes stay unroutable while the standby takes over
     interval: 1m
@@ -88,6 +96,28 @@ tests:
       - {eval_time: 26m, expr: *firing, exp_samples: []}
       - {eval_time: 60m, expr: *firing, exp_samples: *quota}
       - {eval_time: 76m, expr: *firing, exp_samples: []}
+
+  - name: the quota counter comes back lower, long after a restart
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'ccmkit_cloud_calls_total{job="ccmkit",instance="a",provider="aws",operation="CreateRoute",result="quota"}', values: 5x29 stale _x29 1x30}
+    promql_expr_test:
+      - {eval_time: 59m, expr: *firing, exp_samples: []}
+      - {eval_time: 60m, expr: *firing, exp_samples: *quota}
+      - {eval_time: 76m, expr: *firing, exp_samples: []}
+
+  - name: one call is denied for a moment, and another at every retry, through a change of leader
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'ccmkit_cloud_calls_total{job="ccmkit",instance="a",provider="aws",operation="CreateRoute",result="denied"}', values: 1 4 6x10 stale}
+      - {series: 'ccmkit_cloud_calls_total{job="ccmkit",instance="a",provider="aws",operation="LookupMetadata",result="denied"}', values: 1 2x4 3x4 4 4 stale}
+      - {series: 'ccmkit_cloud_calls_total{job="ccmkit",instance="b",provider="aws",operation="LookupMetadata",result="denied"}', values: _x14 5 7x4 8x30}
+    promql_expr_test:
+      - {eval_time: 15m, expr: *firing, exp_samples: []}
+      - {eval_time: 16m, expr: *firing, exp_samples: [{labels: '{alertname="CcmkitCloudAccessDenied",provider="aws",operation="LookupMetadata"}', value: 1}]}
+      - {eval_time: 30m, expr: *firing, exp_samples: []}
 
   - name: a failed scrape does not make an old quota counter look new
     interval: 1m
