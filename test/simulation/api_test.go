@@ -3,39 +3,51 @@ package simulation
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"path"
 	"slices"
+	"testing/synctest"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
 	// requestTimeout ends a request that hangs. The fake's requests do not see
 	// their context, whose deadline would do so.
 	requestTimeout = 30 * time.Second
-	// maxRelist is the longest that an informer waits before it lists again.
-	maxRelist = time.Minute
+	// maxRelist is the longest that an informer takes to list and watch again.
+	maxRelist = time.Minute + 2*maxRequest
 )
 
 var errUnavailable = apierrors.NewServiceUnavailable("the API server is away")
 
-// newClient returns a client whose requests take their time and meet the spells.
-func (w *world) newClient() *fake.Client {
-	client := w.cluster.NewClient()
-	client.Inject(fake.APIFault{When: w.travel, Err: errors.New("the connection was reset"), AfterEffect: true})
-	client.Inject(fake.APIFault{When: w.refuse, Err: errUnavailable})
-	return client
+// watched are the resources that the controllers watch.
+var watched = []string{"nodes", "leases", "pods", "volumeattachments", "csinodes", "persistentvolumes", "persistentvolumeclaims"}
+
+// client returns a controller's client, whose requests take their time and meet
+// the spells. Each has its own, so that two who ask the same at once cannot swap fates.
+func (w *world) client(name string) *fake.Client {
+	if w.clients[name] == nil {
+		client := w.cluster.NewClient()
+		travel, refuse := func(r fake.Request) bool { return w.travel(name, r) }, func(r fake.Request) bool { return w.refuse(name, r) }
+		client.Inject(fake.APIFault{When: travel, Err: errors.New("the connection was reset"), AfterEffect: true})
+		client.Inject(fake.APIFault{When: refuse, Err: errUnavailable})
+		w.clients[name] = client
+	}
+	return w.clients[name]
 }
 
 // travel takes a request to the server, and reports whether its reply will be lost.
-func (w *world) travel(r fake.Request) (lost bool) {
+func (w *world) travel(who string, r fake.Request) (lost bool) {
 	var p *process
 	var delay time.Duration
 	w.do(func() {
-		luck := w.luck(describe(r))
+		luck := w.luck(describe(who, r))
 		p, delay = w.process, luck.between(time.Millisecond, 20*time.Millisecond)
 		switch {
 		case w.during(apiHangs):
@@ -43,16 +55,19 @@ func (w *world) travel(r fake.Request) (lost bool) {
 		case w.during(apiSlow):
 			delay = luck.between(delay, maxRequest)
 		}
-		lost = isWrite(r) && w.during(apiLosesReplies) && luck.oneIn(2)
+		if lost = isWrite(r) && w.during(apiLosesReplies) && luck.oneIn(2); lost {
+			w.counts[lostAPIReply]++
+			w.note("api", "the reply to %s will be lost", describe(who, r))
+		}
 	})
-	sleep(p.ctx, delay)
+	timing.Sleep(p.ctx, delay)
 	return lost
 }
 
 // refuse reports whether a request that has arrived fails.
-func (w *world) refuse(r fake.Request) (refused bool) {
+func (w *world) refuse(who string, r fake.Request) (refused bool) {
 	w.do(func() {
-		what := describe(r)
+		what := describe(who, r)
 		luck := w.luck(what)
 		switch {
 		case w.process.ctx.Err() != nil:
@@ -61,6 +76,10 @@ func (w *world) refuse(r fake.Request) (refused bool) {
 			refused = true
 			if r.Verb == fake.List || r.Verb == fake.Watch {
 				w.cachesStaleFor(maxRelist)
+			}
+			if isWrite(r) {
+				w.counts[refusedWrite]++
+				w.note("api", "%s fails", what)
 			}
 		case isWrite(r):
 			if r.Resource == "nodes" && w.during(races) && luck.oneIn(2) {
@@ -72,7 +91,9 @@ func (w *world) refuse(r fake.Request) (refused bool) {
 	return refused
 }
 
-func describe(r fake.Request) string { return fmt.Sprint(r.Verb, " ", r.Resource, "/", r.Name) }
+func describe(who string, r fake.Request) string {
+	return fmt.Sprintf("%s %s by %s", r.Verb, path.Join(r.Resource, r.Name, r.Subresource), who)
+}
 
 // isWrite leaves out the dry runs with which controllers check their permissions.
 func isWrite(r fake.Request) bool {
@@ -90,12 +111,20 @@ func (w *world) breakWatches() {
 	if w.oneIn(2) {
 		w.cluster.Compact()
 	}
-	w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Err: errUnavailable})()
+	// One at a time, so that informers draw their jitter in the same order in each run.
+	for _, name := range slices.Sorted(maps.Keys(w.clients)) {
+		for _, resource := range watched {
+			w.clients[name].Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: resource, Err: errUnavailable})()
+			synctest.Wait()
+		}
+	}
 	w.cachesStaleFor(maxRelist)
 }
 
 // stallWatches holds back the events of one resource, or of all.
 func (w *world) stallWatches(resource string, d time.Duration) {
-	w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: resource, Hang: true, For: d})
+	for _, client := range w.clients {
+		client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: resource, Hang: true, For: d})
+	}
 	w.cachesStaleFor(d + time.Second)
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,7 +13,11 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
+
+// longCall is the delay from which the timeline shows the start of a call.
+const longCall = 2 * time.Second
 
 var (
 	errInternal = errors.New("internal error")
@@ -51,6 +56,8 @@ type fate struct {
 	lag time.Duration
 	// late, unless zero, is when a write lands after its caller has given up.
 	late time.Duration
+	// dropped means that the caller loses its connection, and the write goes on.
+	dropped bool
 }
 
 func writes(op fake.Operation) bool {
@@ -87,6 +94,7 @@ func (w *world) fateOf(op fake.Operation, what string) fate {
 	if !luck.oneIn(3) {
 		f.late = luck.between(0, late)
 	}
+	f.dropped = f.loss != nil && f.late > 0 && luck.oneIn(2)
 	return f
 }
 
@@ -109,21 +117,30 @@ func (w *world) limitsOf(op fake.Operation) (lag, late time.Duration) {
 	return 0, 0
 }
 
-// call takes one call through its fate. Effect runs in the world.
+// call takes one call through its fate. Effect runs in the world, and is told how
+// old a read's answer is, or how late a write lands.
 func call[T any](ctx context.Context, w *world, op fake.Operation, about string, effect func(lag time.Duration) (T, error)) (none T, _ error) {
 	what := strings.TrimSpace(string(op) + " " + about)
 	var f fate
-	w.do(func() { f = w.fateOf(op, what) })
-	if !sleep(ctx, f.there) {
+	w.do(func() {
+		if f = w.fateOf(op, what); f.there > longCall {
+			w.note("cloud", "%s is called, and will take %v", what, f.there.Round(time.Millisecond))
+		}
+	})
+	if !timing.Sleep(ctx, f.there) || f.dropped {
 		if f.late > 0 && f.refusal == nil {
 			w.do(func() {
+				w.note("cloud", "%s goes on without its caller", what)
 				w.after(f.late, func() {
-					_, err := effect(0)
-					w.note("cloud", "%s lands late: %s", what, outcome(err))
+					w.counts[lateWrite]++
+					w.note("cloud", "%s lands late", what)
+					if _, err := effect(f.late); err != nil {
+						w.note("cloud", "that has no effect: %v", err)
+					}
 				})
 			})
 		}
-		return none, ctx.Err()
+		return none, cmp.Or(ctx.Err(), errLost)
 	}
 
 	var result T
@@ -132,14 +149,22 @@ func call[T any](ctx context.Context, w *world, op fake.Operation, about string,
 		if w.process.ctx.Err() != nil || writes(op) && !w.mayWrite(what) {
 			err = context.Canceled
 		}
-		if err == nil {
-			result, err = effect(f.lag)
+		if err != nil {
+			w.counts[refusedCall]++
+			w.note("cloud", "%s: %v%s", what, err, f)
+			return
 		}
-		if writes(op) || err != nil {
-			w.note("cloud", "%s: %s%s", what, outcome(err), f)
+		if f.loss != nil {
+			w.counts[lostCloudReply]++
+		}
+		if writes(op) {
+			w.note("cloud", "%s%s", what, f) // First, since its check may end the timeline.
+		}
+		if result, err = effect(f.lag); err != nil {
+			w.note("cloud", "that has no effect: %v", err)
 		}
 	})
-	if !sleep(ctx, f.back) {
+	if !timing.Sleep(ctx, f.back) {
 		return none, ctx.Err()
 	}
 	if err = cmp.Or(f.loss, err); err != nil {
@@ -148,16 +173,9 @@ func call[T any](ctx context.Context, w *world, op fake.Operation, about string,
 	return result, nil
 }
 
-func outcome(err error) string {
-	if err != nil {
-		return err.Error()
-	}
-	return "done"
-}
-
 // String says what the timeline's reader cannot see.
 func (f fate) String() (s string) {
-	if f.there > 2*time.Second {
+	if f.there > longCall {
 		s += fmt.Sprintf(" (called %v ago)", f.there.Round(time.Millisecond))
 	}
 	if f.back > 0 {
@@ -178,7 +196,7 @@ func (c cloud) ListRoutes(ctx context.Context, req cloudprovider.ListRoutesReque
 	return call(ctx, c.world, fake.ListRoutes, "", func(lag time.Duration) ([]cloudprovider.Route, error) {
 		c.distort(lag, c.during(wrongRegion))
 		routes, err := c.truth.Routes.ListRoutes(background, req)
-		clear(c.process.unsettled)
+		c.routesListed(routes, lag)
 		c.note("cloud", "lists, as of %v ago: %s", lag.Round(time.Millisecond), describeRoutes(filter(routes, isOurs)...))
 		return routes, err
 	})
@@ -187,11 +205,12 @@ func (c cloud) ListRoutes(ctx context.Context, req cloudprovider.ListRoutesReque
 func (c cloud) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteRequest) (cloudprovider.Route, error) {
 	about := fmt.Sprint(req.Destination, " to ", req.Target.NodeName)
 	ended := c.checkSettled(req.Destination)
-	route, err := call(ctx, c.world, fake.CreateRoute, about, func(time.Duration) (cloudprovider.Route, error) {
+	route, err := call(ctx, c.world, fake.CreateRoute, about, func(late time.Duration) (cloudprovider.Route, error) {
 		before := c.cloud.Routes(req.Destination)
 		c.distort(0, c.during(wrongRegion))
 		route, err := c.truth.Routes.CreateRoute(background, req)
 		if err == nil {
+			c.routeWritten(req.Destination, late)
 			c.routeCreated(req, route, before)
 		}
 		return route, err
@@ -202,11 +221,14 @@ func (c cloud) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteReq
 
 func (c cloud) DeleteRoute(ctx context.Context, req cloudprovider.DeleteRouteRequest) error {
 	called, ended := time.Now(), c.checkSettled(req.Route.Destination)
-	_, err := call(ctx, c.world, fake.DeleteRoute, describeRoutes(req.Route), func(time.Duration) (none struct{}, _ error) {
+	_, err := call(ctx, c.world, fake.DeleteRoute, describeRoutes(req.Route), func(late time.Duration) (none struct{}, _ error) {
 		before := c.cloud.Routes(req.Route.Destination)
 		c.distort(0, c.during(wrongRegion))
 		err := c.truth.Routes.DeleteRoute(background, req)
-		c.routeDeleted(req.Route, called, before)
+		if err == nil {
+			c.routeWritten(req.Route.Destination, late)
+			c.routeDeleted(req.Route, called, before)
+		}
 		return none, err
 	})
 	ended(err)
@@ -230,9 +252,14 @@ func askAbout[A any](ctx context.Context, w *world, op fake.Operation, nodes []*
 	if len(nodes) == 1 {
 		about = nodes[0].Name
 	}
-	return call(ctx, w, op, about, func(lag time.Duration) (answers []A, _ error) {
-		for _, node := range nodes {
-			answers = append(answers, answer(node, lag))
+	return call(ctx, w, op, about, func(lag time.Duration) ([]A, error) {
+		answers, order := make([]A, len(nodes)), make([]int, len(nodes))
+		for i := range order {
+			order[i] = i
+		}
+		slices.SortFunc(order, func(i, j int) int { return strings.Compare(nodes[i].Name, nodes[j].Name) })
+		for _, i := range order {
+			answers[i] = answer(nodes[i], lag)
 		}
 		return answers, nil
 	})
@@ -248,6 +275,10 @@ func (c cloud) LookupInstances(ctx context.Context, req cloudprovider.LookupInst
 		status := must(c.truth.Instances.LookupInstances(background, cloudprovider.LookupInstancesRequest{Nodes: []*v1.Node{node}}))[0]
 		if m.lie.applies(m) {
 			status = m.lie.status
+			c.counts[m.lie.kind()]++
+		}
+		if c.hides(m) && !m.ended() {
+			c.counts[missedMachine]++
 		}
 		if c.adapter {
 			status = c.asUpstreamSees(m, status)

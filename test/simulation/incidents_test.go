@@ -24,6 +24,25 @@ const (
 	races           spell = "others write to a Node just ahead of the controllers"
 )
 
+// symptoms are faults as the controllers meet them. An incident may pass without one.
+const (
+	refusedCall    = "met: a cloud call is refused"
+	lostCloudReply = "met: the reply to a cloud write is lost"
+	lateWrite      = "met: a cloud write lands after its caller has gone"
+	staleListing   = "met: a listing is out of date"
+	liedBriefly    = "met: a lie about a silent machine"
+	liedAtLength   = "met: a lie about a heartbeating machine"
+	missedMachine  = "met: a machine that exists is not found"
+	refusedWrite   = "met: an API write fails"
+	lostAPIReply   = "met: the reply to an API write is lost"
+	racedWrite     = "met: a Node changes just ahead of a write"
+	diedAtWrite    = "met: the process dies at a write"
+)
+
+var symptoms = []string{
+	refusedCall, lostCloudReply, lateWrite, staleListing, liedBriefly, liedAtLength, missedMachine, refusedWrite, lostAPIReply, racedWrite, diedAtWrite,
+}
+
 func (w *world) during(s spell) bool { return time.Now().Before(w.spells[s]) }
 
 func (w *world) cast(s spell, d time.Duration) {

@@ -37,6 +37,13 @@ func (l *lie) applies(m *machine) bool {
 	return true
 }
 
+func (l *lie) kind() string {
+	if l.brief == 0 {
+		return liedAtLength
+	}
+	return liedBriefly
+}
+
 func (w *world) mayLieAbout(m *machine) bool {
 	return !w.wrongRegion && m.lie == lie{} && m.unlistedUntil.IsZero()
 }

@@ -52,8 +52,6 @@ type machine struct {
 	uid types.UID
 	// readinessChanged is when that Node last got another Ready status.
 	readinessChanged time.Time
-	// left is when a Node of its was last deleted.
-	left time.Time
 	// ambiguous means that only a name tells its routes from an earlier Node's, so
 	// that they may be replaced until it is called routable.
 	ambiguous bool
@@ -65,6 +63,8 @@ type machine struct {
 	// since the last time, or zero.
 	stopped    bool
 	heardAgain time.Time
+	// resumed is when it last went back to running.
+	resumed time.Time
 
 	lie           lie
 	unlistedUntil time.Time
@@ -146,6 +146,9 @@ func (w *world) setState(m *machine, state fake.State) {
 	w.note("machine", "%v is %v", m, state)
 	m.state = state
 	w.cloud.SetState(m.id, state)
+	if state == fake.Running {
+		m.resumed = time.Now()
+	}
 	if state == fake.Stopped {
 		m.stopped, m.heardAgain = true, time.Time{}
 	}

@@ -202,6 +202,7 @@ func (w *world) race(name string) {
 	if node == nil || w.during(kubeletsCutOff) {
 		return
 	}
+	w.counts[racedWrite]++
 	switch m := w.byUID[node.UID]; {
 	case m.role == worker && w.oneIn(6):
 		w.replace(m)

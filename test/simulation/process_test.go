@@ -12,7 +12,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
@@ -34,31 +36,59 @@ type process struct {
 	running atomic.Int32
 	// told holds the names of the Pods that were told who has their volume.
 	told sync.Map
+	// claims holds each claim that its Node informer has shown.
+	claims sync.Map
 
 	// sawNodes means that the cluster has had a Node since it started.
 	sawNodes bool
+	// inherited are the routes that the cloud had when it started.
+	inherited []cloudprovider.Route
 	// unsettled holds the destinations whose last write may or may not have landed.
 	unsettled map[netip.Prefix]bool
 	// unwitnessedAt is its last deletion that no Ready Node vouched for.
 	unwitnessedAt time.Time
 }
 
+// claim is a Node's having a Pod CIDR.
+type claim struct {
+	node        types.UID
+	destination netip.Prefix
+}
+
+func (p *process) see(obj any) {
+	node := obj.(*v1.Node)
+	for _, destination := range podCIDRs(node) {
+		p.claims.Store(claim{node.UID, destination}, true)
+	}
+}
+
+// sawClaim reports whether the process has been shown a Node of m with that Pod CIDR.
+func (w *world) sawClaim(m *machine, destination netip.Prefix) bool {
+	for uid, other := range w.byUID {
+		if _, saw := w.process.claims.Load(claim{uid, destination}); saw && other == m {
+			return true
+		}
+	}
+	return false
+}
+
 func (w *world) startProcess() {
 	w.note("process", "starts")
-	p := &process{started: time.Now(), sawNodes: len(w.nodes.byName) > 0, unsettled: map[netip.Prefix]bool{}}
+	p := &process{started: time.Now(), sawNodes: len(w.nodes.byName) > 0, inherited: w.cloud.Routes(), unsettled: map[netip.Prefix]bool{}}
 	p.ctx, p.cancel = context.WithCancel(klog.NewContext(background, klog.Logger{}))
 	w.process = p
 
 	cloud := must(cloudprovider.Wrap(w.provider(), cloudprovider.WrapOptions{}))
-	nodes := informers.NewSharedInformerFactory(w.client, 0).Core().V1().Nodes()
+	nodes := informers.NewSharedInformerFactory(w.client("the Node informer"), 0).Core().V1().Nodes()
+	must(nodes.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: p.see, UpdateFunc: func(_, node any) { p.see(node) }}))
 	events, exclude := &recorder{world: w, process: p}, labels.SelectorFromSet(labels.Set{excludeLabel: "true"})
 	for _, run := range []func(context.Context) error{
-		must(routes.New(w.client, nodes, cloud, routes.Options{ClusterCIDRs: clusterCIDRs, ExcludeNodes: exclude, Recorder: events})).Run,
-		must(nodelifecycle.New(w.client, nodes, nodelifecycle.Options{Cloud: cloud, ManageTaints: w.manageTaints, ExcludeNodes: exclude, Recorder: events})).Run,
-		must(cloudnode.NewInitializer(w.client, nodes, cloud, cloudnode.InitializerOptions{ExcludeNodes: exclude, Recorder: events})).Run,
-		must(cloudnode.NewLifecycle(w.client, nodes, cloud, cloudnode.LifecycleOptions{Fence: w.fence, ExcludeNodes: exclude, Recorder: events})).Run,
-		must(volumes.NewAttachmentController(w.client, cloud, volumes.AttachmentOptions{AttacherName: driver, Recorder: events})).Run,
-		must(volumes.NewMultiAttachController(w.client, nodes, volumes.MultiAttachOptions{Recorder: events})).Run,
+		must(routes.New(w.client("routes"), nodes, cloud, routes.Options{ClusterCIDRs: clusterCIDRs, ExcludeNodes: exclude, Recorder: events})).Run,
+		must(nodelifecycle.New(w.client("health"), nodes, nodelifecycle.Options{Cloud: cloud, ManageTaints: w.manageTaints, ExcludeNodes: exclude, Recorder: events})).Run,
+		must(cloudnode.NewInitializer(w.client("initializer"), nodes, cloud, cloudnode.InitializerOptions{ExcludeNodes: exclude, Recorder: events})).Run,
+		must(cloudnode.NewLifecycle(w.client("lifecycle"), nodes, cloud, cloudnode.LifecycleOptions{Fence: w.fence, ExcludeNodes: exclude, Recorder: events})).Run,
+		must(volumes.NewAttachmentController(w.client("attacher"), cloud, volumes.AttachmentOptions{AttacherName: driver, Recorder: events})).Run,
+		must(volumes.NewMultiAttachController(w.client("explainer"), nodes, volumes.MultiAttachOptions{Recorder: events})).Run,
 		func(ctx context.Context) error { nodes.Informer().RunWithContext(ctx); return nil },
 	} {
 		p.running.Add(1)
@@ -97,6 +127,7 @@ func (w *world) mayWrite(what string) bool {
 	if w.crashIn--; w.crashIn != 0 || !time.Now().Before(w.calmAt) {
 		return true
 	}
+	w.counts[diedAtWrite]++
 	if w.oneIn(2) {
 		w.kill("just before " + what)
 		return false

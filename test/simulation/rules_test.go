@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -13,7 +14,6 @@ import (
 	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/fake"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -68,6 +68,13 @@ const (
 	detachedDisk = "ccmkit detaches a disk"
 )
 
+// These count the writes that only a limit of the fault model let pass.
+const (
+	excusedRoutable  = "excused: the route of a Node that is called routable is not checked"
+	excusedNeeded    = "excused: a needed route is deleted"
+	excusedBlackhole = "excused: a blackhole is replaced that has revived"
+)
+
 var deeds = []string{deletedNode, fencedNode, unfencedNode, markedNode, markedPod, namedNode, routedNode, deletedRoute, attachedDisk, detachedDisk}
 
 // breaks records the first broken rule, which ends the simulation.
@@ -82,7 +89,6 @@ func (w *world) breaks(r rule, format string, args ...any) {
 func (w *world) nodeChanged(by author, before, after *v1.Node) {
 	if after == nil {
 		w.note(string(by), "Node of %v is deleted", w.byUID[before.UID])
-		w.byUID[before.UID].left = time.Now()
 		if by == byControllers {
 			w.checkDeletion(w.byUID[before.UID])
 		}
@@ -219,7 +225,38 @@ func (w *world) checkOthers(m *machine, before, after *v1.Node) {
 
 // vouchesFor reports whether the fault model lets the controllers know a destination.
 func (w *world) vouchesFor(destination netip.Prefix) bool {
-	return !w.lateRoutes && !w.tampered[destination]
+	return !w.unknowable[destination] && !w.tampered[destination]
+}
+
+// routeWritten gives up on a destination once a write to it has landed late.
+func (w *world) routeWritten(destination netip.Prefix, late time.Duration) {
+	if late > 0 {
+		w.unknowable[destination] = true
+	}
+}
+
+// routesListed gives up on the destinations that a listing shows otherwise than
+// they have been at any time in the life of the process.
+func (w *world) routesListed(listed []cloudprovider.Route, lag time.Duration) {
+	clear(w.process.unsettled)
+	if lag > 0 && len(difference(listed, w.cloud.Routes())) > 0 {
+		w.counts[staleListing]++
+	}
+	if lag > time.Since(w.process.started) {
+		for _, r := range difference(listed, w.process.inherited) {
+			w.unknowable[r.Destination] = true
+		}
+	}
+}
+
+// difference returns the routes that only one list has, or has in that state.
+func difference(a, b []cloudprovider.Route) []cloudprovider.Route {
+	return filter(slices.Concat(a, b), func(r cloudprovider.Route) bool {
+		same := func(other cloudprovider.Route) bool {
+			return other.Handle == r.Handle && other.Blackhole == r.Blackhole
+		}
+		return !slices.ContainsFunc(a, same) || !slices.ContainsFunc(b, same)
+	})
 }
 
 func (w *world) checkRoutable(m *machine, node *v1.Node) {
@@ -227,7 +264,9 @@ func (w *world) checkRoutable(m *machine, node *v1.Node) {
 	for _, destination := range podCIDRs(node) {
 		routes := w.cloud.Routes(destination)
 		justRemoved := time.Since(w.removedAt[destination]) <= maxRequest // That was judged by itself.
-		if w.vouchesFor(destination) && !justRemoved && !slices.ContainsFunc(routes, func(r cloudprovider.Route) bool { return w.passesFor(m, r) }) {
+		if !w.vouchesFor(destination) || justRemoved {
+			w.counts[excusedRoutable]++
+		} else if !slices.ContainsFunc(routes, func(r cloudprovider.Route) bool { return w.passesFor(m, r) }) {
 			w.breaks(ruleRoutable, "%v has %v, for which the cloud has %s", m, destination, describeRoutes(routes...))
 		}
 	}
@@ -237,7 +276,7 @@ func (w *world) checkRoutable(m *machine, node *v1.Node) {
 // controllers never saw and have no provider ID to tell from it.
 func (w *world) passesFor(m *machine, r cloudprovider.Route) bool {
 	target := w.machineWithID(r.Target.ProviderID)
-	return target == m || m.ambiguous && target.name == m.name && target.left.Before(w.process.started)
+	return target == m || m.ambiguous && target.name == m.name && !w.sawClaim(target, r.Destination)
 }
 
 // checkSettled is for the start of a route write. Call the result with its error.
@@ -270,6 +309,12 @@ func (w *world) removedSince(before []cloudprovider.Route) []cloudprovider.Route
 	})
 }
 
+// origin says when a route was made, and for which Node it was last asked for.
+type origin struct {
+	at   time.Time
+	node types.UID
+}
+
 // routeCreated minds that some clouds overwrite.
 func (w *world) routeCreated(req cloudprovider.CreateRouteRequest, route cloudprovider.Route, before []cloudprovider.Route) {
 	for _, r := range w.removedSince(before) {
@@ -277,7 +322,8 @@ func (w *world) routeCreated(req cloudprovider.CreateRouteRequest, route cloudpr
 			w.checkRouteRemoved(r)
 		}
 	}
-	w.madeFor[route.Handle.String()] = types.UID(req.NameHint)
+	handle := route.Handle.String()
+	w.origins[handle] = origin{at: cmp.Or(w.origins[handle].at, time.Now()), node: types.UID(req.NameHint)}
 	delete(w.tampered, req.Destination)
 }
 
@@ -292,21 +338,23 @@ func (w *world) routeDeleted(listed cloudprovider.Route, called time.Time, befor
 		switch {
 		case !isOurs(r):
 			w.breaks(ruleForeignRoute, "%s", describeRoutes(r))
-		case !listed.Blackhole && !w.process.sawNodes && !w.lateRoutes:
+		case !listed.Blackhole && !w.process.sawNodes && !w.unknowable[r.Destination]:
 			w.breaks(ruleDoubtfulRoute, "%s went although the cluster has no Nodes", describeRoutes(r))
 		case listed.Blackhole && owner != nil && isUnknown(owner) && w.knownAt(called, w.byUID[owner.UID]):
 			w.breaks(ruleDoubtfulRoute, "%s went although its Node is Unknown", describeRoutes(r))
-		case listed.Blackhole && isOursToReplace(listed, r, w.machineWithID(r.Target.ProviderID)):
+		case listed.Blackhole && w.hasRevived(listed, r):
+			w.counts[excusedBlackhole]++
 		default:
 			w.checkRouteRemoved(r)
 		}
 	}
 }
 
-// isOursToReplace reports whether the cloud called this very route a blackhole,
-// which it may have ceased to be since.
-func isOursToReplace(listed, r cloudprovider.Route, m *machine) bool {
-	return m.ours() && listed.LeadsTo(r.Target)
+// hasRevived reports whether r really was the blackhole that was listed, and not
+// its successor, and has ceased to be one.
+func (w *world) hasRevived(listed, r cloudprovider.Route) bool {
+	m := w.machineWithID(r.Target.ProviderID)
+	return m.ours() && !r.Blackhole && listed.LeadsTo(r.Target) && m.resumed.After(w.origins[r.Handle.String()].at)
 }
 
 // knownAt reports whether the controllers had seen a Node's readiness by then.
@@ -325,7 +373,10 @@ func (w *world) checkRouteRemoved(r cloudprovider.Route) {
 	case !m.isTargetOf(r):
 	case !m.ours():
 		w.breaks(ruleBystander, "%s was deleted", describeRoutes(r))
-	case m.state == fake.Running && w.vouchesFor(r.Destination) && (w.madeFor[r.Handle.String()] == owner.UID && !m.ambiguous || isRoutable(owner)):
+	case r.Blackhole, w.origins[r.Handle.String()].node != owner.UID && !isRoutable(owner):
+	case !w.vouchesFor(r.Destination), m.ambiguous && !isRoutable(owner):
+		w.counts[excusedNeeded]++
+	default:
 		w.breaks(ruleNeededRoute, "%s", describeRoutes(r))
 	}
 }

@@ -40,7 +40,7 @@ type setting struct {
 	// then the cloud tells no other lie.
 	anchored, wrongRegion bool
 	// lateRoutes lets route writes land after their caller has gone, and listings
-	// be older than the process. Two rules do not hold then; the others must.
+	// be older than the process. Where that happens, a destination is unknowable.
 	lateRoutes bool
 }
 
@@ -56,9 +56,9 @@ func drawSetting(d dice) setting {
 }
 
 func (s setting) String() string {
-	type fields setting
 	conflict := map[fake.RouteConflict]string{fake.RejectRoute: "rejects", fake.OverwriteRoute: "overwrites with", fake.DuplicateRoute: "adds"}
-	return fmt.Sprintf("%+v; the cloud %s a second route", fields(s), conflict[s.routeConflict])
+	return fmt.Sprintf("adapter=%t trustShutdown=%t fence=%t manageTaints=%t laxDisks=%t lateRoutes=%t; disk lookups lag by up to %v; the cloud %s a second route",
+		s.adapter, s.trustShutdown, s.fence, s.manageTaints, s.laxDisks, s.lateRoutes, s.diskLag.Round(time.Millisecond), conflict[s.routeConflict])
 }
 
 // fences reports whether a stopped machine is to be fenced.

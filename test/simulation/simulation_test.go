@@ -1,13 +1,20 @@
+// client-go draws its jitter from the global source of math/rand, which each seed seeds.
+//go:debug randseednop=0
+
 package simulation
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"maps"
+	"math/rand"
 	"os"
+	"runtime"
 	"runtime/debug"
+	"runtime/pprof"
 	"slices"
-	"sync"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,38 +26,47 @@ import (
 const (
 	// convergeWithin bounds the time from the last fault to the last write.
 	convergeWithin = 15 * time.Minute
-	// quietFor is longer than any controller's period or back-off.
+	// quietFor is longer than any back-off, and any period but that of repeated Events.
 	quietFor = 6 * time.Minute
-	// usualSeeds take about a minute under the race detector, on two cores.
+	// usualSeeds take a minute or two under the race detector.
 	usualSeeds = 200
+	// maxTimelines keeps a fault that every seed finds from flooding the log.
+	maxTimelines = 3
 )
 
 var (
 	firstSeed     = flag.Uint64("first", 1, "the first seed")
 	seeds         = flag.Uint64("seeds", usualSeeds, "how many seeds to run")
-	showTimelines = flag.Bool("timeline", false, "with -v, print the timelines of seeds that pass")
+	showTimelines = flag.Bool("timeline", false, "with -v, print the timeline of every seed")
 )
 
 func TestMain(m *testing.M) {
 	// One of these sleeps against a time from outside the bubble.
 	utilruntime.ErrorHandlers = nil
 	klog.SetLogger(klog.Logger{})
-	debug.SetGCPercent(800) // The heap is tiny, and collecting it would take a fifth of the time.
 	os.Exit(m.Run())
 }
 
 func TestSimulation(t *testing.T) {
-	all := summary{counts: map[string]int{}}
+	// Both a second core and the collector would reorder goroutines from run to run.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	// A panic in a controller ends the test binary, and must still name its seed.
+	t.Setenv("GODEBUG", os.Getenv("GODEBUG")+",tracebacklabels=1")
+
+	all := summary{counts: map[string]int{}, seedsWith: map[string]int{}}
+	failures := 0
 	t.Run("seed", func(t *testing.T) {
 		for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 			t.Run(fmt.Sprint(seed), func(t *testing.T) {
-				t.Parallel()
-				w := simulate(t, seed)
+				var w *world
+				pprof.Do(background, pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) { w = simulate(t, seed) })
 				all.add(w)
 				if w.violation != "" {
-					t.Errorf("seed %d breaks a rule: %s\nreplay: go test -C test ./simulation -first=%[1]d -seeds=1 -count=100 -failfast\n%[3]s",
-						seed, w.violation, &w.timeline)
-				} else if *showTimelines {
+					t.Errorf("seed %d breaks a rule: %s\nreplay: go test -C test ./simulation -first=%[1]d -seeds=1 -count=100 -failfast", seed, w.violation)
+					failures++
+				}
+				if *showTimelines || t.Failed() && failures <= maxTimelines {
 					t.Logf("seed %d\n%s", seed, &w.timeline)
 				}
 			})
@@ -64,9 +80,11 @@ func simulate(t *testing.T, seed uint64) (w *world) {
 	defer func() {
 		// That is how synctest reports goroutines that outlive their bubble.
 		if cause := recover(); cause != nil {
-			w.breaks(ruleNoLeak, "%v", cause)
+			w.breaks(ruleNoLeak, "%v\n%s", cause, goroutinesOf(seed))
 		}
 	}()
+	runtime.GC()
+	rand.Seed(int64(seed)) //nolint:staticcheck // client-go takes no other source.
 	synctest.Test(t, func(*testing.T) {
 		w = newWorld(seed)
 		defer w.close()
@@ -78,18 +96,23 @@ func simulate(t *testing.T, seed uint64) (w *world) {
 	return w
 }
 
+// goroutinesOf returns the stacks of those that a seed has left behind.
+func goroutinesOf(seed uint64) string {
+	stacks := make([]byte, 1<<20)
+	all := strings.Split(string(stacks[:runtime.Stack(stacks, true)]), "\n\n")
+	return strings.Join(filter(all[1:], func(stack string) bool { return strings.Contains(stack, fmt.Sprintf(`"seed": "%d"`, seed)) }), "\n\n")
+}
+
 // summary adds up what happened in many worlds.
 type summary struct {
-	mu          sync.Mutex
-	counts      map[string]int
-	convergence []time.Duration
+	counts, seedsWith map[string]int
+	convergence       []time.Duration
 }
 
 func (s *summary) add(w *world) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	for name, n := range w.counts {
 		s.counts[name] += n
+		s.seedsWith[name]++
 	}
 	s.convergence = append(s.convergence, w.convergence.Round(time.Second))
 }
@@ -100,7 +123,7 @@ func (s *summary) report(t *testing.T) {
 	if t.Failed() || len(s.convergence) < usualSeeds {
 		return
 	}
-	wanted := slices.Clone(deeds)
+	wanted := slices.Concat(deeds, symptoms)
 	for _, i := range incidents() {
 		wanted = append(wanted, i.name)
 	}
@@ -110,7 +133,7 @@ func (s *summary) report(t *testing.T) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.counts)) {
-		t.Logf("%8d  %s", s.counts[name], name)
+		t.Logf("%8d times in %5d seeds: %s", s.counts[name], s.seedsWith[name], name)
 	}
 	slices.Sort(s.convergence)
 	n := len(s.convergence)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // background is the context of the world's own calls, which never wait.
@@ -30,8 +31,8 @@ type world struct {
 
 	cloud   *fake.Cloud
 	cluster *fake.Cluster
-	// client is the controllers'.
-	client      *fake.Client
+	// clients are the controllers', by their names.
+	clients     map[string]*fake.Client
 	nodes       mirror[*v1.Node]
 	pods        mirror[*v1.Pod]
 	attachments mirror[*storagev1.VolumeAttachment]
@@ -51,12 +52,14 @@ type world struct {
 	staleUntil time.Time
 	// foundAt is when the cloud last said that it knows some machine.
 	foundAt time.Time
-	// madeFor holds the Node that each route was created for, by its handle.
-	madeFor map[string]types.UID
+	// origins are those of the routes that the controllers made, by their handles.
+	origins map[string]origin
 	// removedAt is when a destination last lost a route to its own Node.
 	removedAt map[netip.Prefix]time.Time
 	// tampered holds the destinations that an outsider was the last to write.
 	tampered map[netip.Prefix]bool
+	// unknowable holds those where a fault beyond the limits on routes has ever struck.
+	unknowable map[netip.Prefix]bool
 
 	agenda   []appointment
 	requests chan func()
@@ -76,12 +79,12 @@ func newWorld(seed uint64) *world {
 	w := &world{
 		dice: newDice(seed, ""), seed: seed, draws: map[string]uint64{},
 		cluster: fake.NewCluster(), byUID: map[types.UID]*machine{}, spells: map[spell]time.Time{},
-		madeFor: map[string]types.UID{}, removedAt: map[netip.Prefix]time.Time{}, tampered: map[netip.Prefix]bool{},
-		requests: make(chan func()), counts: map[string]int{},
+		origins: map[string]origin{}, removedAt: map[netip.Prefix]time.Time{},
+		tampered: map[netip.Prefix]bool{}, unknowable: map[netip.Prefix]bool{},
+		clients: map[string]*fake.Client{}, requests: make(chan func()), counts: map[string]int{},
 	}
 	w.setting = drawSetting(w.dice)
 	w.cloud = fake.NewCloud(fake.CloudOptions{RouteConflict: w.routeConflict})
-	w.client = w.newClient()
 	all := metav1.ListOptions{}
 	w.nodes = newMirror(must(w.cluster.CoreV1().Nodes().Watch(background, all)), w.nodeChanged)
 	w.pods = newMirror(must(w.cluster.CoreV1().Pods(namespace).Watch(background, all)), w.podChanged)
@@ -125,19 +128,16 @@ func (w *world) close() {
 
 // runUntil keeps appointments and serves the controllers, unless a rule is broken.
 func (w *world) runUntil(end time.Time) {
-	timer := time.NewTimer(0)
-	defer timer.Stop()
 	for w.violation == "" && time.Now().Before(end) {
 		next := end
 		if len(w.agenda) > 0 && w.agenda[0].at.Before(end) {
 			next = w.agenda[0].at
 		}
-		timer.Reset(time.Until(next))
 		select {
 		case serve := <-w.requests:
 			serve()
 			w.observe(byControllers)
-		case <-timer.C:
+		case <-timing.After(time.Until(next)):
 			if next.Before(end) {
 				act := w.agenda[0].act
 				w.agenda = slices.Delete(w.agenda, 0, 1)
@@ -193,15 +193,4 @@ func must[T any](value T, err error) T {
 		panic(fmt.Sprintf("the simulation's own call failed: %v", err))
 	}
 	return value
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
-		}
-	}
-	return ctx.Err() == nil
 }

@@ -14,7 +14,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
+	"slices"
 	"strings"
+	"sync"
 )
 
 // batch is how many seeds one run of the simulation tries.
@@ -33,6 +36,10 @@ func main() {
 }
 
 func run(seeds int, only string) error {
+	chosen := slices.DeleteFunc(slices.Clone(guards), func(g guard) bool { return !strings.Contains(g.name, only) })
+	if len(chosen) == 0 {
+		return fmt.Errorf("no guard's name contains %q; see table.go", only)
+	}
 	dir, err := os.MkdirTemp("", "guards")
 	if err != nil {
 		return err
@@ -42,23 +49,21 @@ func run(seeds int, only string) error {
 	if err != nil {
 		return err
 	}
-	var errs []error
-	tried := 0
-	for _, g := range guards {
-		if !strings.Contains(g.name, only) {
-			continue
-		}
-		tried++
-		result, err := g.try(binary, seeds)
-		if err != nil {
-			result = "NOT SEEN"
-			errs = append(errs, fmt.Errorf("%s: %w", g.name, err))
-		}
-		fmt.Printf("%-62s %s\n", g.name, result)
+	errs := make([]error, len(chosen))
+	cores := make(chan struct{}, runtime.GOMAXPROCS(0)) // A simulation uses one.
+	var trials sync.WaitGroup
+	for i, g := range chosen {
+		cores <- struct{}{}
+		trials.Go(func() {
+			defer func() { <-cores }()
+			result, err := g.try(binary, seeds)
+			if err != nil {
+				result, errs[i] = "NOT SEEN", fmt.Errorf("%s: %w", g.name, err)
+			}
+			fmt.Printf("%-62s %s\n", g.name, result)
+		})
 	}
-	if tried == 0 {
-		return fmt.Errorf("no guard's name contains %q; see table.go", only)
-	}
+	trials.Wait()
 	return errors.Join(errs...)
 }
 
@@ -134,7 +139,7 @@ func (g guard) try(binary string, seeds int) (string, error) {
 }
 
 func simulate(binary, removed, first string, seeds int) ([]byte, error) {
-	cmd := exec.Command(binary, "-test.timeout=2m", "-first", first, "-seeds", fmt.Sprint(seeds))
+	cmd := exec.Command(binary, "-test.timeout=2m", "-test.failfast", "-first", first, "-seeds", fmt.Sprint(seeds))
 	cmd.Env = append(os.Environ(), "REMOVED_GUARD="+removed)
 	return cmd.CombinedOutput()
 }
