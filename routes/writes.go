@@ -20,6 +20,8 @@ type operation struct {
 	owner *node
 	// target is the owner as a create describes it.
 	target cloudprovider.RouteTarget
+	// blind means that no listing had yet shown what a create might meet.
+	blind bool
 	removal
 }
 
@@ -40,7 +42,7 @@ type write struct {
 	route  cloudprovider.Route
 	// node is whom a route was created for.
 	node *node
-	// refilled means that a create of unknown outcome followed this delete.
+	// refilled means that a create of unknown outcome followed this delete, or was it.
 	refilled bool
 }
 
@@ -78,6 +80,7 @@ func (t *table) next(d *destination) (op operation, ok bool) {
 		t.unsettle(d)
 		return op, false
 	}
+	ops[0].blind = ops[0].create && !t.listed
 	return ops[0], true
 }
 
@@ -100,8 +103,12 @@ func (t *table) finish(d *destination, op operation, route cloudprovider.Route, 
 	case kind == nil || errors.Is(kind, cloudprovider.ErrAlreadyExists):
 		if n := len(d.writes); kind == nil && n > 0 && d.writes[n-1].effect != created {
 			d.writes[n-1].refilled = true
+		} else if kind == nil && n == 0 && op.blind {
+			d.remember(write{effect: perhapsDeleted, refilled: true}) // Some clouds overwrite.
 		}
 		t.unsettle(d)
+	case op.blind && t.listed:
+		t.unsettle(d) // The first listing came during the call, and passed d by.
 	}
 	switch {
 	case op.create && (d.owner() != op.owner || !sameRequest(op.target, op.owner.target())):
