@@ -237,6 +237,9 @@ func (l located) status() cloudprovider.InstanceStatus {
 		status.State, status.Terminated = cloudprovider.InstanceGone, true
 	case types.InstanceStateNameStopped:
 		status.State, status.MayResume = cloudprovider.InstanceStopped, mayHibernate(l.instance)
+		if status.MayResume {
+			status.Detail += ", may be hibernating"
+		}
 	}
 	return status
 }

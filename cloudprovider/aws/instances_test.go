@@ -55,7 +55,7 @@ func TestStatesAreToldApartInOneCall(t *testing.T) {
 			{State: cloudprovider.InstancePresent, Detail: "stopping"},
 			{State: cloudprovider.InstancePresent, Detail: "shutting-down"},
 			{State: cloudprovider.InstanceStopped, Detail: "stopped"},
-			{State: cloudprovider.InstanceStopped, Detail: "stopped", MayResume: true},
+			{State: cloudprovider.InstanceStopped, Detail: "stopped, may be hibernating", MayResume: true},
 			{State: cloudprovider.InstanceGone, Detail: "terminated", Terminated: true},
 			{State: cloudprovider.InstanceGone, Detail: "not found"},
 			{State: cloudprovider.InstancePresent, Detail: "running"},

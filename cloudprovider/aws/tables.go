@@ -152,7 +152,7 @@ func (f *tableFinder) readTagged(ctx context.Context, clusterName string) ([]typ
 		return !ec2Tags(t.Tags).name(cluster) || f.vpcID != "" && aws.ToString(t.VpcId) != f.vpcID
 	})
 	if len(found) == 0 {
-		return nil, errorOfKind(cloudprovider.ErrInvalid, "no route table in %s has the tag %q; tag the cluster's tables, or set RouteTableID or KubernetesClusterID in the cloud config",
+		return nil, errorOfKind(cloudprovider.ErrInvalid, "no route table in %s has the tag %q; check the cluster's name (--cluster-name, or KubernetesClusterID in the cloud config), and then tag its tables or set RouteTableID",
 			cmp.Or(f.vpcID, "this account and region"), clusterTagPrefix+cluster)
 	}
 	return found, nil
