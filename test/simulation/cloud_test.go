@@ -346,7 +346,10 @@ func (c cloud) LookupDisks(ctx context.Context, req cloudprovider.LookupDisksReq
 	return call(ctx, c.world, fake.LookupDisks, "", func(lag time.Duration) (cloudprovider.DiskReport, error) {
 		c.distort(lag, false)
 		report, err := c.truth.Disks.LookupDisks(background, req)
-		for i := range report.Disks {
+		for i, disk := range report.Disks {
+			if slices.ContainsFunc(disk.Attachments, c.workloadWith(string(req.Disks[i])).isStrangers) {
+				c.counts[heldDisk]++
+			}
 			report.Disks[i].MultiAttach = false // A lax cloud only fails to enforce it.
 		}
 		return report, err

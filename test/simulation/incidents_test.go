@@ -33,6 +33,7 @@ const (
 	liedBriefly    = "met: a lie about a silent machine"
 	liedAtLength   = "met: a lie about a heartbeating machine"
 	missedMachine  = "met: a machine that exists is not found"
+	heldDisk       = "met: a disk is held outside the cluster"
 	refusedWrite   = "met: an API write fails"
 	lostAPIReply   = "met: the reply to an API write is lost"
 	racedWrite     = "met: a Node changes just ahead of a write"
@@ -40,7 +41,8 @@ const (
 )
 
 var symptoms = []string{
-	refusedCall, lostCloudReply, lateWrite, staleListing, liedBriefly, liedAtLength, missedMachine, refusedWrite, lostAPIReply, racedWrite, diedAtWrite,
+	refusedCall, lostCloudReply, lateWrite, staleListing, liedBriefly, liedAtLength, missedMachine, heldDisk,
+	refusedWrite, lostAPIReply, racedWrite, diedAtWrite,
 }
 
 func (w *world) during(s spell) bool { return time.Now().Before(w.spells[s]) }
@@ -83,6 +85,7 @@ func incidents() []incident {
 
 		{"an outsider changes a route", (*world).tamperWithRoute},
 		{"an outsider detaches a disk", (*world).freeDisk},
+		{"an outsider takes a disk", (*world).covetDisk},
 		{"a person fences a Node", onWorker((*world).fenceByHand)},
 		{"a network plugin sets NetworkUnavailable", onWorker((*world).holdNetwork)},
 		{"a Pod is deleted", (*world).recreatePod},

@@ -33,14 +33,27 @@ type workload struct {
 	pods int
 	// freed is when an outsider last detached the disk.
 	freed time.Time
+	// coveted means that an outsider takes the disk as soon as it is free, and
+	// borrowed is when one last did.
+	coveted  bool
+	borrowed time.Time
 }
+
+// stranger is the instance, outside the cluster, that may borrow the disk.
+func (l *workload) stranger() cloudprovider.InstanceID {
+	return cloudprovider.InstanceID("fake:///stranger-" + l.disk)
+}
+
+func (l *workload) isStrangers(at cloudprovider.Attachment) bool { return at.Instance == l.stranger() }
 
 func (w *world) addWorkloads() {
 	for _, name := range []string{"db", "log"}[:pick(w.dice, 1, 2)] {
 		disk := w.cloud.AddDisk(fake.Disk{
 			ID: cloudprovider.DiskID(name), MultiAttach: w.laxDisks, AttachTime: w.between(0, 10*time.Second), DetachTime: w.between(0, 10*time.Second),
 		})
-		w.workloads = append(w.workloads, &workload{disk: disk.ID})
+		l := &workload{disk: disk.ID}
+		w.workloads = append(w.workloads, l)
+		w.cloud.AddInstance(fake.Instance{Name: "stranger-" + name, ProviderID: string(l.stranger())})
 		w.cluster.Add(
 			&v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: v1.PersistentVolumeClaimSpec{VolumeName: name}},
 			&v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.PersistentVolumeSpec{
@@ -111,6 +124,10 @@ func (w *world) syncAttachment(l *workload) {
 	attachments := w.cluster.StorageV1().VolumeAttachments()
 	va, pods := w.attachmentOf(l), w.livePodsOf(l)
 	switch {
+	case va == nil && l.coveted:
+		w.borrowDisk(l)
+	case va == nil && time.Since(l.borrowed) <= maxDiskLag:
+		// Nobody could know of a holder that lookups do not show yet.
 	case va == nil && len(pods) > 0:
 		node := pods[0].Spec.NodeName
 		w.wrote(attachments.Create(background, &storagev1.VolumeAttachment{

@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/fake"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
@@ -286,6 +287,31 @@ func (w *world) freeDisk() bool {
 		delete(m.mounts, l.disk)
 	}
 	return true
+}
+
+// covetDisk has an outsider take a disk between two of its Pods. Only then is the
+// attacher asked to give a disk a second holder.
+func (w *world) covetDisk() bool {
+	l := pick(w.dice, w.workloads...)
+	l.coveted = true
+	w.deletePodsOf(l)
+	return true
+}
+
+func (w *world) borrowDisk(l *workload) {
+	l.coveted = false
+	d := w.untilCalm(maxDiskLag + w.aWhile())
+	if d == 0 || len(w.cloud.Disk(l.disk).Attachments) > 0 {
+		return
+	}
+	w.note("fault", "for %v, an outsider has disk %s attached", d.Round(time.Millisecond), l.disk)
+	l.borrowed = time.Now()
+	disks := w.cloud.Capabilities().Disks
+	report := must(disks.LookupDisks(background, cloudprovider.LookupDisksRequest{Instances: []cloudprovider.InstanceID{l.stranger()}}))
+	must(0, disks.AttachDisk(background, cloudprovider.AttachDiskRequest{Disk: l.disk, Instance: l.stranger(), Device: report.Instances[0].DeviceNames[0]}))
+	w.after(d, func() {
+		must(0, disks.DetachDisk(background, cloudprovider.DetachDiskRequest{Disk: l.disk, Instance: l.stranger()}))
+	})
 }
 
 // recreatePod deletes a few Pods in a row, so that attaches are interrupted and

@@ -409,7 +409,7 @@ func (w *world) attachmentChanged(by author, before, after *storagev1.VolumeAtta
 	l := w.workloadWith(*before.Spec.Source.PersistentVolumeName)
 	switch holders := w.cloud.Disk(l.disk).Attachments; {
 	case after == nil || before.Status.Attached && !after.Status.Attached:
-		if len(holders) > 0 {
+		if len(slices.DeleteFunc(slices.Clone(holders), l.isStrangers)) > 0 {
 			w.breaks(ruleDiskReport, "%s is called detached, and the cloud has %+v", before.Name, holders)
 		}
 	case saysAttached(after) && !saysAttached(before):

@@ -89,6 +89,8 @@ var guards = []guard{
 		"return c.failed || overdue >", "if !KEPT { return false }\nreturn c.failed || overdue >"},
 	{"the live Lease is read before a Node is marked", "nodelifecycle/health.go",
 		"if err := m.listen(ctx, rec); err != nil {", "if !KEPT {\n} else if err := m.listen(ctx, rec); err != nil {"},
+	{"the live Node is read before its Pods are marked", "nodelifecycle/pods.go",
+		"if err := m.readNode(ctx, rec); err != nil {", "if !KEPT {\n} else if err := m.readNode(ctx, rec); err != nil {"},
 	{"a mere not-found does not cut the grace period short", "nodelifecycle/evaluate.go",
 		"instance.Terminated && !instance.MayBeForeign", "(!KEPT || instance.Terminated && !instance.MayBeForeign)"},
 
@@ -100,6 +102,8 @@ var guards = []guard{
 		"case found.State != cloudprovider.AttachmentAttached:", "case KEPT && found.State != cloudprovider.AttachmentAttached:"},
 	{"detached is reported only once the cloud shows it", "volumes/detach.go",
 		"if !listed {", "if !listed || !KEPT && g.calls.accepted {"},
+	{"a disk that another instance holds is not attached", "volumes/attach.go",
+		"held && (g.exclusive", "KEPT && held && (g.exclusive"},
 	{"the finalizer is saved before the cloud is called", "volumes/attachment_write.go",
 		"add := patchMetadata{AddFinalizers: []string{a.finalizer}}", "add := patchMetadata{AddFinalizers: []string{a.finalizer}}\nif !KEPT { add.AddFinalizers = nil }"},
 }
