@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/churn"
 	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
@@ -64,11 +65,16 @@ type witnesses struct {
 	maxAge time.Duration
 
 	mu    sync.Mutex
-	ready map[scheme]sets.Set[string]
+	ready map[scheme]*readyNodes
 
 	// turn guards latest, and makes Nodes that ask together share one sample.
 	turn   chan struct{}
 	latest map[scheme]datedSample
+}
+
+type readyNodes struct {
+	names     sets.Set[string]
+	deletions churn.Deletions
 }
 
 // lookUpFunc asks about a Node, in a call of its own if alone is set.
@@ -82,7 +88,7 @@ type datedSample struct {
 func newWitnesses(known *schemes, maxAge time.Duration, cached func(string) *v1.Node, lookUp lookUpFunc) *witnesses {
 	return &witnesses{
 		known: known, cached: cached, lookUp: lookUp, maxAge: maxAge,
-		ready: map[scheme]sets.Set[string]{}, turn: make(chan struct{}, 1), latest: map[scheme]datedSample{},
+		ready: map[scheme]*readyNodes{}, turn: make(chan struct{}, 1), latest: map[scheme]datedSample{},
 	}
 }
 
@@ -91,15 +97,17 @@ func (w *witnesses) add(node *v1.Node) {
 	defer w.mu.Unlock()
 	s := schemeOf(node)
 	if w.ready[s] == nil {
-		w.ready[s] = sets.New[string]()
+		w.ready[s] = &readyNodes{names: sets.New[string]()}
 	}
-	w.ready[s].Insert(node.Name)
+	w.ready[s].names.Insert(node.Name)
 }
 
 func (w *witnesses) remove(node *v1.Node) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.ready[schemeOf(node)].Delete(node.Name)
+	if ready := w.ready[schemeOf(node)]; ready != nil {
+		ready.names = churn.Delete(ready.names, node.Name, &ready.deletions)
+	}
 }
 
 // pick returns a few Ready Nodes at random. For a Node that has no provider ID
@@ -108,12 +116,12 @@ func (w *witnesses) pick(wanted scheme) []*v1.Node {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var picked []*v1.Node
-	for s, names := range w.ready {
+	for s, ready := range w.ready {
 		if s != wanted && wanted != noProviderID {
 			continue
 		}
 		enough := len(picked) + sampleSize
-		for name := range names {
+		for name := range ready.names {
 			if node := w.cached(name); node != nil && schemeOf(node) == s {
 				picked = append(picked, node)
 			}

@@ -71,7 +71,7 @@ func (m *monitor) askCloud(ctx context.Context, rec *nodeRecord, now time.Time, 
 	switch q, node := rec.inquiry, rec.node; {
 	case q.pending:
 	case now.Before(q.next):
-		m.nodeQueue.AddAfter(rec.name, q.next.Sub(now))
+		m.syncAfter(rec, q.next.Sub(now))
 	default:
 		q.pending = true
 		m.tasks.Go(func() {

@@ -67,9 +67,9 @@ func (m *monitor) decide(ctx context.Context, rec *nodeRecord) verdict {
 		m.settle(rec, true)
 	case m.clock.blind(now):
 		// The deadline comes no nearer, so one that is close would spin.
-		m.nodeQueue.AddAfter(rec.name, max(v.RecheckAfter, m.clock.probeInterval()))
+		m.syncAfter(rec, max(v.RecheckAfter, m.clock.probeInterval()))
 	default:
-		m.nodeQueue.AddAfter(rec.name, v.RecheckAfter)
+		m.syncAfter(rec, v.RecheckAfter)
 		if v.Action == ActionAskCloud {
 			m.askCloud(ctx, rec, now, v.RecheckAfter)
 		}

@@ -8,6 +8,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/ccmkit/ccmkit/internal/churn"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/nodes"
@@ -25,18 +26,20 @@ type nodeRecord struct {
 	node  *v1.Node
 	lease informer.Beat
 	heard reading
+	// due is when the Node is next synced, or zero.
+	due time.Time
 	// settled means that this silence has been acted on. Such a Node has no
 	// deadline, and conditions that others post meanwhile are left to them.
 	settled bool
 	// revived means that the Node was heard after it turned Unknown. Its kubelet
 	// is about to post its status, and its Pods are its own business again.
 	revived bool
-	// inquiry is about this silence only, and nil until the cloud is asked.
-	inquiry *inquiry
 	// podsReported and taintsReported keep a dry run from repeating itself.
 	podsReported   bool
 	taintsReported string
-	membership     membership
+	// inquiry is about this silence only, and nil until the cloud is asked.
+	inquiry    *inquiry
+	membership membership
 }
 
 func (m *monitor) nodeHandler() cache.TypedResourceEventHandler[*v1.Node] {
@@ -107,7 +110,8 @@ func (m *monitor) observeNode(name string, node *v1.Node) {
 	if rec != nil && (node == nil || node.UID != rec.node.UID) {
 		m.settle(rec, false)
 		m.countInZone(rec, nil)
-		delete(m.records, name)
+		m.dropDeadline(rec)
+		m.records = churn.Delete(m.records, name, &m.departures)
 		rec = nil
 	}
 	if node == nil {
@@ -148,7 +152,7 @@ func isUnknown(node *v1.Node) bool { return nodes.Readiness(node) == v1.Conditio
 
 // hear ends a Node's silence. It needs m.mu.
 //
-// The Node's deadline stays in the queue and is moved when it comes up, so that a
+// The Node's deadline stays as it is and is moved when it comes up, so that a
 // heartbeat costs no more than this.
 func (m *monitor) hear(rec *nodeRecord) {
 	now := time.Now()

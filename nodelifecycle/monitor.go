@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
+	"github.com/ccmkit/ccmkit/internal/churn"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/nodes"
@@ -41,9 +42,11 @@ type monitor struct {
 	lookups *lookups
 
 	// mu guards the rest, and what it points to. It is never held across a call.
-	mu      sync.Mutex
-	clock   watchClock
-	records map[string]*nodeRecord
+	mu         sync.Mutex
+	clock      watchClock
+	records    map[string]*nodeRecord
+	departures churn.Deletions
+	deadlines  deadlines
 	// settled counts the records that are.
 	settled int
 	// zones is nil unless the controller manages taints.
@@ -61,6 +64,7 @@ func newMonitor(ctx context.Context, c *Controller, recorder events.Recorder) *m
 		pods:       informer.Pods(c.client, trimPod),
 		lookups:    newLookups(c.opts.Cloud),
 		records:    map[string]*nodeRecord{},
+		deadlines:  newDeadlines(),
 	}
 	m.nodeQueue = newQueue(m.syncNode, m.reportFailure)
 	m.podQueue = newQueue(m.syncPods, m.reportFailure)
@@ -108,6 +112,7 @@ func (m *monitor) startWorkers(ctx context.Context) {
 	defer m.mu.Unlock()
 	m.started = true
 	m.tasks.Go(func() { m.keepWatch(ctx) })
+	m.tasks.Go(func() { m.keepDeadlines(ctx) })
 	for i := range m.opts.Workers {
 		m.tasks.Go(func() { m.nodeQueue.work(ctx) })
 		if i%workersPerPodWorker == 0 {

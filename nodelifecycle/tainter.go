@@ -100,7 +100,7 @@ func (m *monitor) rule(rec *nodeRecord) ruling {
 	if wait, known := m.zones.turn(member, rec.name, time.Now()); known && wait == 0 {
 		r.eviction = evictionBegins
 	} else if known {
-		m.nodeQueue.AddAfter(rec.name, wait)
+		m.syncAfter(rec, wait)
 	}
 	return r
 }
@@ -118,8 +118,8 @@ func (m *monitor) heldNews(rec *nodeRecord) string {
 		member.held = &events.Reminder{}
 	}
 	due := member.held.Due()
-	// The queue keeps only a Node's earliest timer, so each sync sets this one again.
-	m.nodeQueue.AddAfter(rec.name, member.held.Remaining())
+	// A Node keeps only its earliest deadline, so each sync sets this one again.
+	m.syncAfter(rec, member.held.Remaining())
 	switch allDown := m.zones.allDown(); {
 	case allDown && news:
 		// A cluster that was stopped on purpose looks like this too, so it is told once.

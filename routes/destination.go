@@ -28,8 +28,6 @@ const (
 // writes to it happen in order, and no other destination waits for them.
 type destination struct {
 	prefix netip.Prefix
-	// ours means wholly inside a cluster CIDR.
-	ours bool
 
 	// claimants have the range as a Pod CIDR. More than one is bad input.
 	claimants []*node
@@ -43,6 +41,8 @@ type destination struct {
 
 	// routes is what the cloud is believed to hold.
 	routes []cloudprovider.Route
+	// ours means wholly inside a cluster CIDR.
+	ours bool
 	// unlisted means that routes holds a stand-in for a route that the provider
 	// created but did not describe. It cannot be passed to DeleteRoute.
 	unlisted bool
@@ -64,8 +64,8 @@ type destination struct {
 
 	// trouble is nil unless a write has failed since the destination was last right.
 	trouble *trouble
-	// rehearsed is what a dry run last reported.
-	rehearsed []notice
+	// rehearsed is what a dry run last reported, and nil in any other run.
+	rehearsed *[]notice
 }
 
 // trouble is a run of failed writes.

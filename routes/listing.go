@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/churn"
 )
 
 const (
@@ -45,7 +46,7 @@ func (t *table) absorb(l listing) (touched []*destination) {
 		}
 		d.incoming = nil
 		if t.listed && d.isIdle() {
-			delete(t.destinations, d.prefix)
+			t.destinations = churn.Delete(t.destinations, d.prefix, &t.deletions.destinations)
 		} else if review {
 			touched = append(touched, d)
 		}

@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/timing"
@@ -63,7 +64,7 @@ func (s *syncer) tellOfDestination(d *destination) {
 		for _, op := range s.table.decide(d).operations() {
 			steps = append(steps, op.rehearsal(d))
 		}
-		d.rehearsed = s.tellNew(d.subject, d.rehearsed, steps)
+		d.rehearsed = new(s.tellNew(d.subject, ptr.Deref(d.rehearsed, nil), steps))
 	}
 	f := s.table.confirmedFailure(d)
 	if f == nil || f == d.trouble.told {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/churn"
 	"github.com/ccmkit/ccmkit/internal/cidr"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
@@ -26,6 +27,7 @@ type table struct {
 	// instances finds a Node by the last segment of its provider ID.
 	instances    map[string]*node
 	destinations map[netip.Prefix]*destination
+	deletions    struct{ nodes, instances, destinations churn.Deletions }
 	// claimed is in address order, for finding overlaps.
 	claimed *btree.BTree[*destination]
 
@@ -124,9 +126,9 @@ func (t *table) removeNode(name string) (c change) {
 		return c
 	}
 	n.departed = true
-	delete(t.nodes, name)
+	t.nodes = churn.Delete(t.nodes, name, &t.deletions.nodes)
 	if instance := instanceName(n.object.Spec.ProviderID); t.instances[instance] == n {
-		delete(t.instances, instance)
+		t.instances = churn.Delete(t.instances, instance, &t.deletions.instances)
 	}
 	return change{nodes: []*node{n}, destinations: t.setClaims(n)}
 }
