@@ -133,6 +133,13 @@ type nodeLookup[A any] struct {
 func (l nodeLookup[A]) run(ctx context.Context, w *wrapped, nodes []*v1.Node) ([]A, error) {
 	batches := slices.Collect(slices.Chunk(nodes, w.inner.MaxBatch))
 	answers, errs := make([]A, len(nodes)), make([]error, len(batches))
+	if len(batches) == 1 {
+		// A backlog of single lookups need not have two goroutines for each.
+		if err := l.fill(ctx, w.guard, nodes, answers); err != nil {
+			return nil, err
+		}
+		return answers, nil
+	}
 	var group errgroup.Group
 	group.SetLimit(maxBatchesInFlight)
 	for i, batch := range batches {

@@ -82,6 +82,14 @@ func (b *Batcher[Q, A]) Do(ctx context.Context, question Q) (A, error) {
 	if ctx.Err() != nil {
 		return none, context.Cause(ctx)
 	}
+	if b.opts.MaxSize == 1 {
+		// With nothing to share, a backlog need not have two goroutines for each question.
+		answer, err := b.DoAlone(ctx, question)
+		if ctx.Err() != nil {
+			return none, context.Cause(ctx)
+		}
+		return answer, err
+	}
 	g, i := b.join(ctx, question)
 	select {
 	case <-g.done:

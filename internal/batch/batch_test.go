@@ -141,3 +141,15 @@ func TestCallIsAsUrgentAndWantedAsAnyCaller(t *testing.T) {
 		t.Errorf("class %v, want an unwanted retry", got.Class)
 	}
 }
+
+func TestALoneCallerWhoLeavesGetsItsOwnCause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var d doubler
+		tired := errors.New("tired of waiting")
+		ctx, cancel := context.WithTimeoutCause(t.Context(), time.Second, tired)
+		defer cancel()
+		if _, err := New(Options{MaxSize: 1}, d.answer).Do(ctx, -1); !errors.Is(err, tired) {
+			t.Errorf("got %v, want %v", err, tired)
+		}
+	})
+}

@@ -2,6 +2,7 @@ package events
 
 import (
 	"context"
+	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -24,13 +25,54 @@ func Broadcast(ctx context.Context, client kubernetes.Interface, component strin
 	// Only stop ends the broadcasters, so that a controller that is winding down
 	// can still record.
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	warnings, normals := startBroadcaster(ctx, client, rememberedWarnings), startBroadcaster(ctx, client, rememberedNormals)
-	source := v1.EventSource{Component: component}
-	return byType{warnings.NewRecorder(scheme.Scheme, source), normals.NewRecorder(scheme.Scheme, source)}, func() {
+	b := &broadcasters{ctx: ctx, client: client, source: v1.EventSource{Component: component}, recorders: map[string]record.EventRecorder{}}
+	return b, func() {
 		cancel()
-		warnings.Shutdown()
-		normals.Shutdown()
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		for _, broadcaster := range b.started {
+			broadcaster.Shutdown()
+		}
 	}
+}
+
+// broadcasters has one for each type of Event. Each starts with its first Event,
+// since its queues are large and a healthy controller has no warnings.
+type broadcasters struct {
+	ctx    context.Context
+	client kubernetes.Interface
+	source v1.EventSource
+
+	mu        sync.Mutex
+	started   []record.EventBroadcaster
+	recorders map[string]record.EventRecorder
+}
+
+func (b *broadcasters) Event(about runtime.Object, eventType, reason, message string) {
+	b.recorder(eventType).Event(about, eventType, reason, message)
+}
+
+func (b *broadcasters) Eventf(about runtime.Object, eventType, reason, format string, args ...any) {
+	b.recorder(eventType).Eventf(about, eventType, reason, format, args...)
+}
+
+func (b *broadcasters) AnnotatedEventf(about runtime.Object, annotations map[string]string, eventType, reason, format string, args ...any) {
+	b.recorder(eventType).AnnotatedEventf(about, annotations, eventType, reason, format, args...)
+}
+
+func (b *broadcasters) recorder(eventType string) record.EventRecorder {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.recorders[eventType] == nil {
+		remembered := rememberedWarnings
+		if eventType == v1.EventTypeNormal {
+			remembered = rememberedNormals
+		}
+		broadcaster := startBroadcaster(b.ctx, b.client, remembered)
+		b.started = append(b.started, broadcaster)
+		b.recorders[eventType] = broadcaster.NewRecorder(scheme.Scheme, b.source)
+	}
+	return b.recorders[eventType]
 }
 
 func startBroadcaster(ctx context.Context, client kubernetes.Interface, remembered int) record.EventBroadcaster {
@@ -44,18 +86,4 @@ func startBroadcaster(ctx context.Context, client kubernetes.Interface, remember
 	}))
 	broadcaster.StartRecordingToSink(&sink{ctx: ctx, client: client})
 	return broadcaster
-}
-
-// byType takes Normal Events to a recorder of their own.
-type byType struct {
-	record.EventRecorder
-	normals record.EventRecorder
-}
-
-func (r byType) Event(about runtime.Object, eventType, reason, message string) {
-	if eventType == v1.EventTypeNormal {
-		r.normals.Event(about, eventType, reason, message)
-		return
-	}
-	r.EventRecorder.Event(about, eventType, reason, message)
 }

@@ -65,3 +65,12 @@ func TestChurnDoesNotPushOutARepeatedWarning(t *testing.T) {
 		}
 	})
 }
+
+// The bubble fails the test if a goroutine outlives it.
+func TestAFirstEventAfterStopLeavesNothingRunning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		recorder, stop := Start(t.Context(), Config{Client: fake.NewSimpleClientset(), Component: "test"})
+		stop()
+		recorder.Warning(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "a"}}, "Failed", "late")
+	})
+}
