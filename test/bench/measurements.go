@@ -20,13 +20,17 @@ type measurement struct {
 var measurements = []measurement{
 	onModel("joins", "Join|JoinWhileACallHangs|Repair"),
 	onModel("hopeless", "JoinBesideHopelessNodes"),
-	onModel("bulk", "ColdStart|ThrottledColdStart|OtherThrottles|Initialize|ScaleUp|MassDeletion"),
+	onModel("bulk", "ColdStart|ThrottledColdStart|OtherThrottles"),
+	onModel("nodes", "Initialize|ScaleUp|MassDeletion"),
 	onModel("idle", "IdleHour|StoppedNodes"),
 	onModel("safety", "HandOver|ForeignRoutes|LiveNodes|OneDeletion"),
 	onModel("join-cpu", "CostOfAJoin"),
 	onModel("drift-cpu", "CostOfADriftPass"),
 	onModel("start-cpu", "CostOfAColdStart"),
-	onModel("heap", "Heap"),
+	// Each has a process of its own, since Go keeps some of the heap of an earlier run.
+	onModel("heap", "Heap//^ccmkit$"),
+	onModel("stock-heap", "Heap//^stock$"),
+	onModel("watch-heap", "Heap//^stock-watch$"),
 	onModel("churn", "HeapUnderChurn"),
 	{"attach", "volumes", []string{"-test.run=^TestFiveHundredAttachesShareTheirPolls$"}, readAttaches},
 	{"teardown", "teardown", []string{"-test.run=^TestRunStaysNearTheCriticalPath$"}, readTeardowns},
@@ -41,15 +45,20 @@ var measurements = []measurement{
 
 // onModel uses one thread, since idle ones spin and would count as CPU time.
 func onModel(name, tests string) measurement {
-	return measurement{name, "test/model", []string{"-full", "-test.cpu=1", "-test.run=^Test(" + tests + ")$"}, readAttributes}
+	return measurement{name, "test/model", []string{"-full", "-test.cpu=1", "-test.run=" + anchored("Test", tests)}, readAttributes}
 }
 
 func benchmark(name, dir, pattern string, args ...string) measurement {
+	return measurement{name, dir, append([]string{"-test.run=^$", "-test.bench=" + anchored("Benchmark", pattern), "-test.benchtime=1x"}, args...), readBenchmarks}
+}
+
+// anchored makes the first level of a pattern match whole names.
+func anchored(prefix, pattern string) string {
 	top, below, nested := strings.Cut(pattern, "/")
-	if pattern = "^Benchmark(" + top + ")$"; nested {
+	if pattern = "^" + prefix + "(" + top + ")$"; nested {
 		pattern += "/" + below
 	}
-	return measurement{name, dir, append([]string{"-test.run=^$", "-test.bench=" + pattern, "-test.benchtime=1x"}, args...), readBenchmarks}
+	return pattern
 }
 
 // build compiles a package's tests into the folder binaries.

@@ -67,8 +67,11 @@ var tables = []table{
 		compared("At 5 a second, and half that after 90 s (271 s)", "OtherThrottles/halving", "seconds", seconds),
 		compared("With 300 writes that refill once a minute (181 s)", "OtherThrottles/quota", "seconds", seconds),
 		compared("Initialize 1,000 Nodes", "Initialize", "seconds", seconds).charted("Initialize 1,000 Nodes"),
+		compared("The same with 16 workers", "Initialize/workers", "seconds", seconds),
 		compared("Initialize and route 1,000 Nodes that join at once", "ScaleUp", "seconds", seconds),
+		compared("The same with 16 workers", "ScaleUp/workers", "seconds", seconds),
 		compared("Delete 1,000 terminated Nodes of 5,000", "MassDeletion", "seconds", seconds).charted("Delete 1,000 terminated Nodes"),
+		compared("The same with 16 workers", "MassDeletion/workers", "seconds", seconds),
 		compared("Delete one terminated Node", "OneDeletion", "seconds", seconds).charted("Delete one terminated Node"),
 	}},
 	{"idle", stockColumns, []row{
@@ -128,12 +131,13 @@ func costRows() []row {
 	pass.target, allocations.target = pass.others[0].over(fixed(5)), allocations.others[0].over(fixed(5))
 	start := alone("CPU of a cold start, 5,000 Nodes", figure("CostOfAColdStart/5000 cpu-seconds"), seconds)
 	largeStart := alone("The same, 50,000 Nodes", figure("CostOfAColdStart/50000 cpu-seconds"), seconds)
-	heap := compared("Heap a Node, 5,000 Nodes", "Heap/5000", "bytes-per-node", size).atMost(2048)
+	heap := compared("The same during a round", "Heap/5000", "bytes-per-node", size).atMost(2048)
 	largeHeap := alone("The same, 50,000 Nodes", figure("Heap/50000/ccmkit bytes-per-node"), size).atMost(2048)
 	return []row{
 		join, largeJoin.charted("CPU for one join, 50,000 Nodes"), growth(largeJoin, join).atMost(2),
 		pass.charted("CPU of a drift pass, 5,000 Nodes"), largePass, growth(largePass, pass).atMost(12), allocations,
 		start, largeStart, growth(largeStart, start).atMost(12),
+		compared("Heap a Node, 5,000 Nodes, between rounds of address refreshes", "Heap/5000", "bytes-per-node-between-rounds", size).atMost(2048),
 		heap, largeHeap,
 		alone("Growth of the whole", largeHeap.ours.over(heap.ours).over(fixed(5000.0/50_000)), times).atMost(12),
 		alone("Heap a Node, 5,000 Nodes, after 10,000 joins and leaves", figure("HeapUnderChurn bytes-per-node-after-10000"), size).atMost(2048),

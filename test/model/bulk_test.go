@@ -86,8 +86,26 @@ func TestOtherThrottles(t *testing.T) {
 	}
 }
 
+// compareWithWorkers is compareIn at upstream's default of one worker, and with -full
+// also with the worker flags raised, as an operator who finds stock slow would do first.
+func compareWithWorkers(t *testing.T, scenario func(trial, *model.World)) {
+	compareIn(t, scenario)
+	if !*full {
+		return
+	}
+	t.Run("workers", func(t *testing.T) {
+		compareIn(t, func(t trial, w *model.World) {
+			const workers = 16
+			w.Flags.NodeController.ConcurrentNodeSyncs = workers
+			w.Flags.NodeController.ConcurrentNodeStatusUpdates = workers
+			w.Flags.NodeLifecycleController.ConcurrentNodeLifecycleSyncs = workers
+			scenario(t, w)
+		})
+	})
+}
+
 func TestInitialize(t *testing.T) {
-	compareIn(t, func(t trial, w *model.World) {
+	compareWithWorkers(t, func(t trial, w *model.World) {
 		all := w.AddMany(1000, model.Spec{Uninitialized: true, Young: true, NoCIDR: true})
 		w.Start()
 		t.hold("seconds", slowest(w.Await(model.Initialized, all...)), 105)
@@ -96,7 +114,7 @@ func TestInitialize(t *testing.T) {
 
 // The initializer and the route controller write to the same Nodes at once.
 func TestScaleUp(t *testing.T) {
-	compareIn(t, func(t trial, w *model.World) {
+	compareWithWorkers(t, func(t trial, w *model.World) {
 		w.AddMany(10, routed)
 		w.Start()
 		time.Sleep(time.Minute)
@@ -108,7 +126,7 @@ func TestScaleUp(t *testing.T) {
 }
 
 func TestMassDeletion(t *testing.T) {
-	compareIn(t, func(t trial, w *model.World) {
+	compareWithWorkers(t, func(t trial, w *model.World) {
 		w.AddMany(4000, routed)
 		gone := w.AddMany(1000, model.Spec{Routed: true, NotReady: true, NoMachine: true})
 		w.Start()

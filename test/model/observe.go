@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/cloud-provider/api"
 
+	"github.com/ccmkit/ccmkit/internal/churn"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -108,6 +109,6 @@ func (w *World) note(node *v1.Node, deleted bool) {
 	}
 	if deleted {
 		reach(Deleted)
-		delete(w.nodes, n.Name)
+		w.nodes = churn.Delete(w.nodes, n.Name, &w.departures)
 	}
 }
