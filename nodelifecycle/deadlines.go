@@ -19,7 +19,7 @@ type deadlines struct {
 
 func newDeadlines() deadlines {
 	sooner := func(a, b *nodeRecord) bool { return cmp.Or(a.due.Compare(b.due), cmp.Compare(a.name, b.name)) < 0 }
-	return deadlines{waiting: btree.New(16, sooner), alarm: time.NewTimer(math.MaxInt64)}
+	return deadlines{waiting: btree.New(16, sooner), alarm: time.NewTimer(math.MaxInt64)} //nolint:forbidigo // It is only ever set to a time to come.
 }
 
 // syncAfter has a Node synced after a while, unless it is due sooner. It needs m.mu.
