@@ -47,11 +47,14 @@ func (r *refresher) run(ctx context.Context) {
 }
 
 func (r *refresher) round(ctx context.Context) {
-	batches := slices.Collect(slices.Chunk(r.dueNames(), r.cloud.MaxBatch))
+	names := r.dueNames()
+	size := min(r.cloud.MaxBatch, len(names)+1) // A huge MaxBatch would overflow below.
 
 	r.told, r.toldBefore = map[nodeKey]*remark{}, r.told
 	r.failed, r.failedBefore = sets.New[nodeKey](), r.failed
-	workqueue.ParallelizeUntil(ctx, r.opts.RefreshWorkers, len(batches), func(i int) { r.refreshBatch(ctx, batches[i]) })
+	workqueue.ParallelizeUntil(ctx, r.opts.RefreshWorkers, (len(names)+size-1)/size, func(i int) {
+		r.refreshBatch(ctx, names[i*size:min((i+1)*size, len(names))])
+	})
 
 	switch logger := klog.FromContext(ctx); {
 	case ctx.Err() != nil:
@@ -64,8 +67,9 @@ func (r *refresher) round(ctx context.Context) {
 
 // dueNames returns no Nodes, since a round takes minutes and would keep a version
 // of each alive beside the cache's.
-func (r *refresher) dueNames() (names []string) {
+func (r *refresher) dueNames() []string {
 	all, _ := r.lister.List(labels.Everything()) // A store in memory returns no errors.
+	names := make([]string, 0, len(all))
 	for _, node := range all {
 		if r.refreshes(node) {
 			names = append(names, node.Name)
