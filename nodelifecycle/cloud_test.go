@@ -138,8 +138,9 @@ func TestAPartitionOfAThousandNodesCostsFewLookups(t *testing.T) {
 		for _, call := range w.cloud.Calls() {
 			asked += len(call.Targets)
 		}
-		if calls := w.cloud.CallCount(); calls > 50 || asked < 1000 || asked > 4000 {
-			t.Errorf("got %d calls with %d questions, want at most 50, and 1 to 4 questions a Node", calls, asked)
+		// Forty full batches would do. How many are partial depends on the order within an instant.
+		if calls := w.cloud.CallCount(); calls > 100 || asked < 1000 || asked > 4000 {
+			t.Errorf("got %d calls with %d questions, want at most 100, and 1 to 4 questions a Node", calls, asked)
 		}
 		t.Logf("%d calls, %d questions", w.cloud.CallCount(), asked)
 	})
