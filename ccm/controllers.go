@@ -7,8 +7,8 @@ import (
 	"net/netip"
 
 	"github.com/ccmkit/ccmkit/cloudnode"
+	"github.com/ccmkit/ccmkit/internal/access"
 	"github.com/ccmkit/ccmkit/internal/cidr"
-	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/nodelifecycle"
 	"github.com/ccmkit/ccmkit/routes"
 	"github.com/ccmkit/ccmkit/volumes"
@@ -60,8 +60,7 @@ func buildInitializer(_ context.Context, p parts) (runner, error) {
 
 func buildLifecycle(ctx context.Context, p parts) (runner, error) {
 	opts := p.lifecycle
-	opts.Period = p.flags.NodeLifecycleController.NodeMonitorPeriod.Duration
-	opts.Workers = workers(p.flags.NodeLifecycleController.ConcurrentNodeLifecycleSyncs)
+	opts.Period = p.flags.KubeCloudShared.NodeMonitorPeriod.Duration
 	opts.ProviderIDSchemes = p.ProviderIDSchemes
 	opts.ExcludeNodes, opts.DryRun, opts.Recorder, opts.Registerer = p.ExcludeNodes, p.DryRun, p.recorder, p.Wrap.Registerer
 	c, err := cloudnode.NewLifecycle(p.client, p.nodes, p.cloud, opts)
@@ -70,7 +69,7 @@ func buildLifecycle(ctx context.Context, p parts) (runner, error) {
 	}
 	// Run would refuse too, but only once the manager looks started, and it would
 	// then go on without deleting Nodes.
-	return c, informer.Check(ctx, informer.FencingRules(p.client)...)
+	return c, access.Check(ctx, access.FencingRules(p.client)...)
 }
 
 func buildNodeHealth(ctx context.Context, p parts) (runner, error) {
@@ -83,7 +82,7 @@ func buildNodeHealth(ctx context.Context, p parts) (runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c, informer.Check(ctx, informer.LeaseRules(p.client)...)
+	return c, access.Check(ctx, access.LeaseRules(p.client)...)
 }
 
 func buildVolumeAttachment(_ context.Context, p parts) (runner, error) {

@@ -9,10 +9,10 @@ import (
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
-	"k8s.io/client-go/tools/cache"
 	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -23,7 +23,7 @@ const defaultWriters = 16
 // deps is what both controllers work with.
 type deps struct {
 	client   kubernetes.Interface
-	informer cache.TypedSharedIndexInformer[*v1.Node]
+	informer informer.Cache[*v1.Node]
 	lister   corelisters.NodeLister
 	provider string
 	cloud    cloudprovider.Capabilities
@@ -39,7 +39,7 @@ func newDeps(client kubernetes.Interface, nodes coreinformers.NodeInformer, clou
 	}
 	return deps{
 		client: client, provider: cloud.Name(), cloud: cloud.Capabilities(),
-		informer: cache.NewTypedSharedIndexInformer[*v1.Node](nodes.Informer()), lister: nodes.Lister(),
+		informer: informer.CacheOf[*v1.Node](nodes.Informer()), lister: nodes.Lister(),
 	}, nil
 }
 

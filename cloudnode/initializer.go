@@ -89,7 +89,13 @@ func (c *Initializer) Run(ctx context.Context) error {
 	defer stopEvents()
 	r := c.newRun(recorder)
 	defer r.queue.ShutDown()
-	return informer.WatchNodes(ctx, c.informer, r.nodeChanged, r.work)
+	w := informer.NewWatch(ctx)
+	defer w.Stop()
+	informer.OnChange(w, c.informer, r.nodeChanged)
+	if w.Sync() {
+		r.work(ctx)
+	}
+	return w.Err()
 }
 
 // nodeKey keeps a Node from waiting behind a namesake whose lookup hangs.

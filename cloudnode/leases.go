@@ -6,14 +6,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coordinationinformers "k8s.io/client-go/informers/coordination/v1"
 	"k8s.io/client-go/kubernetes"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/internal/batch"
@@ -125,29 +122,16 @@ func (r *leaseReader) keep(listing *leaseListing) {
 // leaseHistory knows since when each Lease has been as it is, so that fencing
 // need not wait again for silence that has already passed. A stale cache does no
 // harm: what it saw counts only if a live read still finds the same.
-type leaseHistory struct{ cache.SharedIndexInformer }
-
-type leaseSighting struct {
-	metav1.ObjectMeta
-	beat informer.Beat
-	at   time.Time
-}
-
-func newLeaseHistory(client kubernetes.Interface) *leaseHistory {
-	leases := coordinationinformers.NewLeaseInformer(client, v1.NamespaceNodeLease, 0, cache.Indexers{})
-	return &leaseHistory{informer.Trim(leases, func(lease *coordinationv1.Lease) *leaseSighting {
-		return &leaseSighting{ObjectMeta: informer.Identity(lease), beat: informer.BeatOf(lease), at: time.Now()}
-	})}
+type leaseHistory struct {
+	informer.Cache[*informer.Lease]
 }
 
 // firstSeen returns the earliest time at which the Lease is known to have been
 // beat, which was just read. The history may be nil.
 func (h *leaseHistory) firstSeen(node string, beat informer.Beat) time.Time {
 	if h != nil {
-		// A store in memory returns no errors.
-		obj, _, _ := h.GetStore().GetByKey(cache.NewObjectName(v1.NamespaceNodeLease, node).String())
-		if sighting, ok := obj.(*leaseSighting); ok && sighting.beat == beat {
-			return sighting.at
+		if lease := h.Get(informer.LeaseKey(node)); lease != nil && lease.Beat == beat {
+			return lease.SeenAt
 		}
 	}
 	return time.Now()

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/access"
 	"github.com/ccmkit/ccmkit/internal/batch"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
@@ -55,21 +56,26 @@ func NewLifecycle(client kubernetes.Interface, nodes coreinformers.NodeInformer,
 func (c *Lifecycle) Run(ctx context.Context) error {
 	r := c.newRun()
 	defer r.queue.ShutDown()
+	w := informer.NewWatch(ctx)
+	defer w.Stop()
 	if c.opts.Fence {
-		if err := informer.Check(ctx, informer.FencingRules(c.client)...); ctx.Err() != nil {
+		if err := access.Check(ctx, access.FencingRules(c.client)...); ctx.Err() != nil {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("start fencing: %w", err)
 		}
-		r.history = newLeaseHistory(c.client)
-		defer informer.Start(ctx, r.history)()
+		r.history = &leaseHistory{informer.Leases(w, c.client)}
 	}
 	var stopEvents func()
 	r.events, stopEvents = events.Start(ctx, events.Config{
 		Recorder: c.opts.Recorder, Client: c.client, Component: "cloud-node-lifecycle-controller", DryRun: c.opts.DryRun,
 	})
 	defer stopEvents()
-	return informer.WatchNodes(ctx, c.informer, r.nodeChanged, r.work)
+	informer.OnChange(w, c.informer, r.nodeChanged)
+	if w.Sync() {
+		r.work(ctx)
+	}
+	return w.Err()
 }
 
 // lifecycleRun is the state of one Run. Its workers decide and write. Reads that
@@ -120,7 +126,7 @@ func (c *Lifecycle) newRun() *lifecycleRun {
 func (r *lifecycleRun) work(ctx context.Context) {
 	if !r.opts.Fence {
 		// If Leases are forbidden, the log should say so before any Node is at stake.
-		r.running.Go(func() { _, _ = r.leases.read(ctx, informer.Nobody) })
+		r.running.Go(func() { _, _ = r.leases.read(ctx, access.Nobody) })
 	}
 	for range cmp.Or(r.opts.Workers, defaultWriters) {
 		r.running.Go(func() {

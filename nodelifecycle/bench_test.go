@@ -13,6 +13,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/fake"
 	"github.com/ccmkit/ccmkit/internal/events"
+	"github.com/ccmkit/ccmkit/internal/informer"
 )
 
 // BenchmarkHeartbeat reports the cost of one heartbeat with the sync that every
@@ -35,20 +36,20 @@ func BenchmarkHeartbeat(b *testing.B) {
 			m := newMonitor(b.Context(), c, events.Recorder{})
 			defer m.nodeQueue.ShutDown()
 			defer m.podQueue.ShutDown()
+			m.leases.Store = informer.StoreOf[*informer.Lease]()
 			m.clock = newWatchClock(metav1.Now().Time, DefaultGracePeriod)
 
 			before := liveHeap()
 			for _, node := range all {
-				m.nodeHandler().OnAdd(node, true)
+				m.nodeChanged(nil, node)
 				name, _ := m.nodeQueue.Get()
 				m.nodeQueue.process(b.Context(), name)
 			}
 			perNode := float64(liveHeap()-before) / float64(size)
 
-			leases := m.leaseHandler()
 			for i := 0; b.Loop(); i++ {
 				name := all[i%size].Name
-				leases.OnAdd(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: strconv.Itoa(i)}}, false)
+				m.leaseChanged(nil, &informer.Lease{ObjectMeta: all[i%size].ObjectMeta, Beat: informer.BeatOf(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: strconv.Itoa(i)}})})
 				if i%2 == 0 {
 					if err := m.syncNode(b.Context(), name); err != nil {
 						b.Fatal(err)

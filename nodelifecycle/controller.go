@@ -9,9 +9,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/access"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
 )
@@ -22,7 +22,7 @@ const component = "node-health-controller"
 // Controller turns silent Nodes Unknown, each at its own deadline.
 type Controller struct {
 	client  kubernetes.Interface
-	nodes   cache.TypedSharedIndexInformer[*v1.Node]
+	nodes   informer.Cache[*v1.Node]
 	opts    Options
 	metrics *collectors
 }
@@ -51,7 +51,7 @@ func New(client kubernetes.Interface, nodes coreinformers.NodeInformer, opts Opt
 	if err != nil {
 		return nil, err
 	}
-	return &Controller{client: client, nodes: cache.NewTypedSharedIndexInformer[*v1.Node](nodes.Informer()), opts: opts, metrics: metrics}, nil
+	return &Controller{client: client, nodes: informer.CacheOf[*v1.Node](nodes.Informer()), opts: opts, metrics: metrics}, nil
 }
 
 // Run watches Nodes until ctx is done, and returns nil once every goroutine has
@@ -60,7 +60,7 @@ func New(client kubernetes.Interface, nodes coreinformers.NodeInformer, opts Opt
 // If the client lacks a permission, Run changes nothing and returns an error
 // that names each missing RBAC rule.
 func (c *Controller) Run(ctx context.Context) error {
-	err := informer.Check(ctx, c.rules()...)
+	err := access.Check(ctx, c.rules()...)
 	if err == nil {
 		recorder, stop := events.Start(ctx, events.Config{Recorder: c.opts.Recorder, Client: c.client, Component: component, DryRun: c.opts.DryRun})
 		defer stop()
@@ -73,16 +73,16 @@ func (c *Controller) Run(ctx context.Context) error {
 }
 
 // rules leaves out the Node informer's, which may run on other credentials.
-func (c *Controller) rules() []informer.Rule {
+func (c *Controller) rules() []access.Rule {
 	nodes, pods := c.client.CoreV1().Nodes(), c.client.CoreV1().Pods(metav1.NamespaceDefault)
-	rules := append(informer.LeaseRules(c.client), informer.PodRules(c.client)...)
-	rules = append(rules, informer.Get("nodes", nodes.Get))
+	rules := append(access.LeaseRules(c.client), access.PodRules(c.client)...)
+	rules = append(rules, access.Get("nodes", nodes.Get))
 	if c.opts.DryRun {
 		return rules
 	}
-	rules = append(rules, informer.Patch("nodes", nodes.Patch, "status"), informer.Patch("pods", pods.Patch, "status"))
+	rules = append(rules, access.Patch("nodes", nodes.Patch, "status"), access.Patch("pods", pods.Patch, "status"))
 	if c.opts.ManageTaints {
-		rules = append(rules, informer.Patch("nodes", nodes.Patch))
+		rules = append(rules, access.Patch("nodes", nodes.Patch))
 	}
 	return rules
 }

@@ -1,12 +1,11 @@
 package nodelifecycle
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/ccmkit/ccmkit/internal/churn"
 	"github.com/ccmkit/ccmkit/internal/events"
@@ -42,60 +41,35 @@ type nodeRecord struct {
 	membership membership
 }
 
-func (m *monitor) nodeHandler() cache.TypedResourceEventHandler[*v1.Node] {
-	observe := func(name string, node *v1.Node) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		m.observeNode(name, node)
-	}
-	// These Events are the business of whoever keeps the taints.
-	announce := func(node *v1.Node, reason events.Reason, format string) {
-		if m.opts.ManageTaints && node != nil {
-			m.events.Normal(node, reason, fmt.Sprintf(format, node.Name))
-		}
-	}
-	return cache.TypedResourceEventHandlerDetailedFuncs[*v1.Node]{
-		AddFunc: func(node *v1.Node, atStart bool) {
-			observe(node.Name, node)
-			if !atStart {
-				announce(node, reasonRegistered, "Registered Node %s in Controller")
-			}
-		},
-		UpdateFunc: func(old, node *v1.Node) {
-			// A resync repeats the cache, which a live read may have overtaken.
-			if old != node {
-				observe(node.Name, node)
-			}
-		},
-		DeleteFunc: func(deleted cache.DeletedObject[*v1.Node]) {
-			observe(deleted.GetName(), nil)
-			announce(deleted.OptionalObj, reasonRemoving, "Removing Node %s from Controller")
-		},
+func (m *monitor) nodeChanged(before, after *v1.Node) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	node := cmp.Or(after, before)
+	m.observeNode(node.Name, after)
+	switch {
+	case !m.opts.ManageTaints: // These Events are the business of whoever keeps the taints.
+	case after == nil:
+		m.events.Normal(node, reasonRemoving, fmt.Sprintf("Removing Node %s from Controller", node.Name))
+	case before == nil && m.started:
+		m.events.Normal(node, reasonRegistered, fmt.Sprintf("Registered Node %s in Controller", node.Name))
 	}
 }
 
-// leaseHandler ignores deletions, which are never the kubelet's doing.
-func (m *monitor) leaseHandler() cache.TypedResourceEventHandler[*coordinationv1.Lease] {
-	observe := func(lease *coordinationv1.Lease) {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if m.observeLease(lease) {
-			m.clock.postponeProbe(time.Now(), m.clock.quietLimit())
-		}
+// leaseChanged ignores deletions, which are never the kubelet's doing.
+func (m *monitor) leaseChanged(before, after *informer.Lease) {
+	if after == nil || before != nil && before.Beat == after.Beat {
+		return
 	}
-	return cache.TypedResourceEventHandlerFuncs[*coordinationv1.Lease]{
-		AddFunc: observe,
-		UpdateFunc: func(old, lease *coordinationv1.Lease) {
-			if informer.BeatOf(old) != informer.BeatOf(lease) {
-				observe(lease)
-			}
-		},
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.observeLease(after.Name, after.Beat) {
+		m.clock.postponeProbe(time.Now(), m.clock.quietLimit())
 	}
 }
 
 // observeLease reports whether a Lease is a heartbeat. It needs m.mu.
-func (m *monitor) observeLease(lease *coordinationv1.Lease) bool {
-	rec, beat := m.records[lease.Name], informer.BeatOf(lease)
+func (m *monitor) observeLease(name string, beat informer.Beat) bool {
+	rec := m.records[name]
 	if rec == nil || rec.lease == beat {
 		return false
 	}

@@ -11,6 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ccmkit/ccmkit/internal/timing"
+
+	"github.com/ccmkit/ccmkit/internal/informer"
 )
 
 // keepWatch tells a quiet cluster from a blind controller, until ctx is done.
@@ -53,7 +55,7 @@ func (m *monitor) probe(ctx context.Context) time.Duration {
 	if m.answered(ctx, err) {
 		m.clock.postponeProbe(time.Now(), m.clock.probeInterval())
 		for i := range leases.Items {
-			if m.observeLease(&leases.Items[i]) {
+			if m.observeLease(leases.Items[i].Name, informer.BeatOf(&leases.Items[i])) {
 				m.clock.postponeProbe(time.Now(), m.clock.quietLimit())
 			}
 		}
@@ -76,7 +78,7 @@ func (m *monitor) listen(ctx context.Context, rec *nodeRecord) error {
 	if !m.answered(ctx, err) {
 		return fmt.Errorf("read the Lease of node %s: %w", rec.name, err)
 	}
-	m.observeLease(lease)
+	m.observeLease(lease.Name, informer.BeatOf(lease))
 	return nil
 }
 

@@ -7,9 +7,7 @@ import (
 	"sync"
 	"time"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/internal/churn"
@@ -33,8 +31,8 @@ type monitor struct {
 	*Controller
 	log    klog.Logger
 	events events.Recorder
-	leases cache.TypedSharedIndexInformer[*coordinationv1.Lease]
-	pods   cache.TypedSharedIndexInformer[*pod]
+	leases informer.Cache[*informer.Lease]
+	pods   informer.Cache[*informer.Pod]
 	// Both queues hold names of Nodes.
 	nodeQueue, podQueue *queue
 	// tasks are the goroutines that end with the run's context.
@@ -60,8 +58,6 @@ func newMonitor(ctx context.Context, c *Controller, recorder events.Recorder) *m
 		Controller: c,
 		log:        klog.FromContext(ctx),
 		events:     recorder,
-		leases:     informer.Leases(c.client),
-		pods:       informer.Pods(c.client, trimPod),
 		lookups:    newLookups(c.opts.Cloud),
 		records:    map[string]*nodeRecord{},
 		deadlines:  newDeadlines(),
@@ -78,29 +74,23 @@ func (m *monitor) run(ctx context.Context) error {
 	defer m.tasks.Wait()
 	defer m.nodeQueue.ShutDown()
 	defer m.podQueue.ShutDown()
-	if err := m.pods.AddTypedIndexers(cache.TypedIndexers[*pod]{readyOnNode: indexReadyOnNode}); err != nil {
-		return fmt.Errorf("index pods: %w", err)
-	}
-	defer informer.Start(ctx, m.leases, m.pods)()
-	if !informer.AwaitNodes(ctx, m.nodes.HasSyncedChecker()) || !cache.WaitFor(ctx, "", m.leases.HasSyncedChecker(), m.pods.HasSyncedChecker()) {
-		return nil
+	w := informer.NewWatch(ctx)
+	defer w.Stop()
+	m.leases, m.pods = informer.Leases(w, m.client), informer.Pods(w, m.client)
+	m.pods.Index(readyOnNode, indexReadyOnNode)
+	informer.Await(w, m.nodes)
+	if !w.Sync() {
+		return w.Err()
 	}
 
 	// Only now can heartbeats be heard, so only now does silence begin.
 	m.clock = newWatchClock(time.Now(), m.opts.GracePeriod)
-	_, leaseErr := m.leases.AddTypedEventHandler(m.leaseHandler())
-	_, podErr := m.pods.AddTypedEventHandler(m.podHandler())
-	handler, nodeErr := m.nodes.AddTypedEventHandler(m.nodeHandler())
-	if nodeErr == nil {
-		// It fails only for a handler that is not client-go's.
-		defer func() { _ = cache.ShutDownEventHandler(m.nodes, handler) }()
-	}
-	if err := errors.Join(leaseErr, podErr, nodeErr); err != nil {
-		return fmt.Errorf("add event handlers: %w", err)
-	}
+	informer.OnChange(w, m.leases, m.leaseChanged)
+	informer.OnChange(w, m.pods, m.podChanged)
+	informer.OnChange(w, m.nodes, m.nodeChanged)
 	// A zone that is half counted would be misjudged.
-	if !cache.WaitFor(ctx, "", handler.HasSyncedChecker()) {
-		return nil
+	if !w.Sync() {
+		return w.Err()
 	}
 	m.startWorkers(ctx)
 	<-ctx.Done()

@@ -5,13 +5,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/nodes"
@@ -19,38 +17,18 @@ import (
 
 const readyOnNode = "readyOnNode"
 
-// pod is all that the cache keeps of a Pod.
-type pod struct {
-	metav1.ObjectMeta
-	// readyOn names the Pod's Node if it has a Ready condition that is not False.
-	readyOn string
+func indexReadyOnNode(p *informer.Pod) []string {
+	if !p.MayBeReady {
+		return nil
+	}
+	return []string{p.Node}
 }
 
-func trimPod(whole *v1.Pod) *pod {
-	p := &pod{ObjectMeta: informer.Identity(whole)}
-	if slices.ContainsFunc(whole.Status.Conditions, func(c v1.PodCondition) bool {
-		return c.Type == v1.PodReady && c.Status != v1.ConditionFalse
-	}) {
-		p.readyOn = whole.Spec.NodeName
+// podChanged catches a Pod that is seen ready only after its Node turned Unknown.
+func (m *monitor) podChanged(_, p *informer.Pod) {
+	if p != nil && p.MayBeReady && m.abandoned(p.Node) != nil {
+		m.podQueue.Add(p.Node)
 	}
-	return p
-}
-
-func indexReadyOnNode(p *pod) ([]string, error) {
-	if p.readyOn == "" {
-		return nil, nil
-	}
-	return []string{p.readyOn}, nil
-}
-
-// podHandler catches a Pod that is seen ready only after its Node turned Unknown.
-func (m *monitor) podHandler() cache.TypedResourceEventHandler[*pod] {
-	observe := func(p *pod) {
-		if m.abandoned(p.readyOn) != nil {
-			m.podQueue.Add(p.readyOn)
-		}
-	}
-	return cache.TypedResourceEventHandlerFuncs[*pod]{AddFunc: observe, UpdateFunc: func(_, p *pod) { observe(p) }}
 }
 
 // abandoned returns the record of a Node whose Pods have no kubelet to speak for
@@ -73,9 +51,9 @@ func (m *monitor) abandoned(name string) *nodeRecord {
 // syncPods marks the Pods of an abandoned Node not ready.
 func (m *monitor) syncPods(ctx context.Context, name string) error {
 	rec := m.abandoned(name)
-	pods, err := m.pods.GetTypedIndexer().ByTypedIndex(readyOnNode, name)
+	pods := m.pods.By(readyOnNode, name)
 	if rec == nil || len(pods) == 0 {
-		return err
+		return nil
 	}
 	// The Pod watch may be ahead of the Node watch, and show a Node's recovery first.
 	if err := m.readNode(ctx, rec); err != nil {
@@ -101,7 +79,7 @@ func (m *monitor) syncPods(ctx context.Context, name string) error {
 }
 
 // markNotReady keeps the condition's reason and message, as upstream does.
-func (m *monitor) markNotReady(ctx context.Context, p *pod) error {
+func (m *monitor) markNotReady(ctx context.Context, p *informer.Pod) error {
 	if !m.opts.DryRun {
 		patch, err := notReadyPatch(p)
 		if err != nil {
@@ -120,7 +98,7 @@ func (m *monitor) markNotReady(ctx context.Context, p *pod) error {
 
 // notReadyPatch applies to one version of a Pod, so that it cannot reach a
 // namesake on another Node or repeat another writer's work.
-func notReadyPatch(p *pod) ([]byte, error) {
+func notReadyPatch(p *informer.Pod) ([]byte, error) {
 	type condition struct {
 		Type               v1.PodConditionType `json:"type"`
 		Status             v1.ConditionStatus  `json:"status"`

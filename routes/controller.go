@@ -3,7 +3,6 @@ package routes
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -62,24 +61,22 @@ func (c *Controller) Run(ctx context.Context) error {
 	stop := c.start(ctx)
 	defer stop()
 
-	handler, err := c.informer.AddEventHandlerWithOptions(cache.ResourceEventHandlerFuncs{
-		AddFunc:    c.nodeChanged,
-		UpdateFunc: func(_, now any) { c.nodeChanged(now) },
-		DeleteFunc: c.nodeDeleted,
-	}, cache.HandlerOptions{Logger: &c.sync.log, ResyncPeriod: new(time.Duration)})
-	if err != nil {
-		if ctx.Err() != nil {
-			return nil
+	w := informer.NewWatch(ctx)
+	defer w.Stop()
+	informer.OnChange(w, informer.CacheOf[*v1.Node](c.informer), func(before, after *v1.Node) {
+		if after == nil {
+			c.nodeDeleted(before)
+		} else {
+			c.nodeChanged(after)
 		}
-		return fmt.Errorf("watch Nodes: %w", err)
-	}
-	if informer.AwaitNodes(ctx, handler.HasSyncedChecker()) {
+	})
+	if w.Sync() {
 		var reminding sync.WaitGroup
 		reminding.Go(func() { c.sync.remindUntilDone(ctx) })
 		c.listUntilDone(ctx)
 		reminding.Wait()
 	}
-	return cache.ShutDownEventHandler(c.informer, handler)
+	return w.Err()
 }
 
 // start makes the controller ready for Node events. Call stop once ctx is done.

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
@@ -39,7 +40,7 @@ func (c *Controller) listUntilDone(ctx context.Context) {
 		if failures++; l.err == nil {
 			failures = 0
 		} else {
-			wait := max(timing.Backoff(failures, firstRetry, min(period, lastListingRetry)), cloudprovider.RetryAfter(l.err))
+			wait := max(timing.Backoff(failures, firstRetry, min(period, lastListingRetry)), min(cloudprovider.RetryAfter(l.err), call.MaxPause))
 			latest = time.Now().Add(wait)
 			earliest = latest
 		}

@@ -21,6 +21,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/access"
 	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
@@ -98,9 +99,9 @@ type attacher struct {
 	events    events.Recorder
 	finalizer string
 
-	attachments store[*storagev1.VolumeAttachment]
-	volumes     store[*volume]
-	csiNodes    store[*storagev1.CSINode]
+	attachments informer.Store[*storagev1.VolumeAttachment]
+	volumes     informer.Store[*volume]
+	csiNodes    informer.Store[*storagev1.CSINode]
 	// Both queues hold names.
 	attachmentQueue, volumeQueue workqueue.TypedRateLimitingInterface[string]
 
@@ -130,10 +131,10 @@ func (c *AttachmentController) Run(ctx context.Context) error {
 	defer running.Wait()
 	defer a.attachmentQueue.ShutDown()
 	defer a.volumeQueue.ShutDown()
-	synced, stop := a.watch(ctx)
-	defer stop()
-	if !cache.WaitFor(ctx, "", synced...) {
-		return nil
+	w := informer.NewWatch(ctx)
+	defer w.Stop()
+	if a.watch(w); !w.Sync() {
+		return w.Err()
 	}
 	running.Go(func() { drain(ctx, a.attachmentQueue, c.opts.MaxInFlight, a.sync) })
 	running.Go(func() { drain(ctx, a.volumeQueue, c.opts.MaxInFlight, a.syncVolume) })
@@ -144,33 +145,30 @@ func (c *AttachmentController) Run(ctx context.Context) error {
 	return nil
 }
 
-func (c *AttachmentController) rules() []informer.Rule {
+func (c *AttachmentController) rules() []access.Rule {
 	const csiNodeResource = "csinodes.storage.k8s.io"
 	attachments, csiNodes := c.client.StorageV1().VolumeAttachments(), c.client.StorageV1().CSINodes()
-	rules := append(volumeRules(c.client), informer.Get(attachmentResource, attachments.Get),
-		informer.List(csiNodeResource, csiNodes.List), informer.Watch(csiNodeResource, csiNodes.Watch))
+	rules := append(volumeRules(c.client), access.Get(attachmentResource, attachments.Get),
+		access.List(csiNodeResource, csiNodes.List), access.Watch(csiNodeResource, csiNodes.Watch))
 	if c.opts.DryRun {
 		return rules
 	}
-	return append(rules, informer.Patch(attachmentResource, attachments.Patch), informer.Patch(attachmentResource, attachments.Patch, "status"),
-		informer.Patch("persistentvolumes", c.client.CoreV1().PersistentVolumes().Patch))
+	return append(rules, access.Patch(attachmentResource, attachments.Patch), access.Patch(attachmentResource, attachments.Patch, "status"),
+		access.Patch("persistentvolumes", c.client.CoreV1().PersistentVolumes().Patch))
 }
 
 // watch starts the informers.
-func (a *attacher) watch(ctx context.Context) (synced []cache.DoneChecker, stop func()) {
-	attachments, volumes := newAttachmentInformer(a.client), newVolumeInformer(a.client)
-	csiNodes := informer.Trim(storageinformers.NewCSINodeInformer(a.client, 0, cache.Indexers{}), a.trimCSINode)
+func (a *attacher) watch(w *informer.Watch) {
+	attachments, volumes := openAttachments(w, a.client), openVolumes(w, a.client)
+	csiNodes := informer.Open(w, storageinformers.NewCSINodeInformer(a.client, 0, cache.Indexers{}), a.trimCSINode)
 	x := attachmentIndexes()
 	x[byState] = func(va *storagev1.VolumeAttachment) []string { return keyIf(string(a.stateOf(va))) }
 	x[byID] = func(va *storagev1.VolumeAttachment) []string { return keyIf(va.Annotations[diskAnnotation]) }
-	a.attachments, a.volumes, a.csiNodes = storeOf(attachments, x), storeOf(volumes, nil), storeOf(csiNodes, nil)
+	a.attachments, a.volumes, a.csiNodes = indexed(attachments.Store, x), volumes.Store, csiNodes.Store
 
-	synced = []cache.DoneChecker{
-		handle(attachments, informer.OnChange(a.attachmentChanged)),
-		handle(volumes, informer.OnChange(a.volumeChanged)),
-		handle(csiNodes, informer.OnChange(a.csiNodeChanged)),
-	}
-	return synced, informer.Start(ctx, attachments, volumes, csiNodes)
+	informer.OnChange(w, attachments, a.attachmentChanged)
+	informer.OnChange(w, volumes, a.volumeChanged)
+	informer.OnChange(w, csiNodes, a.csiNodeChanged)
 }
 
 func (a *attacher) trimCSINode(node *storagev1.CSINode) *storagev1.CSINode {
@@ -185,13 +183,13 @@ func (a *attacher) trimCSINode(node *storagev1.CSINode) *storagev1.CSINode {
 func (a *attacher) attachmentChanged(before, after *storagev1.VolumeAttachment) {
 	if before != nil && (after == nil || after.UID != before.UID || after.DeletionTimestamp != nil && before.DeletionTimestamp == nil) {
 		a.attachmentQueue.Forget(before.Name)
-		if v := a.volumes.get(volumeName(before)); v != nil {
+		if v := a.volumes.Get(volumeName(before)); v != nil {
 			a.volumeChanged(v, v)
 		}
 	}
 	if after == nil && before.Spec.Attacher == a.opts.AttacherName {
 		// Its disk, and its slot on the Node, may be what another attach failed for.
-		others := slices.Concat(a.attachments.by(byID, before.Annotations[diskAnnotation]), a.attachments.by(byNode, before.Spec.NodeName))
+		others := slices.Concat(a.attachments.By(byID, before.Annotations[diskAnnotation]), a.attachments.By(byNode, before.Spec.NodeName))
 		a.retry(slices.DeleteFunc(others, func(va *storagev1.VolumeAttachment) bool { return va.Status.AttachError == nil }))
 	}
 	if after == nil || !a.stateOf(after).pending() {
@@ -210,13 +208,13 @@ func (a *attacher) volumeChanged(before, after *volume) {
 		a.volumeQueue.Add(after.Name)
 	}
 	if before == nil || before.UID != after.UID {
-		a.retry(a.attachments.by(byVolume, after.Name))
+		a.retry(a.attachments.By(byVolume, after.Name))
 	}
 }
 
 func (a *attacher) csiNodeChanged(before, after *storagev1.CSINode) {
 	if after != nil && a.instanceOf(before) != a.instanceOf(after) {
-		a.retry(a.attachments.by(byNode, after.Name))
+		a.retry(a.attachments.By(byNode, after.Name))
 	}
 }
 

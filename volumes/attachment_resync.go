@@ -26,7 +26,7 @@ const (
 func (a *attacher) resync(ctx context.Context) {
 	ctx = call.With(ctx, call.Options{Class: call.Background})
 	suspects := map[string]bool{}
-	for attachments := range slices.Chunk(a.attachments.by(byState, string(stateAttached)), resyncBatch) {
+	for attachments := range slices.Chunk(a.attachments.By(byState, string(stateAttached)), resyncBatch) {
 		if err := a.findSuspects(ctx, attachments, suspects); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Could not compare attached disks with the cloud")
 		}
@@ -102,7 +102,7 @@ func (a *attacher) confirmLoss(ctx context.Context, va *storagev1.VolumeAttachme
 // word of the wrong account would leave the disk attached, with no record of it.
 func (a *attacher) confirmAbsence(ctx context.Context, absent pair) error {
 	pairs := []pair{absent}
-	for _, va := range a.attachments.by(byState, string(stateAttached)) {
+	for _, va := range a.attachments.By(byState, string(stateAttached)) {
 		if places, err := a.pairsOf(va); err == nil && places[0] != absent {
 			if pairs = append(pairs, places[0]); len(pairs) > maxWitnesses {
 				break
@@ -142,7 +142,7 @@ func (a *attacher) measure(ctx context.Context) {
 	defer a.metrics.oldest.Reset()
 	for running := true; running; running = timing.Sleep(ctx, measurePeriod) {
 		for _, s := range []state{stateNeedsAttach, stateNeedsDetach} {
-			pending := a.attachments.by(byState, string(s))
+			pending := a.attachments.By(byState, string(s))
 			var oldest time.Duration
 			for _, va := range pending {
 				if since := pendingSince(va); !since.IsZero() {

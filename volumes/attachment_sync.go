@@ -57,7 +57,7 @@ func (a *attacher) stateOf(va *storagev1.VolumeAttachment) state {
 }
 
 func (a *attacher) sync(ctx context.Context, name string) error {
-	if !a.stateOf(a.attachments.get(name)).pending() && !a.suspected(name) {
+	if !a.stateOf(a.attachments.Get(name)).pending() && !a.suspected(name) {
 		return nil
 	}
 	// The cache may show a namesake that is long gone, whose detach would pull
@@ -90,7 +90,7 @@ func (a *attacher) sync(ctx context.Context, name string) error {
 func (a *attacher) whileWanted(ctx context.Context, va *storagev1.VolumeAttachment) context.Context {
 	opts := call.From(ctx)
 	opts.Wanted = func() bool {
-		cached := a.attachments.get(va.Name)
+		cached := a.attachments.Get(va.Name)
 		// The cache may still show a namesake, whose deletion says nothing about va.
 		return cached != nil && (cached.UID != va.UID || cached.DeletionTimestamp == nil)
 	}
@@ -105,7 +105,7 @@ func (a *attacher) attach(ctx context.Context, va *storagev1.VolumeAttachment) e
 	if pv != nil && pv.DeletionTimestamp != nil {
 		return fmt.Errorf("PersistentVolume %s is being deleted; give the Pod another volume", pv.Name)
 	}
-	instance := a.instanceOf(a.csiNodes.get(va.Spec.NodeName))
+	instance := a.instanceOf(a.csiNodes.Get(va.Spec.NodeName))
 	if instance == "" {
 		return fmt.Errorf("CSINode %s has no node ID for driver %s; run the driver's node plugin on that Node", va.Spec.NodeName, a.opts.AttacherName)
 	}
@@ -193,7 +193,7 @@ func (a *attacher) announce(ctx context.Context, va *storagev1.VolumeAttachment,
 // wantedByAnother reports whether another VolumeAttachment stands for the same
 // attachment, as when a machine rejoins under a new Node name.
 func (a *attacher) wantedByAnother(va *storagev1.VolumeAttachment, target pair) bool {
-	return slices.ContainsFunc(a.attachments.by(byID, string(target.disk)), func(other *storagev1.VolumeAttachment) bool {
+	return slices.ContainsFunc(a.attachments.By(byID, string(target.disk)), func(other *storagev1.VolumeAttachment) bool {
 		return other.Name != va.Name && other.DeletionTimestamp == nil && other.Spec.Attacher == va.Spec.Attacher && recordedPair(other, "") == target
 	})
 }
@@ -206,7 +206,7 @@ func (a *attacher) pairsOf(va *storagev1.VolumeAttachment) ([]pair, error) {
 	if err != nil && va.Annotations[diskAnnotation] == "" {
 		return nil, err
 	}
-	current := pair{recorded.disk, a.instanceOf(a.csiNodes.get(va.Spec.NodeName))}
+	current := pair{recorded.disk, a.instanceOf(a.csiNodes.Get(va.Spec.NodeName))}
 	pairs := slices.DeleteFunc(slices.Compact([]pair{current, recorded}), func(p pair) bool { return p.instance == "" })
 	if len(pairs) == 0 {
 		return nil, fmt.Errorf("CSINode %s has no node ID for driver %s; set the annotation %s to the instance that holds the disk",
@@ -230,7 +230,7 @@ func (a *attacher) sourceFor(va *storagev1.VolumeAttachment) (source, *volume, e
 		src := sourceOf(inline)
 		return src, nil, src.err
 	}
-	pv := a.volumes.get(name)
+	pv := a.volumes.Get(name)
 	if pv == nil {
 		return source{}, nil, fmt.Errorf("PersistentVolume %s does not exist; create it", name)
 	}
@@ -257,8 +257,8 @@ func (a *attacher) outlivedFinalizer(pv *volume) bool {
 }
 
 func (a *attacher) syncVolume(ctx context.Context, name string) error {
-	pv := a.volumes.get(name)
-	if pv == nil || !a.outlivedFinalizer(pv) || len(a.attachments.by(byVolume, name)) > 0 {
+	pv := a.volumes.Get(name)
+	if pv == nil || !a.outlivedFinalizer(pv) || len(a.attachments.By(byVolume, name)) > 0 {
 		return nil
 	}
 	if a.opts.DryRun {

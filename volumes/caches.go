@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/ccmkit/ccmkit/internal/access"
 	"github.com/ccmkit/ccmkit/internal/informer"
 )
 
@@ -21,51 +22,25 @@ const (
 	byState  = "state"
 )
 
-// store is an indexer in memory, which returns no errors.
-type store[T informer.Object] struct{ indexer cache.Indexer }
-
 // indexes are functions from an object to its keys, by the name of the index.
 type indexes[T any] map[string]func(T) []string
 
-func (x indexes[T]) untyped() cache.Indexers {
-	all := cache.Indexers{}
+func indexed[T informer.Object](s informer.Store[T], x indexes[T]) informer.Store[T] {
 	for name, keys := range x {
-		all[name] = func(obj any) ([]string, error) { return keys(obj.(T)), nil }
-	}
-	return all
-}
-
-// storeOf indexes an informer that has not started.
-func storeOf[T informer.Object](from cache.TypedSharedIndexInformer[T], x indexes[T]) store[T] {
-	_ = from.AddIndexers(x.untyped())
-	return store[T]{from.GetIndexer()}
-}
-
-// storeFrom holds a list of objects, as an informer with the same trim would.
-func storeFrom[In any, T informer.Object](objects []*In, trim func(*In) T, x indexes[T]) store[T] {
-	s := store[T]{cache.NewIndexer(cache.MetaNamespaceKeyFunc, x.untyped())}
-	for _, obj := range objects {
-		if obj != nil {
-			_ = s.indexer.Add(trim(obj))
-		}
+		s.Index(name, keys)
 	}
 	return s
 }
 
-// get returns the object with a key, or nil.
-func (s store[T]) get(key string) T {
-	obj, _, _ := s.indexer.GetByKey(key)
-	found, _ := obj.(T)
-	return found
-}
-
-func (s store[T]) by(index, key string) []T {
-	objects, _ := s.indexer.ByIndex(index, key)
-	found := make([]T, len(objects))
-	for i, obj := range objects {
-		found[i] = obj.(T)
+// storeFrom holds a list of objects, as an informer with the same trim would.
+func storeFrom[In any, T informer.Object](objects []*In, trim func(*In) T, x indexes[T]) informer.Store[T] {
+	var trimmed []T
+	for _, obj := range objects {
+		if obj != nil {
+			trimmed = append(trimmed, trim(obj))
+		}
 	}
-	return found
+	return indexed(informer.StoreOf(trimmed...), x)
 }
 
 func keyIf(key string) []string {
@@ -75,12 +50,12 @@ func keyIf(key string) []string {
 	return []string{key}
 }
 
-func newVolumeInformer(client kubernetes.Interface) cache.TypedSharedIndexInformer[*volume] {
-	return informer.Trim(coreinformers.NewPersistentVolumeInformer(client, 0, cache.Indexers{}), trimVolume)
+func openVolumes(w *informer.Watch, client kubernetes.Interface) informer.Cache[*volume] {
+	return informer.Open(w, coreinformers.NewPersistentVolumeInformer(client, 0, cache.Indexers{}), trimVolume)
 }
 
-func newAttachmentInformer(client kubernetes.Interface) cache.TypedSharedIndexInformer[*storagev1.VolumeAttachment] {
-	return informer.Trim(storageinformers.NewVolumeAttachmentInformer(client, 0, cache.Indexers{}), trimAttachment)
+func openAttachments(w *informer.Watch, client kubernetes.Interface) informer.Cache[*storagev1.VolumeAttachment] {
+	return informer.Open(w, storageinformers.NewVolumeAttachmentInformer(client, 0, cache.Indexers{}), trimAttachment)
 }
 
 func attachmentIndexes() indexes[*storagev1.VolumeAttachment] {
@@ -93,37 +68,30 @@ func attachmentIndexes() indexes[*storagev1.VolumeAttachment] {
 const attachmentResource = "volumeattachments.storage.k8s.io"
 
 // volumeRules are what it takes to run the informers of volumes and attachments.
-func volumeRules(client kubernetes.Interface) []informer.Rule {
+func volumeRules(client kubernetes.Interface) []access.Rule {
 	volumes, attachments := client.CoreV1().PersistentVolumes(), client.StorageV1().VolumeAttachments()
-	return []informer.Rule{
-		informer.List("persistentvolumes", volumes.List), informer.Watch("persistentvolumes", volumes.Watch),
-		informer.List(attachmentResource, attachments.List), informer.Watch(attachmentResource, attachments.Watch),
+	return []access.Rule{
+		access.List("persistentvolumes", volumes.List), access.Watch("persistentvolumes", volumes.Watch),
+		access.List(attachmentResource, attachments.List), access.Watch(attachmentResource, attachments.Watch),
 	}
 }
 
-// checkAccess is informer.Check for a Run, to which the end of ctx is no error.
-func checkAccess(ctx context.Context, rules []informer.Rule) error {
-	if err := informer.Check(ctx, rules...); ctx.Err() == nil {
+// checkAccess is access.Check for a Run, to which the end of ctx is no error.
+func checkAccess(ctx context.Context, rules []access.Rule) error {
+	if err := access.Check(ctx, rules...); ctx.Err() == nil {
 		return err
 	}
 	return nil
 }
 
-// handle adds a handler to an informer that has not started, which cannot fail.
-// The result is done once the handler has seen the first list.
-func handle[T informer.Object](from cache.TypedSharedIndexInformer[T], handler cache.TypedResourceEventHandlerFuncs[T]) cache.DoneChecker {
-	registration, _ := from.AddTypedEventHandler(handler)
-	return registration.HasSyncedChecker()
-}
-
 // onEach returns a handler that passes on every version that a change involves.
-func onEach[T informer.Object](touched func(T)) cache.TypedResourceEventHandlerFuncs[T] {
-	return informer.OnChange(func(before, after T) {
+func onEach[T informer.Object](touched func(T)) func(before, after T) {
+	return func(before, after T) {
 		var none T
 		for _, obj := range []T{before, after} {
 			if obj != none {
 				touched(obj)
 			}
 		}
-	})
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -30,14 +31,14 @@ type Snapshot struct {
 // while another Node holds it, in order of Pod and volume.
 func Explain(s Snapshot) []Conflict {
 	c := cluster{
-		pods:        storeFrom(s.Pods, trimPod, podIndexes()),
+		pods:        storeFrom(s.Pods, informer.TrimPod, podIndexes()),
 		claims:      storeFrom(s.Claims, trimClaim, claimIndexes()),
 		volumes:     storeFrom(s.Volumes, trimVolume, volumeIndexes()),
 		attachments: storeFrom(s.Attachments, trimAttachment, holderIndexes()),
 		nodes:       storeFrom(s.Nodes, func(node *v1.Node) *v1.Node { return node }, nil),
 	}
 	var conflicts []Conflict
-	for _, id := range c.volumes.indexer.ListIndexFuncValues(byID) {
+	for _, id := range c.volumes.Keys(byID) {
 		conflicts = append(conflicts, c.explain(id)...)
 	}
 	slices.SortFunc(conflicts, func(a, b Conflict) int {
@@ -49,15 +50,15 @@ func Explain(s Snapshot) []Conflict {
 // cluster is a Snapshot or the informers' caches, indexed so that explaining one
 // volume reads only the objects that concern it.
 type cluster struct {
-	pods        store[*pod]
-	claims      store[*claim]
-	volumes     store[*volume]
-	attachments store[*storagev1.VolumeAttachment]
-	nodes       store[*v1.Node]
+	pods        informer.Store[*informer.Pod]
+	claims      informer.Store[*claim]
+	volumes     informer.Store[*volume]
+	attachments informer.Store[*storagev1.VolumeAttachment]
+	nodes       informer.Store[*v1.Node]
 }
 
-func podIndexes() indexes[*pod] {
-	return indexes[*pod]{byClaim: func(p *pod) []string { return p.claims }}
+func podIndexes() indexes[*informer.Pod] {
+	return indexes[*informer.Pod]{byClaim: func(p *informer.Pod) []string { return p.Claims }}
 }
 
 func claimIndexes() indexes[*claim] {
@@ -84,23 +85,23 @@ func inlineID(va *storagev1.VolumeAttachment) string {
 
 // use is a Pod's use of a disk through one PersistentVolume.
 type use struct {
-	pod    *pod
+	pod    *informer.Pod
 	volume *volume
 }
 
 // explain returns the conflicts over one disk. Several PersistentVolumes can
 // name it, which is how Pods of different namespaces come to block each other.
 func (c cluster) explain(id string) []Conflict {
-	volumes := c.volumes.by(byID, id)
+	volumes := c.volumes.By(byID, id)
 	if !slices.ContainsFunc(volumes, func(v *volume) bool { return v.exclusive }) {
 		return nil
 	}
-	attachments := c.attachments.by(byID, id)
+	attachments := c.attachments.By(byID, id)
 	var uses []use
 	for _, v := range volumes {
-		attachments = append(attachments, c.attachments.by(byVolume, v.Name)...)
-		for _, claim := range c.claims.by(byVolume, v.Name) {
-			for _, p := range c.pods.by(byClaim, cache.MetaObjectToName(claim).String()) {
+		attachments = append(attachments, c.attachments.By(byVolume, v.Name)...)
+		for _, claim := range c.claims.By(byVolume, v.Name) {
+			for _, p := range c.pods.By(byClaim, cache.MetaObjectToName(claim).String()) {
 				uses = append(uses, use{p, v})
 			}
 		}
@@ -109,10 +110,10 @@ func (c cluster) explain(id string) []Conflict {
 
 	var conflicts []Conflict
 	for _, u := range uses {
-		if !u.volume.exclusive || !u.pod.pending || u.pod.DeletionTimestamp != nil {
+		if !u.volume.exclusive || !u.pod.Pending || u.pod.DeletionTimestamp != nil {
 			continue
 		}
-		if holder := holderAgainst(u.pod.node, attachments); holder != nil {
+		if holder := holderAgainst(u.pod.Node, attachments); holder != nil {
 			conflicts = append(conflicts, c.conflict(u, holder, uses))
 		}
 	}
@@ -144,22 +145,22 @@ func holderAgainst(node string, attachments []*storagev1.VolumeAttachment) *stor
 
 func (c cluster) conflict(waiting use, holder *storagev1.VolumeAttachment, uses []use) Conflict {
 	conflict := Conflict{
-		Pod: nameOf(waiting.pod), PodUID: waiting.pod.UID, Node: waiting.pod.node, Volume: waiting.volume.Name,
+		Pod: nameOf(waiting.pod), PodUID: waiting.pod.UID, Node: waiting.pod.Node, Volume: waiting.volume.Name,
 		Holder: holder.Spec.NodeName, Attachment: holder.Name,
 	}
 	staying, outlastsFence := false, false
 	for _, u := range uses {
-		if u.pod.node == conflict.Holder {
+		if u.pod.Node == conflict.Holder {
 			conflict.Blockers = append(conflict.Blockers, nameOf(u.pod))
 			if u.pod.DeletionTimestamp == nil {
-				staying, outlastsFence = true, outlastsFence || u.pod.outlastsFence
+				staying, outlastsFence = true, outlastsFence || u.pod.ToleratesFence
 			}
 		}
 	}
 	slices.SortFunc(conflict.Blockers, compareNames)
 	conflict.Blockers = slices.Compact(conflict.Blockers)
 
-	switch node := causeOnNode(c.nodes.get(conflict.Holder)); {
+	switch node := causeOnNode(c.nodes.Get(conflict.Holder)); {
 	case holder.DeletionTimestamp != nil && holder.Status.DetachError != nil:
 		conflict.Cause, conflict.DetachError = CauseDetachFailing, holder.Status.DetachError.Message
 	case holder.DeletionTimestamp != nil:
@@ -191,7 +192,7 @@ func causeOnNode(node *v1.Node) Cause {
 	return ""
 }
 
-func nameOf(p *pod) types.NamespacedName {
+func nameOf(p *informer.Pod) types.NamespacedName {
 	return types.NamespacedName{Namespace: p.Namespace, Name: p.Name}
 }
 

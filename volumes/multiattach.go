@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
+	"github.com/ccmkit/ccmkit/internal/access"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/option"
@@ -49,7 +50,7 @@ type MultiAttachOptions struct {
 // Event with the reason VolumeHeldElsewhere, and logs the full names.
 type MultiAttachController struct {
 	client    kubernetes.Interface
-	nodes     cache.TypedSharedIndexInformer[*v1.Node]
+	nodes     informer.Cache[*v1.Node]
 	opts      MultiAttachOptions
 	conflicts *prometheus.GaugeVec
 }
@@ -70,7 +71,7 @@ func NewMultiAttachController(client kubernetes.Interface, nodes coreinformers.N
 	if err != nil {
 		return nil, err
 	}
-	return &MultiAttachController{client: client, nodes: cache.NewTypedSharedIndexInformer[*v1.Node](nodes.Informer()), opts: opts, conflicts: conflicts}, nil
+	return &MultiAttachController{client: client, nodes: informer.CacheOf[*v1.Node](nodes.Informer()), opts: opts, conflicts: conflicts}, nil
 }
 
 // explainer is one run of a MultiAttachController.
@@ -103,8 +104,8 @@ type wait struct {
 func (c *MultiAttachController) Run(ctx context.Context) error {
 	const claimResource = "persistentvolumeclaims"
 	claims := c.client.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll)
-	rules := append(volumeRules(c.client), informer.List(claimResource, claims.List), informer.Watch(claimResource, claims.Watch))
-	if err := checkAccess(ctx, append(rules, informer.PodRules(c.client)...)); err != nil {
+	rules := append(volumeRules(c.client), access.List(claimResource, claims.List), access.Watch(claimResource, claims.Watch))
+	if err := checkAccess(ctx, append(rules, access.PodRules(c.client)...)); err != nil {
 		return err
 	}
 	e := &explainer{MultiAttachController: c, queue: workqueue.NewTypedDelayingQueue[string](), waits: map[string]map[waiter]wait{}}
@@ -114,13 +115,12 @@ func (c *MultiAttachController) Run(ctx context.Context) error {
 	e.events, stopEvents = events.Start(ctx, events.Config{Recorder: c.opts.Recorder, Client: c.client, Component: "multi-attach-controller", DryRun: c.opts.DryRun})
 	defer stopEvents()
 
-	synced, stop := e.watch(ctx)
-	defer stop()
-	return informer.WatchNodes(ctx, c.nodes, e.nodeChanged, func(ctx context.Context) {
-		if cache.WaitFor(ctx, "", synced...) {
-			e.work(ctx)
-		}
-	})
+	w := informer.NewWatch(ctx)
+	defer w.Stop()
+	if e.watch(w); w.Sync() {
+		e.work(ctx)
+	}
+	return w.Err()
 }
 
 func (e *explainer) work(ctx context.Context) {
@@ -132,31 +132,29 @@ func (e *explainer) work(ctx context.Context) {
 }
 
 // watch starts the informers that the controller owns.
-func (e *explainer) watch(ctx context.Context) (synced []cache.DoneChecker, stop func()) {
-	pods, volumes, attachments := informer.Pods(e.client, trimPod), newVolumeInformer(e.client), newAttachmentInformer(e.client)
-	claims := informer.Trim(coreinformers.NewPersistentVolumeClaimInformer(e.client, metav1.NamespaceAll, 0, cache.Indexers{}), trimClaim)
+func (e *explainer) watch(w *informer.Watch) {
+	pods, volumes, attachments := informer.Pods(w, e.client), openVolumes(w, e.client), openAttachments(w, e.client)
+	claims := informer.Open(w, coreinformers.NewPersistentVolumeClaimInformer(e.client, metav1.NamespaceAll, 0, cache.Indexers{}), trimClaim)
 	e.cluster = cluster{
-		pods: storeOf(pods, podIndexes()), claims: storeOf(claims, claimIndexes()), volumes: storeOf(volumes, volumeIndexes()),
-		attachments: storeOf(attachments, holderIndexes()), nodes: store[*v1.Node]{e.nodes.GetIndexer()},
+		pods: indexed(pods.Store, podIndexes()), claims: indexed(claims.Store, claimIndexes()), volumes: indexed(volumes.Store, volumeIndexes()),
+		attachments: indexed(attachments.Store, holderIndexes()), nodes: e.nodes.Store,
 	}
-	synced = []cache.DoneChecker{
-		handle(pods, onEach(e.podTouched)),
-		handle(claims, onEach(func(c *claim) { e.enqueue(c.volume) })),
-		handle(volumes, onEach(func(v *volume) { e.queue.Add(v.id.String()) })),
-		handle(attachments, onEach(e.attachmentTouched)),
-	}
-	return synced, informer.Start(ctx, pods, claims, volumes, attachments)
+	informer.OnChange(w, pods, onEach(e.podTouched))
+	informer.OnChange(w, claims, onEach(func(c *claim) { e.enqueue(c.volume) }))
+	informer.OnChange(w, volumes, onEach(func(v *volume) { e.queue.Add(v.id.String()) }))
+	informer.OnChange(w, attachments, onEach(e.attachmentTouched))
+	informer.OnChange(w, e.nodes, e.nodeChanged)
 }
 
 func (e *explainer) enqueue(volumeName string) {
-	if v := e.cluster.volumes.get(volumeName); v != nil {
+	if v := e.cluster.volumes.Get(volumeName); v != nil {
 		e.queue.Add(v.id.String())
 	}
 }
 
-func (e *explainer) podTouched(p *pod) {
-	for _, key := range p.claims {
-		if c := e.cluster.claims.get(key); c != nil {
+func (e *explainer) podTouched(p *informer.Pod) {
+	for _, key := range p.Claims {
+		if c := e.cluster.claims.Get(key); c != nil {
 			e.enqueue(c.volume)
 		}
 	}
@@ -173,7 +171,7 @@ func (e *explainer) nodeChanged(before, after *v1.Node) {
 	if causeOnNode(before) == causeOnNode(after) {
 		return
 	}
-	for _, va := range e.cluster.attachments.by(byNode, cmp.Or(before, after).Name) {
+	for _, va := range e.cluster.attachments.By(byNode, cmp.Or(before, after).Name) {
 		e.attachmentTouched(va)
 	}
 }

@@ -8,7 +8,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/component-helpers/storage/ephemeral"
 	storagehelpers "k8s.io/component-helpers/storage/volume"
 	csitranslation "k8s.io/csi-translation-lib"
 	"k8s.io/klog/v2"
@@ -101,39 +100,4 @@ type claim struct {
 
 func trimClaim(pvc *v1.PersistentVolumeClaim) *claim {
 	return &claim{ObjectMeta: informer.Identity(pvc), volume: pvc.Spec.VolumeName}
-}
-
-// pod is what we use of a Pod.
-type pod struct {
-	metav1.ObjectMeta
-	node    string
-	pending bool
-	// outlastsFence means that the out-of-service taint never evicts it.
-	outlastsFence bool
-	// claims are namespace/name keys. A Pod that has finished, or has no Node, has none.
-	claims []string
-}
-
-func trimPod(p *v1.Pod) *pod {
-	phase := p.Status.Phase
-	t := &pod{ObjectMeta: informer.Identity(p), node: p.Spec.NodeName, pending: phase == v1.PodPending || phase == ""}
-	t.DeletionTimestamp = p.DeletionTimestamp
-	if t.node == "" || phase == v1.PodSucceeded || phase == v1.PodFailed {
-		return t
-	}
-	for i := range p.Spec.Volumes {
-		switch v := &p.Spec.Volumes[i]; {
-		case v.PersistentVolumeClaim != nil:
-			t.claims = append(t.claims, p.Namespace+"/"+v.PersistentVolumeClaim.ClaimName)
-		case v.Ephemeral != nil:
-			t.claims = append(t.claims, p.Namespace+"/"+ephemeral.VolumeClaimName(p, v))
-		}
-	}
-	slices.Sort(t.claims)
-	t.claims = slices.Compact(t.claims)
-	t.outlastsFence = slices.ContainsFunc(p.Spec.Tolerations, func(toleration v1.Toleration) bool {
-		fence := v1.Taint{Key: v1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: v1.TaintEffectNoExecute}
-		return toleration.TolerationSeconds == nil && toleration.ToleratesTaint(klog.Logger{}, &fence, false)
-	})
-	return t
 }

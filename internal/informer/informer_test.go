@@ -13,10 +13,6 @@ import (
 )
 
 func TestCachesHoldOnlyWhatIsUsed(t *testing.T) {
-	type placed struct {
-		metav1.ObjectMeta
-		node string
-	}
 	synctest.Test(t, func(t *testing.T) {
 		cluster := fake.NewCluster(
 			&coordinationv1.Lease{
@@ -26,16 +22,15 @@ func TestCachesHoldOnlyWhatIsUsed(t *testing.T) {
 			&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "leader", Namespace: metav1.NamespaceSystem}},
 			&v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "bound", Namespace: "default"}, Spec: v1.PodSpec{NodeName: "a"}},
 			&v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "pending", Namespace: "default"}})
-		leases := informer.Leases(cluster)
-		pods := informer.Pods(cluster, func(pod *v1.Pod) *placed { return &placed{informer.Identity(pod), pod.Spec.NodeName} })
-		defer informer.Start(t.Context(), leases, pods)()
-		synctest.Wait()
+		w := informer.NewWatch(t.Context())
+		defer w.Stop()
+		leases, pods := informer.Leases(w, cluster), informer.Pods(w, cluster)
+		w.Sync()
 
-		if got := pods.GetStore().List(); len(got) != 1 || got[0].(*placed).node != "a" {
+		if got := pods.List(); len(got) != 1 || got[0].Node != "a" {
 			t.Errorf("got the Pods %v, want only the one that is bound", got)
 		}
-		got := leases.GetStore().List()
-		if len(got) != 1 || got[0].(*coordinationv1.Lease).Labels != nil || got[0].(*coordinationv1.Lease).Spec.HolderIdentity != nil {
+		if got := leases.List(); len(got) != 1 || got[0].Labels != nil {
 			t.Errorf("got the Leases %v, want only the Node's, trimmed", got)
 		}
 		live, err := cluster.CoordinationV1().Leases(v1.NamespaceNodeLease).Get(t.Context(), "a", metav1.GetOptions{})

@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/pager"
 
-	"github.com/ccmkit/ccmkit/internal/informer"
+	"github.com/ccmkit/ccmkit/internal/access"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 	"github.com/ccmkit/ccmkit/nodelifecycle"
 )
@@ -40,7 +40,7 @@ func list[Item, List runtime.Object](ctx context.Context, resource string, page 
 	})
 	switch {
 	case apierrors.IsForbidden(err):
-		return nil, fmt.Errorf("missing RBAC rule %v: %w", informer.List(resource, page), err)
+		return nil, fmt.Errorf("missing RBAC rule %v: %w", access.List(resource, page), err)
 	case apierrors.IsUnauthorized(err):
 		return nil, fmt.Errorf("list %s: %w; renew the credentials in the kubeconfig", resource, err)
 	case err != nil:

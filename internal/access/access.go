@@ -1,4 +1,5 @@
-package informer
+// Package access checks up front that a controller may make the requests that it needs.
+package access
 
 import (
 	"context"

@@ -1,0 +1,3 @@
+package vendors
+
+import _ "k8s.io/cloud-provider-aws/pkg/providers/v1"
