@@ -34,6 +34,8 @@ type Capabilities struct {
 	Disks Disks
 	// Resources finds and deletes what a cluster owns.
 	Resources Resources
+	// Power stops machines.
+	Power Power
 
 	// MaxBatch is the most Nodes that one call of Instances or Metadata should
 	// name. A provider that asks its cloud about one Node at a time sets 1, so

@@ -24,7 +24,9 @@ type Routes interface {
 	//
 	// If the destination is taken, CreateRoute may fail with
 	// [ErrAlreadyExists], replace the route or add another. It never reports
-	// success unless a route leads to the target.
+	// success unless a route leads to the target. It checks that the target can
+	// take a route before it reports ErrAlreadyExists or replaces anything, since
+	// callers give up the old route on that word.
 	CreateRoute(ctx context.Context, req CreateRouteRequest) (Route, error)
 
 	// DeleteRoute returns once the route is gone. If it was gone before, the
@@ -49,6 +51,9 @@ type CreateRouteRequest struct {
 	Destination netip.Prefix
 	// Target is the Node.
 	Target RouteTarget
+	// KeepExisting forbids replacing a route that leads elsewhere, since it may
+	// not be the cluster's. The result is then [ErrAlreadyExists].
+	KeepExisting bool
 }
 
 // DeleteRouteRequest asks for one route to be removed.
@@ -75,8 +80,15 @@ type Route struct {
 	// FollowsAddresses means that the route was built from Target.Addresses,
 	// and must be replaced when the Node's addresses differ from them.
 	FollowsAddresses bool
+	// Foreign means that the target is marked as another cluster's. Such a route
+	// is never deleted or replaced.
+	Foreign bool
 	// Handle is what the provider needs to delete the route.
 	Handle RouteHandle
+	// UniqueHandle means that Handle names this route alone, so that deleting it
+	// leaves any other route to the same destination in place. Without it, a delete
+	// is assumed to take whichever route the destination has by then.
+	UniqueHandle bool
 }
 
 // RouteHandle is a provider's own reference to a route. Callers only print it

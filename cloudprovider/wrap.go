@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,12 +31,12 @@ type WrapOptions struct {
 // and whose panics are errors.
 //
 // The limiter starts at 50 calls a second, halves when the cloud throttles and
-// creeps up while calls succeed. Reads, route writes, disk writes and resource
-// deletes each have a lane of their own.
+// creeps up while calls succeed. Reads and each kind of write have a lane of their
+// own. A pause that the cloud asks for is obeyed for at most 5 minutes.
 //
 // Controllers wrap the provider that they are given. Wrap it yourself to set
-// options, or to make several controllers share one limiter: a provider that is
-// already wrapped is returned as it is.
+// options, or to make several controllers share one limiter and what they learn
+// about machines: a provider that is already wrapped is returned as it is.
 func Wrap(provider CloudProvider, opts WrapOptions) (CloudProvider, error) {
 	switch rate := opts.MaxCallsPerSecond; {
 	case provider == nil:
@@ -53,7 +54,7 @@ func Wrap(provider CloudProvider, opts WrapOptions) (CloudProvider, error) {
 		return nil, fmt.Errorf("provider %q has MaxBatch %d; use a positive number, or zero for %d", provider.Name(), inner.MaxBatch, defaultMaxBatch)
 	}
 	inner.MaxBatch = cmp.Or(inner.MaxBatch, defaultMaxBatch)
-	g, err := newGuard(provider.Name(), opts)
+	g, err := newGuard(provider.Name(), inner, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -62,9 +63,10 @@ func Wrap(provider CloudProvider, opts WrapOptions) (CloudProvider, error) {
 
 // wrapped implements every capability, and offers those that its provider has.
 type wrapped struct {
-	name  string
-	inner Capabilities
-	guard *guard
+	name   string
+	inner  Capabilities
+	guard  *guard
+	shared sync.Map
 }
 
 func (w *wrapped) Name() string { return w.name }
@@ -86,5 +88,12 @@ func (w *wrapped) Capabilities() Capabilities {
 	if offered.Resources != nil {
 		offered.Resources = w
 	}
+	if offered.Power != nil {
+		offered.Power = w
+	}
 	return offered
 }
+
+// Shared lets the controllers that were given one wrapped provider share what they
+// learn from it. Package internal/machines finds the method by a type assertion.
+func (w *wrapped) Shared() *sync.Map { return &w.shared }

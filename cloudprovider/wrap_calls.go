@@ -25,7 +25,7 @@ func (w *wrapped) CreateRoute(ctx context.Context, req CreateRouteRequest) (Rout
 }
 
 func (w *wrapped) DeleteRoute(ctx context.Context, req DeleteRouteRequest) error {
-	return w.write(ctx, "DeleteRoute", laneRoute, "route "+req.Route.Destination.String(),
+	return w.send(ctx, "DeleteRoute", laneRoute, "route "+req.Route.Destination.String(),
 		func(ctx context.Context) error { return w.inner.Routes.DeleteRoute(ctx, req) })
 }
 
@@ -56,12 +56,12 @@ func (w *wrapped) LookupMetadata(ctx context.Context, req LookupMetadataRequest)
 }
 
 func (w *wrapped) AttachDisk(ctx context.Context, req AttachDiskRequest) error {
-	return w.write(ctx, "AttachDisk", laneDisk, "disk "+string(req.Disk),
+	return w.send(ctx, "AttachDisk", laneDisk, "disk "+string(req.Disk),
 		func(ctx context.Context) error { return w.inner.Disks.AttachDisk(ctx, req) })
 }
 
 func (w *wrapped) DetachDisk(ctx context.Context, req DetachDiskRequest) error {
-	return w.write(ctx, "DetachDisk", laneDisk, "disk "+string(req.Disk),
+	return w.send(ctx, "DetachDisk", laneDisk, "disk "+string(req.Disk),
 		func(ctx context.Context) error { return w.inner.Disks.DetachDisk(ctx, req) })
 }
 
@@ -114,7 +114,18 @@ func (w *wrapped) LookupResources(ctx context.Context, req LookupResourcesReques
 	}.run(ctx, w.guard)
 }
 
-func (w *wrapped) write(ctx context.Context, name string, l lane, subject string, do func(context.Context) error) error {
+func (w *wrapped) CheckStop(ctx context.Context, req StopInstanceRequest) error {
+	return w.send(ctx, "CheckStop", laneRead, "node "+req.Node.Name,
+		func(ctx context.Context) error { return w.inner.Power.CheckStop(ctx, req) })
+}
+
+func (w *wrapped) StopInstance(ctx context.Context, req StopInstanceRequest) error {
+	return w.send(ctx, "StopInstance", lanePower, "node "+req.Node.Name,
+		func(ctx context.Context) error { return w.inner.Power.StopInstance(ctx, req) })
+}
+
+// send makes a call that has no result.
+func (w *wrapped) send(ctx context.Context, name string, l lane, subject string, do func(context.Context) error) error {
 	_, err := operation[struct{}]{name: name, lane: l, subject: subject,
 		do: func(ctx context.Context) (struct{}, error) { return struct{}{}, do(ctx) },
 	}.run(ctx, w.guard)
@@ -155,7 +166,7 @@ func (l nodeLookup[A]) run(ctx context.Context, w *wrapped, nodes []*v1.Node) ([
 }
 
 func (l nodeLookup[A]) fill(ctx context.Context, g *guard, batch []*v1.Node, answers []A) error {
-	got, err := operation[[]A]{name: l.name, lane: laneRead,
+	got, err := operation[[]A]{name: l.name, lane: laneRead, subject: "node " + batch[0].Name,
 		do: func(ctx context.Context) ([]A, error) {
 			got, err := l.do(ctx, batch)
 			return complete(got, len(batch), err)
@@ -168,7 +179,7 @@ func (l nodeLookup[A]) fill(ctx context.Context, g *guard, batch []*v1.Node, ans
 		case err != nil:
 			answers[i] = l.failed(err)
 		case l.fault(got[i]) != nil:
-			answers[i] = l.failed(l.fault(got[i]))
+			answers[i] = l.failed(withPause(l.fault(got[i])))
 		default:
 			answers[i] = got[i]
 		}

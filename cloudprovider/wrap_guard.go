@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"sync"
 	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/internal/call"
+	"github.com/ccmkit/ccmkit/internal/fair"
 	"github.com/ccmkit/ccmkit/internal/limiter"
 	"github.com/ccmkit/ccmkit/internal/timing"
 )
@@ -27,6 +27,7 @@ const (
 	laneRoute    lane = "route_write"
 	laneDisk     lane = "disk_write"
 	laneResource lane = "resource_delete"
+	lanePower    lane = "instance_stop"
 )
 
 // guard is what stands between the controllers and one provider.
@@ -34,17 +35,20 @@ type guard struct {
 	timeout  time.Duration
 	limiters map[lane]*limiter.Limiter
 	metrics  callMetrics
-	// abandoned holds the subjects of writes that outlived their context.
-	abandoned sync.Map
+	stuck    stuckCalls
 }
 
-func newGuard(provider string, opts WrapOptions) (*guard, error) {
+func newGuard(provider string, can Capabilities, opts WrapOptions) (*guard, error) {
 	m, err := newCallMetrics(provider, opts.Registerer)
 	if err != nil {
 		return nil, err
 	}
 	g := &guard{timeout: cmp.Or(opts.CallTimeout, defaultCallTimeout), limiters: map[lane]*limiter.Limiter{}, metrics: m}
-	for _, l := range []lane{laneRead, laneRoute, laneDisk, laneResource} {
+	lanes := []lane{laneRead, laneRoute, laneDisk, laneResource}
+	if can.Power != nil {
+		lanes = append(lanes, lanePower)
+	}
+	for _, l := range lanes {
 		g.limiters[l] = limiter.New(opts.MaxCallsPerSecond, m.rate.WithLabelValues(string(l)).Set)
 	}
 	return g, nil
@@ -54,7 +58,7 @@ func newGuard(provider string, opts WrapOptions) (*guard, error) {
 type operation[T any] struct {
 	name string
 	lane lane
-	// subject is what a write changes. Writes to one subject must not overlap.
+	// subject is what the call is about. If it is empty, the name stands in.
 	subject string
 	do      func(context.Context) (T, error)
 	// faults, for a batch, returns the error of each item.
@@ -64,7 +68,7 @@ type operation[T any] struct {
 func (op operation[T]) run(ctx context.Context, g *guard) (T, error) {
 	var none T
 	opts := call.From(ctx)
-	turn, err := g.limiters[op.lane].Wait(ctx, opts.Class == call.Retry || opts.Class == call.Background)
+	turn, err := g.limiters[op.lane].Wait(ctx, priorityOf(opts.Class))
 	if err != nil {
 		return none, err
 	}
@@ -72,30 +76,54 @@ func (op operation[T]) run(ctx context.Context, g *guard) (T, error) {
 		turn.Return()
 		return none, call.ErrUnwanted
 	}
-	if _, running := g.abandoned.Load(op.subject); running {
+	// Deletes of resources name different ones each time, and may overlap.
+	exclusive := op.lane != laneRead && op.subject != ""
+	ticket, err := g.stuck.admit(subject{op.lane, cmp.Or(op.subject, op.name)}, exclusive)
+	if err != nil {
 		turn.Return()
-		// No kind: the earlier write may land at any time, so the outcome stays unknown.
-		return none, fmt.Errorf("%s: an earlier write to %s is still running in the provider, which ignores its context", op.name, op.subject)
+		// No kind: an earlier write may land at any time, so the outcome stays unknown.
+		return none, fmt.Errorf("%s: %w", op.name, err)
 	}
 
 	start := time.Now()
 	// The provider may hold another Wrap, and Wanted is a question to ask once.
-	result, err := op.bounded(call.With(ctx, call.Options{Class: opts.Class}), g)
+	result, err := op.bounded(call.With(ctx, call.Options{Class: opts.Class}), min(cmp.Or(opts.Timeout, g.timeout), g.timeout), ticket)
 	fault := err
 	if err == nil && op.faults != nil {
 		fault = batchFault(op.faults(result))
 	}
 	canceled := fault != nil && ctx.Err() != nil
 	g.metrics.observe(op.name, fault, canceled, time.Since(start))
-	turn.Report(outcome(fault, canceled || opts.Class == call.Retry || opts.Class == call.Early), RetryAfter(fault))
-	return result, err
+	excused := canceled || opts.Class == call.Retry || opts.Class == call.Early
+	turn.Report(outcome(fault, excused), min(RetryAfter(fault), call.MaxPause))
+	if RetryAfter(fault) >= call.LongPause {
+		klog.FromContext(ctx).Error(withPause(fault), "Pausing calls to the cloud", "lane", op.lane)
+	}
+	return result, withPause(err)
+}
+
+func priorityOf(class call.Class) fair.Priority {
+	if class == call.Retry || class == call.Background {
+		return fair.Low
+	}
+	return fair.Normal
+}
+
+// withPause adds a long pause to an error's text, so that each Event about it says
+// why nothing moves.
+func withPause(err error) error {
+	asked := RetryAfter(err)
+	if asked < call.LongPause {
+		return err
+	}
+	return fmt.Errorf("%w; the cloud asked for a pause of %v, and such calls resume in %v", err, asked, min(asked, call.MaxPause))
 }
 
 // bounded makes the call in a goroutine, so that the deadline also holds for a
 // provider that ignores its context.
-func (op operation[T]) bounded(ctx context.Context, g *guard) (T, error) {
-	timeout := fmt.Errorf("%s got no answer in %v: %w", op.name, g.timeout, context.DeadlineExceeded)
-	ctx, cancel := context.WithTimeoutCause(ctx, g.timeout, timeout)
+func (op operation[T]) bounded(ctx context.Context, limit time.Duration, ticket *ticket) (T, error) {
+	timeout := fmt.Errorf("%s got no answer in %v: %w", op.name, limit, context.DeadlineExceeded)
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, timeout)
 	defer cancel()
 
 	var result, none T
@@ -103,6 +131,7 @@ func (op operation[T]) bounded(ctx context.Context, g *guard) (T, error) {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
+		defer ticket.returned()
 		result, err = op.recovering(ctx)
 	}()
 	select {
@@ -111,7 +140,7 @@ func (op operation[T]) bounded(ctx context.Context, g *guard) (T, error) {
 		select {
 		case <-done:
 		case <-timing.After(abandonAfter):
-			g.abandon(op.subject, done)
+			ticket.abandon()
 			return none, context.Cause(ctx)
 		}
 	}
@@ -129,18 +158,6 @@ func (op operation[T]) recovering(ctx context.Context) (result T, err error) {
 		}
 	}()
 	return op.do(ctx)
-}
-
-// abandon refuses further writes to subject until done is closed.
-func (g *guard) abandon(subject string, done <-chan struct{}) {
-	if subject == "" {
-		return
-	}
-	g.abandoned.Store(subject, struct{}{})
-	go func() {
-		<-done
-		g.abandoned.Delete(subject)
-	}()
 }
 
 // batchFault returns the error that speaks for a whole batch: throttling of any

@@ -204,6 +204,12 @@ func merge(all []call.Options) call.Options {
 			merged.Class = class
 		}
 	}
+	// The first caller to run out of time would otherwise wait for the most tolerant.
+	for _, o := range all {
+		if o.Timeout > 0 && (merged.Timeout == 0 || o.Timeout < merged.Timeout) {
+			merged.Timeout = o.Timeout
+		}
+	}
 	merged.Wanted = func() bool {
 		wanted := false
 		for _, o := range all {

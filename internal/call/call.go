@@ -5,6 +5,15 @@ package call
 import (
 	"context"
 	"errors"
+	"time"
+)
+
+const (
+	// MaxPause is the longest that a cloud's "retry after" is obeyed. A gateway
+	// may ask for hours, in which no dead machine would be noticed.
+	MaxPause = 5 * time.Minute
+	// LongPause is a "retry after" that an operator should hear of at once.
+	LongPause = 30 * time.Second
 )
 
 // Class says how a call waits for the limiter.
@@ -28,7 +37,11 @@ type Options struct {
 	Class Class
 	// Wanted is asked once, after the wait for the limiter, just before the call
 	// starts. If it says no, the call fails with ErrUnwanted.
+	// It is also the place to check that a write's evidence is still fresh.
 	Wanted func() bool
+	// Timeout shortens the call's deadline, which starts with the call. Zero
+	// leaves it as WrapOptions have it.
+	Timeout time.Duration
 }
 
 // ErrUnwanted means that the call never reached the cloud, because Wanted said no.

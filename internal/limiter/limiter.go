@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/ccmkit/ccmkit/internal/fair"
 )
 
 // Limiter spaces the starts of calls evenly. It holds no goroutine.
@@ -16,7 +18,7 @@ type Limiter struct {
 
 	mu        sync.Mutex
 	pace      pace
-	queue     queue
+	queue     fair.Queue[chan Turn]
 	lastStart time.Time
 	// lastStrain is when a call last had to wait, or spoke for a lower rate.
 	lastStrain time.Time
@@ -38,26 +40,27 @@ type Turn struct {
 	cuts            int
 }
 
-// Wait blocks until a call may start or ctx ends. A patient call yields to others.
-func (l *Limiter) Wait(ctx context.Context, patient bool) (Turn, error) {
+// Wait blocks until a call may start or ctx ends. Package fair sets the order.
+func (l *Limiter) Wait(ctx context.Context, priority fair.Priority) (Turn, error) {
 	if ctx.Err() != nil {
 		return Turn{}, context.Cause(ctx)
 	}
 	l.mu.Lock()
-	if l.queue.empty() {
+	if l.queue.Len() == 0 {
 		l.pace.wake(time.Since(l.lastStrain))
 	}
-	w := l.queue.push(patient)
+	granted := make(chan Turn, 1)
+	place := l.queue.Push(granted, priority)
 	l.dispatch()
 	l.mu.Unlock()
 
 	select {
-	case turn := <-w.granted:
+	case turn := <-granted:
 		return turn, nil
 	case <-ctx.Done():
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.queue.remove(w)
+		l.queue.Remove(place)
 		l.dispatch()
 		return Turn{}, context.Cause(ctx)
 	}
@@ -92,7 +95,7 @@ func (l *Limiter) dispatch() {
 	if l.timer != nil {
 		l.timer.Stop()
 	}
-	for !l.queue.empty() {
+	for l.queue.Len() > 0 {
 		if wait := time.Until(l.pace.nextStart(l.lastStart)); wait > 0 {
 			l.lastStrain = time.Now().Add(wait)
 			l.timer = time.AfterFunc(wait, func() {
@@ -104,6 +107,7 @@ func (l *Limiter) dispatch() {
 		}
 		turn := Turn{limiter: l, start: time.Now(), previous: l.lastStart, cuts: l.pace.cuts}
 		l.lastStart = turn.start
-		l.queue.pop().granted <- turn
+		granted, _ := l.queue.Pop(fair.Low)
+		granted <- turn
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/ccmkit/ccmkit/internal/fair"
 )
 
 type rig struct {
@@ -19,7 +21,7 @@ func inBubble(t *testing.T, ceiling float64, test func(rig)) {
 }
 
 func (r rig) turn() Turn {
-	turn, err := r.Wait(r.t.Context(), false)
+	turn, err := r.Wait(r.t.Context(), fair.Normal)
 	if err != nil {
 		r.t.Error(err)
 	}
@@ -42,11 +44,11 @@ func (r rig) wantGap(want time.Duration) {
 }
 
 // backlog queues n calls, and returns a function that abandons them.
-func (r rig) backlog(n int, patient bool) (cancel func()) {
+func (r rig) backlog(n int, priority fair.Priority) (cancel func()) {
 	ctx, stop := context.WithCancel(r.t.Context())
 	var waiters sync.WaitGroup
 	for range n {
-		waiters.Go(func() { _, _ = r.Wait(ctx, patient) })
+		waiters.Go(func() { _, _ = r.Wait(ctx, priority) })
 	}
 	synctest.Wait()
 	return func() { stop(); waiters.Wait() }
@@ -111,13 +113,13 @@ func TestACutPausesThoseWhoAlreadyWait(t *testing.T) {
 }
 
 func TestANewcomerOvertakesABacklog(t *testing.T) {
-	for _, patient := range []bool{false, true} {
+	for _, priority := range []fair.Priority{fair.Normal, fair.Low} {
 		inBubble(t, 1, func(r rig) {
-			defer r.backlog(100, patient)()
+			defer r.backlog(100, priority)()
 			for range 10 {
 				start := time.Now()
 				if got := r.turn().start.Sub(start); got > 2*time.Second {
-					r.t.Errorf("behind a backlog (patient: %v) it waited %v, want two turns at most", patient, got)
+					r.t.Errorf("behind a backlog (patient: %v) it waited %v, want two turns at most", priority, got)
 				}
 			}
 		})
@@ -126,10 +128,10 @@ func TestANewcomerOvertakesABacklog(t *testing.T) {
 
 func TestPatientCallsDoNotStarve(t *testing.T) {
 	inBubble(t, 1, func(r rig) {
-		defer r.backlog(100, false)()
+		defer r.backlog(100, fair.Normal)()
 		start := time.Now()
-		if _, err := r.Wait(r.t.Context(), true); err != nil || time.Since(start) != patientShare*time.Second {
-			r.t.Errorf("it waited %v (%v), want %d turns", time.Since(start), err, patientShare)
+		if _, err := r.Wait(r.t.Context(), fair.Low); err != nil || time.Since(start) != 8*time.Second {
+			r.t.Errorf("it waited %v (%v), want %d turns", time.Since(start), err, 8)
 		}
 	})
 }
@@ -139,7 +141,7 @@ func TestUnusedTurnsCostNothing(t *testing.T) {
 		first := r.turn()
 		ctx, cancel := context.WithTimeout(r.t.Context(), time.Millisecond)
 		defer cancel()
-		if _, err := r.Wait(ctx, false); !errors.Is(err, context.DeadlineExceeded) {
+		if _, err := r.Wait(ctx, fair.Normal); !errors.Is(err, context.DeadlineExceeded) {
 			r.t.Errorf("got %v, want the context's error", err)
 		}
 		r.turn().Return()

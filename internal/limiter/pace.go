@@ -35,9 +35,9 @@ const (
 	// A bucket would let something through, so these are likelier real faults.
 	suspectFloor = 5.0
 
-	// droughtAfter is how long cuts must bring no success before we conclude
+	// outageAfter is how long cuts must bring no success before we conclude
 	// that the rate was not the trouble.
-	droughtAfter = 5 * time.Second
+	outageAfter = 5 * time.Second
 )
 
 // pace is the rate, and what it has learnt from calls.
@@ -89,7 +89,7 @@ func (p *pace) learn(outcome Outcome, retryAfter time.Duration, cutsAtStart int)
 		p.pausedUntil = until
 	}
 	if outcome == Success && cutsAtStart >= p.firstCut.number {
-		p.endDrought()
+		p.endRefusals()
 	}
 	if cutsAtStart != p.cuts {
 		return // It ran at a rate that has been cut since.
@@ -122,11 +122,11 @@ func (p *pace) halve(floor float64) {
 	}
 }
 
-// endDrought lets a long run of refusals count as one cut. It was an outage, or
+// endRefusals lets a long run of refusals count as one cut. It was an outage, or
 // a quota that refills on the minute, and creeping up from the floor would
 // waste most of the next minute's calls.
-func (p *pace) endDrought() {
-	if !p.firstCut.at.IsZero() && time.Since(p.firstCut.at) >= droughtAfter {
+func (p *pace) endRefusals() {
+	if !p.firstCut.at.IsZero() && time.Since(p.firstCut.at) >= outageAfter {
 		p.set(max(p.rate, p.firstCut.to))
 	}
 	p.firstCut = cut{}
