@@ -1,4 +1,5 @@
-// Package events records the controllers' decisions as Kubernetes Events.
+// Package events records the controllers' decisions as Kubernetes Events, and
+// repeats those about trouble for as long as it lasts.
 package events
 
 import (
@@ -23,9 +24,13 @@ const (
 type Reason string
 
 // Recorder emits Events whose messages are one bounded line of plain text.
+//
+// Its methods never wait and never run the user's code, so they may be called
+// under a lock.
 type Recorder struct {
-	to     record.EventRecorder
-	dryRun bool
+	dryRun   bool
+	outbox   *outbox
+	standing *standing
 }
 
 // Config says where a controller's Events go.
@@ -40,11 +45,16 @@ type Config struct {
 
 // Start returns a recorder, and the function that ends its goroutines.
 func Start(ctx context.Context, cfg Config) (r Recorder, stop func()) {
-	to, stop := cfg.Recorder, func() {}
+	to, stopBroadcast := cfg.Recorder, func() {}
 	if to == nil {
-		to, stop = Broadcast(ctx, cfg.Client, cfg.Component)
+		to, stopBroadcast = Broadcast(ctx, cfg.Client, cfg.Component)
 	}
-	return Recorder{to: to, dryRun: cfg.DryRun}, stop
+	r = Recorder{dryRun: cfg.DryRun, outbox: &outbox{to: to}, standing: &standing{}}
+	return r, func() {
+		r.standing.close()
+		r.outbox.close()
+		stopBroadcast()
+	}
 }
 
 // Normal records something that went as it should.
@@ -52,7 +62,8 @@ func (r Recorder) Normal(about runtime.Object, reason Reason, message string) {
 	r.emit(about, v1.EventTypeNormal, reason, message)
 }
 
-// Warning records something that an operator may have to act on.
+// Warning records something that an operator may have to act on. For trouble that
+// lasts, use [Recorder.Raise].
 func (r Recorder) Warning(about runtime.Object, reason Reason, message string) {
 	r.emit(about, v1.EventTypeWarning, reason, message)
 }
@@ -61,5 +72,5 @@ func (r Recorder) emit(about runtime.Object, eventType string, reason Reason, me
 	if r.dryRun {
 		message = DryRunPrefix + message
 	}
-	r.to.Event(about, eventType, string(reason), text.Cut(text.Line(message), maxMessage))
+	r.outbox.add(event{about, eventType, reason, text.Cut(text.Line(message), maxMessage)})
 }

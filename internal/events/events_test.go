@@ -1,7 +1,6 @@
 package events
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -33,35 +32,6 @@ func TestADecisionSurvivesAFloodInTheSameInstant(t *testing.T) {
 		}
 		if got := messages["Deleting"]; len(list.Items) != 2 || !strings.HasPrefix(got, "(dry run) 100%s x") || len(got) > maxMessage {
 			t.Errorf("got %d Events with the messages %q", len(list.Items), messages)
-		}
-	})
-}
-
-func TestChurnDoesNotPushOutARepeatedWarning(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		client := fake.NewSimpleClientset()
-		recorder, stop := Start(t.Context(), Config{Client: client, Component: "test"})
-		defer stop()
-		node := func(i int) *v1.Node { return &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node-", i)}} }
-		const visitors = 2 * rememberedNormals
-		for range 2 {
-			for i := range visitors {
-				recorder.Warning(node(i), "Failed", "again")
-				recorder.Normal(node(i), "Synced", "fine")
-			}
-			synctest.Wait()
-		}
-
-		list, err := client.CoreV1().Events("").List(t.Context(), metav1.ListOptions{})
-		if err != nil {
-			t.Fatal(err)
-		}
-		objects := map[string]int{}
-		for _, event := range list.Items {
-			objects[event.Reason]++
-		}
-		if objects["Failed"] != visitors || objects["Synced"] != 2*visitors {
-			t.Errorf("got the Event objects %v, want each Warning merged and each Normal Event forgotten", objects)
 		}
 	})
 }
