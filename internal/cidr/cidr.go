@@ -38,5 +38,11 @@ func ParseList(text string) ([]netip.Prefix, error) {
 
 // Inside reports whether prefix lies wholly inside one of the ranges.
 func Inside(prefix netip.Prefix, ranges []netip.Prefix) bool {
-	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool { return r.Bits() <= prefix.Bits() && r.Contains(prefix.Addr()) })
+	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool {
+		// Guard: a route is ours only if it lies wholly inside a cluster CIDR.
+		if prefix.Bits() < r.Bits() {
+			return false
+		}
+		return r.Contains(prefix.Addr())
+	})
 }

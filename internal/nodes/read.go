@@ -41,5 +41,9 @@ func Taint(node *v1.Node, key string) *v1.Taint {
 // Excluded reports whether an ExcludeNodes option selects the Node. Unlike in the
 // Kubernetes API, an empty selector selects none.
 func Excluded(selector labels.Selector, node *v1.Node) bool {
-	return selector != nil && !selector.Empty() && selector.Matches(labels.Set(node.Labels))
+	// Guard: all controllers leave an excluded Node alone.
+	if selector != nil && !selector.Empty() {
+		return selector.Matches(labels.Set(node.Labels))
+	}
+	return false
 }

@@ -40,6 +40,7 @@ func PatchConditions(ctx context.Context, client kubernetes.Interface, node *v1.
 			Conditions []whole `json:"conditions,omitempty"`
 		} `json:"status"`
 	}
+	// Guard: a status patch names the Node's UID and version.
 	patch.Metadata = guard.of(node)
 	for _, c := range conditions {
 		patch.Status.Conditions = append(patch.Status.Conditions, whole{c, c.Reason, c.Message})
@@ -59,7 +60,9 @@ func PatchAddresses(ctx context.Context, client kubernetes.Interface, node *v1.N
 			Addresses []v1.NodeAddress `json:"addresses"`
 		} `json:"status"`
 	}
-	patch.Metadata, patch.Status.Addresses = guard.of(node), addresses
+	// Guard: a status patch names the Node's UID and version.
+	patch.Metadata = guard.of(node)
+	patch.Status.Addresses = addresses
 	data, err := json.Marshal(patch)
 	if err != nil {
 		return nil, fmt.Errorf("encode the addresses of node %s: %w", node.Name, err)
@@ -76,6 +79,8 @@ func Patch(ctx context.Context, client kubernetes.Interface, read, changed *v1.N
 	after := v1.Node{ObjectMeta: changed.ObjectMeta, Spec: changed.Spec}
 	// What only the second side has ends up in the patch.
 	before.UID, before.ResourceVersion = "", ""
+	after.UID, after.ResourceVersion = "", ""
+	// Guard: a taint patch names the Node's UID and version.
 	after.UID, after.ResourceVersion = read.UID, read.ResourceVersion
 	beforeJSON, beforeErr := json.Marshal(&before)
 	afterJSON, afterErr := json.Marshal(&after)

@@ -36,16 +36,24 @@ func main() {
 }
 
 func run(seeds int, only string) error {
-	chosen := slices.DeleteFunc(slices.Clone(guards), func(g guard) bool { return !strings.Contains(g.name, only) })
+	root, err := filepath.Abs("..")
+	if err != nil {
+		return err
+	}
+	guards, sources, err := edit(root)
+	if err != nil {
+		return err
+	}
+	chosen := slices.DeleteFunc(guards, func(g guard) bool { return !strings.Contains(string(g), only) })
 	if len(chosen) == 0 {
-		return fmt.Errorf("no guard's name contains %q; see table.go", only)
+		return fmt.Errorf("no guard's name contains %q; guards are comments that start with %q", only, marker)
 	}
 	dir, err := os.MkdirTemp("", "guards")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	binary, err := build(dir)
+	binary, err := build(dir, root, sources)
 	if err != nil {
 		return err
 	}
@@ -58,9 +66,9 @@ func run(seeds int, only string) error {
 			defer func() { <-cores }()
 			result, err := g.try(binary, seeds)
 			if err != nil {
-				result, errs[i] = "NOT SEEN", fmt.Errorf("%s: %w", g.name, err)
+				result, errs[i] = "NOT SEEN", fmt.Errorf("%s: %w", g, err)
 			}
-			fmt.Printf("%-62s %s\n", g.name, result)
+			fmt.Printf("%-62s %s\n", g, result)
 		})
 	}
 	trials.Wait()
@@ -68,15 +76,7 @@ func run(seeds int, only string) error {
 }
 
 // build compiles the simulation against the edited sources.
-func build(dir string) (binary string, err error) {
-	root, err := filepath.Abs("..")
-	if err != nil {
-		return "", err
-	}
-	sources, err := edit(root)
-	if err != nil {
-		return "", err
-	}
+func build(dir, root string, sources map[string]string) (binary string, err error) {
 	replace := map[string]string{}
 	for file, source := range sources {
 		edited := filepath.Join(dir, fmt.Sprint(len(replace), ".go"))
@@ -94,35 +94,15 @@ func build(dir string) (binary string, err error) {
 		return "", err
 	}
 	if out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary, "./simulation").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build the simulation with the edits of table.go: %w\n%s", err, out)
+		return "", fmt.Errorf("build the simulation with its guards switchable: %w\n%s", err, out)
 	}
 	return binary, nil
-}
-
-// edit returns the sources that differ from the repository's, by their paths in it.
-func edit(root string) (map[string]string, error) {
-	sources := map[string]string{}
-	var errs []error
-	for _, g := range guards {
-		if _, ok := sources[g.file]; !ok {
-			data, err := os.ReadFile(filepath.Join(root, g.file))
-			errs = append(errs, err)
-			sources[g.file] = string(data)
-		}
-		if n := strings.Count(sources[g.file], g.from); n != 1 {
-			errs = append(errs, fmt.Errorf("%s has %q %d times and not once; correct the guard %q in test/simulation/guards/table.go", g.file, g.from, n, g.name))
-		}
-		sources[g.file] = strings.Replace(sources[g.file], g.from, strings.ReplaceAll(g.to, "KEPT", fmt.Sprintf("(removedGuard != %q)", g.name)), 1)
-		pkg := filepath.Dir(g.file)
-		sources[filepath.Join(pkg, "removed_guard.go")] = fmt.Sprintf("package %s\nimport \"os\"\nvar removedGuard = os.Getenv(\"REMOVED_GUARD\")\n", filepath.Base(pkg))
-	}
-	return sources, errors.Join(errs...)
 }
 
 // try returns a seed that fails without the guard and passes with it, and the rule that breaks.
 func (g guard) try(binary string, seeds int) (string, error) {
 	for first := 1; first <= seeds; first += batch {
-		out, err := simulate(binary, g.name, fmt.Sprint(first), batch)
+		out, err := simulate(binary, string(g), fmt.Sprint(first), batch)
 		if err == nil {
 			continue
 		}

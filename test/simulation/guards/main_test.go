@@ -1,32 +1,47 @@
 package main
 
 import (
-	"go/parser"
-	"go/token"
+	"slices"
 	"strings"
 	"testing"
-
-	// Go caches a result whatever becomes of another module's files, unless they are imported.
-	_ "github.com/ccmkit/ccmkit/cloudnode"
-	_ "github.com/ccmkit/ccmkit/cloudprovider/upstream"
-	_ "github.com/ccmkit/ccmkit/nodelifecycle"
-	_ "github.com/ccmkit/ccmkit/routes"
-	_ "github.com/ccmkit/ccmkit/volumes"
 )
 
-func TestEveryEditStillApplies(t *testing.T) {
-	sources, err := edit("../../..")
-	if err != nil {
-		t.Fatal(err)
+func TestEveryMarkerIsAboveItsGuard(t *testing.T) {
+	guards, _, err := edit("../../..")
+	if err != nil || len(guards) == 0 {
+		t.Errorf("got %d guards and the error %v", len(guards), err)
 	}
-	for file, source := range sources {
-		if _, err := parser.ParseFile(token.NewFileSet(), file, source, parser.SkipObjectResolution); err != nil {
-			t.Errorf("an edit leaves no Go: %v", err)
-		}
+}
+
+func TestAMarkerSwitchesTheStatementBelowIt(t *testing.T) {
+	guards, edited, err := editFile("a.go", `package a
+func f() {
+	// Why it matters.
+	// Guard: one.
+	if err := g(); err != nil || b {
 	}
-	for _, g := range guards {
-		if !strings.Contains(g.to, "KEPT") {
-			t.Errorf("the edit for %q does not say KEPT, so it would hold in every other guard's trial", g.name)
+	switch {
+	// Guard: two.
+	case a, b:
+	// Guard: three.
+	case a:
+		// Guard: four.
+		x = g()
+	}
+}`)
+	if err == nil || !strings.Contains(err.Error(), `a.go:8: put the guard "two"`) {
+		t.Errorf("got the error %v, want one about the case with two conditions", err)
+	}
+	if want := []guard{"one", "three", "four"}; !slices.Equal(guards, want) {
+		t.Errorf("got the guards %q, want %q", guards, want)
+	}
+	for _, want := range []string{
+		`if err := g(); removedGuard != "one" && (err != nil || b) {`,
+		`case removedGuard != "three" && (a):`,
+		`if removedGuard != "four" { x = g() }`,
+	} {
+		if !strings.Contains(edited, want) {
+			t.Errorf("the edited source lacks %s:\n%s", want, edited)
 		}
 	}
 }
