@@ -7,6 +7,7 @@ run:
 
 linters:
   default: standard
+  disable: [govet] # make vet runs it.
   enable:
     - bodyclose
     - copyloopvar
