@@ -74,6 +74,9 @@ type Route struct {
 	// Blackhole means that the cloud drops the route's packets, because the
 	// target is stopped or gone.
 	Blackhole bool
+	// Defect, unless empty, tells people why the route drops packets although its
+	// target runs, and what to do. Making the route again would not help.
+	Defect string
 	// Partial means that only some of the cluster's route tables have the
 	// route. Creating it again completes it.
 	Partial bool
