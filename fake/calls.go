@@ -25,6 +25,8 @@ const (
 	ListResources   Operation = "ListResources"
 	DeleteResources Operation = "DeleteResources"
 	LookupResources Operation = "LookupResources"
+	CheckStop       Operation = "CheckStop"
+	StopInstance    Operation = "StopInstance"
 )
 
 // answersEach reports whether the operation has a result for each of its targets.
@@ -41,8 +43,8 @@ type Call struct {
 	// Operation is the method that was called.
 	Operation Operation
 	// Targets are what the call is about: a route's destination and then its
-	// Node's name, the names of the Nodes in a lookup, or the IDs of disks,
-	// instances and resources. A listing has none.
+	// Node's name, the names of the Nodes in a lookup or a stop, or the IDs of
+	// disks, instances and resources. A listing has none.
 	Targets []string
 	// Start and End are when it began and returned. End is zero until then.
 	Start, End time.Time

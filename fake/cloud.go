@@ -70,6 +70,7 @@ func (c *Cloud) Capabilities() cloudprovider.Capabilities {
 		Metadata:  instanceAPI{c},
 		Disks:     diskAPI{c},
 		Resources: resourceAPI{c},
+		Power:     powerAPI{c},
 		MaxBatch:  c.opts.MaxBatch,
 	}
 }

@@ -74,6 +74,13 @@ type Instance struct {
 	Type, Zone, Region string
 	// Labels are further labels for the machine's Node.
 	Labels map[string]string
+	// OnStop is what StopInstance costs the machine.
+	OnStop StopEffect
+	// StopTime is how long StopInstance leaves the machine Stopping. If it is
+	// negative, the machine sticks there until [Cloud.SetState] moves it.
+	StopTime time.Duration
+	// Wiped records that a stop has cost the machine its data.
+	Wiped bool
 }
 
 // Node returns a Node for the machine, with its name, provider ID and addresses

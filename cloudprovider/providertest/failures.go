@@ -44,6 +44,11 @@ func (s *suite) probes(ctx context.Context) ([]probe, error) {
 	if err != nil {
 		return nil, err
 	}
+	powerProbes, err := s.powerProbes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	probes = append(probes, powerProbes...)
 	if s.caps.Instances != nil {
 		probes = append(probes, probe{"LookupInstances", func(ctx context.Context) (string, error) {
 			status, err := s.lookupInstance(ctx, m.Node)

@@ -3,7 +3,7 @@
 //
 // Call [Check] from a test, with a [Harness] that acts on the cloud behind the
 // provider. That may be an emulator, or an account that holds nothing of value:
-// the checks launch and terminate machines, and create and delete routes.
+// the checks launch, stop and terminate machines, and create and delete routes.
 package providertest
 
 import (
@@ -29,6 +29,9 @@ type Harness struct {
 	Launch func(ctx context.Context) (*v1.Node, error)
 	// Terminate ends a machine for good. It is required with Launch.
 	Terminate func(ctx context.Context, node *v1.Node) error
+	// LaunchEphemeral is like Launch, for a machine that a stop would destroy or
+	// wipe. It is optional, and only the checks of Power use it.
+	LaunchEphemeral func(ctx context.Context) (*v1.Node, error)
 	// Stop powers a machine off. It is optional.
 	Stop func(ctx context.Context, node *v1.Node) error
 	// Start powers a stopped machine on. It is optional.
@@ -118,6 +121,9 @@ func (s *suite) checks() []check {
 	if s.checksDisks() {
 		checks = append(checks, diskChecks()...)
 	}
+	if caps.Power != nil {
+		checks = append(checks, powerChecks()...)
+	}
 	if len(checks) > 0 {
 		checks = append(checks, failureChecks()...)
 	}
@@ -133,6 +139,8 @@ func validateProvider(provider cloudprovider.CloudProvider) error {
 		return errors.New(`the provider's Name is empty; return a short name, such as "aws"`)
 	case caps.MaxBatch < 0:
 		return fmt.Errorf("the provider's MaxBatch is %d; use a positive number, or zero for the default", caps.MaxBatch)
+	case caps.Power != nil && caps.Instances == nil:
+		return errors.New("the provider has Power and no Instances; add Instances, which alone can say that a machine has stopped")
 	case !needsMachines(caps) && caps.Resources == nil:
 		return errors.New("the provider has no capability; set at least one field of Capabilities")
 	}

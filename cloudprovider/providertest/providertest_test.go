@@ -31,6 +31,9 @@ func harnessFor(cloud *fake.Cloud) providertest.Harness {
 		Start:     become(fake.Running),
 		BeginStop: become(fake.Stopping),
 		Suspend:   become(fake.Suspended),
+		LaunchEphemeral: func(context.Context) (*v1.Node, error) {
+			return cloud.AddInstance(fake.Instance{OnStop: fake.StopWipes}).Node(), nil
+		},
 		CreateDisk: func(context.Context) (cloudprovider.DiskID, error) {
 			return cloud.AddDisk(fake.Disk{AttachTime: 2 * time.Second, DetachTime: time.Second}).ID, nil
 		},
