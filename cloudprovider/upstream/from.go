@@ -6,9 +6,11 @@
 package upstream
 
 import (
+	"context"
 	"errors"
 	"sync"
 
+	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	k8scloud "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/api"
@@ -28,6 +30,12 @@ type Options struct {
 	// machine that has stopped for good: not for one that is stopping or
 	// suspended, and not from a cache. Without it, no Node is fenced.
 	TrustShutdown bool
+	// Refine says more about a machine that the provider reports as missing or
+	// shut down. It gets the adapter's status and returns the one to use: it may
+	// set Terminated, set or clear MayResume, or answer InstanceForeign for
+	// another region's Node. A status with Err is no answer. Without it, a missing
+	// machine is merely not found, and its Node is never fenced.
+	Refine func(ctx context.Context, node *v1.Node, status cloudprovider.InstanceStatus) cloudprovider.InstanceStatus
 	// SkipRoutes leaves the provider's Routes method uncalled, since in some
 	// providers that alone calls the cloud.
 	SkipRoutes bool

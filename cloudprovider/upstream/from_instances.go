@@ -11,8 +11,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	k8scloud "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/api"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
 // machines is either generation of upstream's instance interface.
@@ -65,9 +67,23 @@ func (i importedInstances) LookupInstances(ctx context.Context, req cloudprovide
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		statuses[n] = i.status(ctx, m, node.DeepCopy())
+		statuses[n] = i.refine(ctx, node, i.status(ctx, m, node.DeepCopy()))
 	}
 	return statuses, nil
+}
+
+// refine asks Options.Refine about a machine that seems to run no code.
+func (i importedInstances) refine(ctx context.Context, node *v1.Node, status cloudprovider.InstanceStatus) cloudprovider.InstanceStatus {
+	off := status.State == cloudprovider.InstanceGone || status.State == cloudprovider.InstanceStopped
+	if !off || i.opts.Refine == nil {
+		return status
+	}
+	if status = i.opts.Refine(ctx, node.DeepCopy(), status); status.Err != nil {
+		return cloudprovider.InstanceStatus{Err: i.classify(status.Err)}
+	}
+	// A machine that the provider saw end was its own.
+	status.MayBeForeign = status.MayBeForeign && status.State == cloudprovider.InstanceGone && !status.Terminated
+	return status
 }
 
 func (i importedInstances) status(ctx context.Context, m machines, node *v1.Node) cloudprovider.InstanceStatus {
@@ -82,10 +98,16 @@ func (i importedInstances) status(ctx context.Context, m machines, node *v1.Node
 	down, err := m.InstanceShutdown(ctx, node)
 	switch err = i.classify(err); {
 	case err == nil && down:
-		return cloudprovider.InstanceStatus{State: cloudprovider.InstanceStopped, MayResume: !i.opts.TrustShutdown, Detail: "shut down"}
+		stopped := cloudprovider.InstanceStatus{State: cloudprovider.InstanceStopped, Detail: "shut down"}
+		// Guard: an upstream provider's shutdown fences only if it is trusted.
+		stopped.MayResume = !i.opts.TrustShutdown
+		return stopped
 	case err == nil, errors.Is(err, k8scloud.NotImplemented):
 		return cloudprovider.InstanceStatus{State: cloudprovider.InstancePresent}
 	case errors.Is(err, cloudprovider.ErrThrottled), ctx.Err() != nil:
+		return cloudprovider.InstanceStatus{Err: err}
+	case nodes.Taint(node, api.TaintNodeShutdown) != nil:
+		// "Present" would say that the machine runs again, and lift the taint.
 		return cloudprovider.InstanceStatus{Err: err}
 	default:
 		// That it exists is an answer of its own. Some providers fail the second
