@@ -16,15 +16,15 @@ import (
 )
 
 const (
-	// firstTimeout keeps one lost reply from holding up a failover. It doubles with
-	// each timeout in a row, so a provider that is merely slow still gets its answer in.
+	// firstTimeout keeps one lost reply from holding up a failover. A call gets twice
+	// what the last took, so a provider that is merely slow still gets its answer in.
 	firstTimeout = 30 * time.Second
 	maxTimeout   = time.Hour // WrapOptions.CallTimeout is the real limit.
 
 	// Nodes whose shared call keeps failing are asked about alone at every aloneEvery-th
 	// try, since one of them may be the cause. An outage looks the same, and would
 	// make it costly to do so each time.
-	aloneEvery = 5
+	defaultAloneEvery = 5
 )
 
 // lookups makes one kind of lookup.
@@ -32,28 +32,30 @@ type lookups[A any] struct {
 	nodes   informer.Store[*v1.Node]
 	batches *batch.Batcher[*v1.Node, A]
 	// errorOf returns the error that an answer holds for its own Node.
-	errorOf func(A) error
-	batched bool
+	errorOf    func(A) error
+	batched    bool
+	aloneEvery int
 
 	mu sync.Mutex
-	// failing holds the Nodes whose last call failed.
-	failing map[nodeKey]failures
+	// troubled holds the Nodes whose last call failed or was slow.
+	troubled map[nodeKey]trouble
 	// succeededAt is when a call last succeeded.
 	succeededAt time.Time
 }
 
-// failures describes a Node's latest calls, which all failed.
-type failures struct {
-	count int
-	// timeout is the deadline that the last call missed, or zero.
-	timeout time.Duration
-	// aloneAt is when a call about this Node alone first failed, or zero.
+// trouble describes a Node's latest calls.
+type trouble struct {
+	failures int
+	timedOut bool
+	// took is how long the last call took.
+	took time.Duration
+	// aloneAt is when the first call began that failed with this Node alone, or zero.
 	aloneAt time.Time
 }
 
 func newLookups[A any](nodes informer.Store[*v1.Node], maxBatch, maxInFlight int, fn batch.Func[*v1.Node, A], errorOf func(A) error) *lookups[A] {
 	return &lookups[A]{
-		nodes: nodes, errorOf: errorOf, batched: maxBatch > 1,
+		nodes: nodes, errorOf: errorOf, batched: maxBatch > 1, aloneEvery: defaultAloneEvery,
 		batches: batch.New(batch.Options{MaxSize: maxBatch, MaxInFlight: maxInFlight}, fn),
 	}
 }
@@ -85,7 +87,7 @@ func (l *lookups[A]) ask(ctx context.Context, node *v1.Node) (answer A, askedAt 
 		}
 	}
 	if ctx.Err() == nil {
-		l.note(node, callErr, timeout, alone)
+		l.note(node, callErr, *began.Load(), alone)
 	}
 	return answer, *began.Load(), err
 }
@@ -94,38 +96,39 @@ func (l *lookups[A]) ask(ctx context.Context, node *v1.Node) (answer A, askedAt 
 func (l *lookups[A]) plan(node *v1.Node) (timeout time.Duration, alone bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	f := l.failing[keyOf(node)]
+	t := l.troubled[keyOf(node)]
 	// It is the cause if it fails alone while others succeed.
-	isCause := !f.aloneAt.IsZero() && !l.succeededAt.Before(f.aloneAt)
-	alone = f.timeout > 0 || isCause || f.count > 0 && f.count%aloneEvery == 0
-	return min(max(2*f.timeout, firstTimeout), maxTimeout), alone && l.batched
+	isCause := !t.aloneAt.IsZero() && !l.succeededAt.Before(t.aloneAt)
+	alone = t.timedOut || isCause || t.failures > 0 && t.failures%l.aloneEvery == 0
+	return min(max(2*t.took.Round(time.Second), firstTimeout), maxTimeout), alone && l.batched
 }
 
-func (l *lookups[A]) note(node *v1.Node, err error, timeout time.Duration, alone bool) {
+func (l *lookups[A]) note(node *v1.Node, err error, began time.Time, alone bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	key := keyOf(node)
-	switch {
-	case err == nil:
-		delete(l.failing, key)
+	key, took := keyOf(node), time.Since(began)
+	if err == nil {
 		l.succeededAt = time.Now()
+	}
+	switch {
+	case !isCached(l.nodes, node), err == nil && 2*took <= firstTimeout:
+		unset(&l.troubled, key)
+	case err == nil:
+		set(&l.troubled, key, trouble{took: took})
 	case errors.Is(err, cloudprovider.ErrThrottled), errors.Is(err, cloudprovider.ErrDenied), errors.Is(err, call.ErrUnwanted):
 		// No Node causes these.
-	case isCached(l.nodes, node):
-		f := l.failing[key]
-		f.count, f.timeout = f.count+1, 0
-		if errors.Is(err, context.DeadlineExceeded) {
-			f.timeout = timeout
+	default:
+		t := l.troubled[key]
+		t.failures, t.timedOut, t.took = t.failures+1, errors.Is(err, context.DeadlineExceeded), took
+		if alone && t.aloneAt.IsZero() {
+			t.aloneAt = began
 		}
-		if alone && f.aloneAt.IsZero() {
-			f.aloneAt = time.Now()
-		}
-		set(&l.failing, key, f)
+		set(&l.troubled, key, t)
 	}
 }
 
 func (l *lookups[A]) forget(node *v1.Node) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.failing, keyOf(node))
+	unset(&l.troubled, keyOf(node))
 }

@@ -25,10 +25,12 @@ type Answer struct {
 	AskedAt time.Time
 }
 
-// Found reports whether the cloud knows a machine, dead or alive.
-func Found(status cloudprovider.InstanceStatus) bool {
+// Found reports whether a status shows that the cloud knows a Node's machine, dead
+// or alive. A dead machine that was found by name may be a mere namesake.
+func Found(node *v1.Node, status cloudprovider.InstanceStatus) bool {
 	terminated := status.State == cloudprovider.InstanceGone && status.Terminated && !status.MayBeForeign
-	return status.State == cloudprovider.InstancePresent || status.State == cloudprovider.InstanceStopped || terminated
+	dead := status.State == cloudprovider.InstanceStopped || terminated
+	return status.State == cloudprovider.InstancePresent || dead && node.Spec.ProviderID != ""
 }
 
 // Client makes one controller's lookups. It has goroutines only while a caller
@@ -61,6 +63,7 @@ func New(wrapped cloudprovider.CloudProvider, nodes informer.Store[*v1.Node], ma
 			func(m cloudprovider.InstanceMetadata) error { return m.Err })
 	}
 	c.descriptions, c.addresses = describe(false), describe(true)
+	c.addresses.aloneEvery = 2 // Its tries are minutes apart.
 	return c
 }
 
@@ -71,7 +74,10 @@ func (c *Client) Status(ctx context.Context, node *v1.Node) Answer {
 		return Answer{cloudprovider.InstanceStatus{Err: err}, askedAt}
 	}
 	answer := Answer{status, askedAt}
-	c.learn(c.nodes, node, sighting{at: askedAt, answer: &answer, found: Found(status), gone: status.State == cloudprovider.InstanceGone})
+	c.learn(c.nodes, node, sighting{
+		providerID: node.Spec.ProviderID, answer: answer,
+		found: Found(node, status), missing: status.State == cloudprovider.InstanceGone,
+	})
 	return answer
 }
 
@@ -95,12 +101,21 @@ func (c *Client) Addresses(ctx context.Context, node *v1.Node) cloudprovider.Ins
 }
 
 func (c *Client) describe(ctx context.Context, from *lookups[cloudprovider.InstanceMetadata], node *v1.Node) cloudprovider.InstanceMetadata {
-	metadata, askedAt, err := from.ask(ctx, node)
-	// A provider may describe a Node that it does not manage with no field at all.
-	found := err == nil && !metadata.Foreign && (metadata.ProviderID != "" || len(metadata.Addresses) > 0)
-	c.learn(c.nodes, node, sighting{at: askedAt, providerID: metadata.ProviderID, found: found, gone: errors.Is(err, cloudprovider.ErrNotFound)})
+	metadata, _, err := from.ask(ctx, node)
+	if errors.Is(err, cloudprovider.ErrNotFound) {
+		c.learn(c.nodes, node, sighting{providerID: node.Spec.ProviderID, missing: true})
+	}
 	if err != nil {
 		return cloudprovider.InstanceMetadata{Err: err}
+	}
+	// Of a Node that it does not manage, a provider may give nothing but the Node's own ID.
+	if !metadata.Foreign && len(metadata.Addresses) > 0 {
+		// An ID of another scheme is a machine that was found by name.
+		id := node.Spec.ProviderID
+		if metadata.ProviderID != "" && SchemeOf(metadata.ProviderID) != SchemeOf(id) {
+			id = metadata.ProviderID
+		}
+		c.learn(c.nodes, node, sighting{providerID: id, found: true})
 	}
 	return metadata
 }

@@ -1,14 +1,22 @@
 package machines
 
 import (
-	"cmp"
 	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/informer"
+)
+
+const (
+	// That a Node's machine was found matters only while clouds may be slow to list
+	// it. Forgetting it afterwards leaves nothing to keep of a healthy Node.
+	youth = time.Hour
+	// An answer older than this is of no use to another controller.
+	answerKept = time.Minute
 )
 
 // sharer is a wrapped provider, which keeps the Memory under memoryKey.
@@ -31,63 +39,36 @@ func isCached(nodes informer.Store[*v1.Node], node *v1.Node) bool {
 
 // Memory is what this process has learnt from its lookups.
 type Memory struct {
-	mu sync.Mutex
-	// found holds the provider ID under which each Node's machine was found.
-	found map[nodeKey]string
-	// latest holds each Node's last status, with the provider ID that was asked about.
-	latest map[nodeKey]latestAnswer
+	mu      sync.Mutex
+	records map[nodeKey]*record
 	// schemes are those of the machines that were found. They outlast their Nodes.
 	schemes   map[Scheme]bool
-	listeners map[*Listener]bool
+	listeners map[*func(node string)]bool
 }
 
-type latestAnswer struct {
-	Answer
+// record is what is known of the machine with one provider ID.
+type record struct {
 	providerID string
-}
-
-// Listener hears that a call, which began at askedAt, showed a Node's machine to
-// exist or not to exist. It is called with no lock held, and must not wait.
-type Listener func(node *v1.Node, exists bool, askedAt time.Time)
-
-// sighting is what one lookup of any kind showed.
-type sighting struct {
-	at time.Time
-	// answer is nil for a lookup of metadata, which may give a providerID instead.
-	answer     *Answer
-	providerID string
-	// A terminated machine is both found and gone.
-	found, gone bool
-}
-
-// Listen tells a listener of every controller's lookups, until stop is called.
-func (m *Memory) Listen(listener Listener) (stop func()) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	set(&m.listeners, &listener, true)
-	return func() {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		delete(m.listeners, &listener)
-	}
+	latest     Answer
+	// found means that some lookup found it, and missing that the last one did not.
+	// Both hold of a terminated machine.
+	found, missing bool
 }
 
 // Latest returns the last status of a Node's machine, or the zero Answer.
-func (m *Memory) Latest(node *v1.Node) Answer {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if latest := m.latest[keyOf(node)]; latest.providerID == node.Spec.ProviderID {
-		return latest.Answer
-	}
-	return Answer{}
-}
+func (m *Memory) Latest(node *v1.Node) Answer { return m.recordOf(node).latest }
 
-// WasFound reports whether the cloud has ever found this Node's machine.
-func (m *Memory) WasFound(node *v1.Node) bool {
+// WasFound reports whether the cloud has found the machine of a new Node. It may
+// have forgotten once the Node is an hour old.
+func (m *Memory) WasFound(node *v1.Node) bool { return m.recordOf(node).found }
+
+func (m *Memory) recordOf(node *v1.Node) record {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	providerID, found := m.found[keyOf(node)]
-	return found && providerID == node.Spec.ProviderID
+	if r := m.records[keyOf(node)]; r != nil && r.providerID == node.Spec.ProviderID {
+		return *r
+	}
+	return record{}
 }
 
 // FoundScheme reports whether the cloud has ever found a machine of a scheme.
@@ -104,36 +85,75 @@ func (m *Memory) FoundAny() bool {
 	return len(m.schemes) > 0
 }
 
-func (m *Memory) learn(nodes informer.Store[*v1.Node], node *v1.Node, s sighting) {
-	for _, listener := range m.record(nodes, node, s) {
-		listener(node, !s.gone, s.at)
+// OnMissing names each Node whose machine is missing now, and then each that any
+// controller's lookup of any kind shows to be, until stop is called. The listener
+// is called with no lock held, and must not wait.
+func (m *Memory) OnMissing(listener func(node string)) (stop func()) {
+	var missing []string
+	m.mu.Lock()
+	set(&m.listeners, &listener, true)
+	for key, r := range m.records {
+		if r.missing {
+			missing = append(missing, key.name)
+		}
+	}
+	m.mu.Unlock()
+
+	for _, node := range missing {
+		listener(node)
+	}
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.listeners, &listener)
 	}
 }
 
-// record returns the listeners that are to hear of the sighting.
-func (m *Memory) record(nodes informer.Store[*v1.Node], node *v1.Node, s sighting) []Listener {
+// sighting is what one lookup of any kind showed of the machine with a provider ID.
+type sighting struct {
+	providerID string
+	// answer is zero for a lookup of metadata.
+	answer         Answer
+	found, missing bool
+}
+
+func (m *Memory) learn(nodes informer.Store[*v1.Node], node *v1.Node, s sighting) {
+	for _, listener := range m.store(nodes, node, s) {
+		listener(node.Name)
+	}
+}
+
+// store returns the listeners that are to hear of the sighting.
+func (m *Memory) store(nodes informer.Store[*v1.Node], node *v1.Node, s sighting) (listeners []func(string)) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	key, providerID := keyOf(node), cmp.Or(node.Spec.ProviderID, s.providerID)
 	if s.found {
-		set(&m.schemes, SchemeOf(providerID), true)
+		set(&m.schemes, SchemeOf(s.providerID), true)
 	}
 	// A Node that left during the call has been forgotten already.
 	if !isCached(nodes, node) {
 		return nil
 	}
-	if s.found {
-		set(&m.found, key, providerID)
+	key, r := keyOf(node), record{providerID: s.providerID}
+	if old := m.records[key]; old != nil && old.providerID == s.providerID {
+		r = *old
 	}
-	if s.answer != nil && !s.at.Before(m.latest[key].AskedAt) {
-		set(&m.latest, key, latestAnswer{*s.answer, providerID})
+	r.found, r.missing = r.found || s.found, s.missing
+	if !s.answer.AskedAt.Before(r.latest.AskedAt) {
+		r.latest = s.answer
 	}
-	if !s.found && !s.gone {
-		return nil
+
+	unremarkable := r.latest.State == cloudprovider.InstanceUnknown ||
+		r.latest.State == cloudprovider.InstancePresent && time.Since(r.latest.AskedAt) > answerKept
+	if unremarkable && !r.missing && time.Since(node.CreationTimestamp.Time) > youth {
+		unset(&m.records, key)
+	} else {
+		set(&m.records, key, &r)
 	}
-	var listeners []Listener
-	for listener := range m.listeners {
-		listeners = append(listeners, *listener)
+	if s.missing {
+		for listener := range m.listeners {
+			listeners = append(listeners, *listener)
+		}
 	}
 	return listeners
 }
@@ -141,8 +161,7 @@ func (m *Memory) record(nodes informer.Store[*v1.Node], node *v1.Node, s sightin
 func (m *Memory) forget(node *v1.Node) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.found, keyOf(node))
-	delete(m.latest, keyOf(node))
+	unset(&m.records, keyOf(node))
 }
 
 func set[K comparable, V any](m *map[K]V, key K, value V) {
@@ -150,4 +169,10 @@ func set[K comparable, V any](m *map[K]V, key K, value V) {
 		*m = map[K]V{}
 	}
 	(*m)[key] = value
+}
+
+func unset[K comparable, V any](m *map[K]V, key K) {
+	if delete(*m, key); len(*m) == 0 {
+		*m = nil // A map keeps the room of its largest size.
+	}
 }
