@@ -10,12 +10,15 @@ package ccm
 import (
 	"cmp"
 	"maps"
+	"reflect"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/cloud-provider/app"
 	"k8s.io/cloud-provider/names"
 	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/cloudprovider/upstream"
@@ -43,8 +46,20 @@ type Options struct {
 	// ProviderIDSchemes are the schemes that are the provider's own, besides its
 	// name and those of Nodes that it has found.
 	ProviderIDSchemes []string
+	// ConfirmAfter is the time between the two answers that delete a Node. Keep it
+	// above the kubelets' Lease renewal interval. Zero means 15 seconds.
+	ConfirmAfter time.Duration
+	// MinNodeAge keeps a new Node whose machine the cloud has never found from
+	// being deleted. Zero means 5 minutes.
+	MinNodeAge time.Duration
+	// UnwitnessedInterval is the least time between deletions of Nodes that are
+	// merely not found, while no Node is Ready. Zero means a minute.
+	UnwitnessedInterval time.Duration
+	// MaxInFlight caps the route creates and deletes that run at once. Zero means 200.
+	MaxInFlight int
 	// DryRun makes a manager that can run beside the live one: our controllers
-	// only report, all others are off, and there is no leader election.
+	// only report, all others are off, the provider's clients change nothing, and
+	// there is no leader election.
 	DryRun bool
 }
 
@@ -53,7 +68,8 @@ type Constructors = map[string]app.ControllerInitFuncConstructor
 
 // Replace returns a copy of constructors in which the route, cloud-node and
 // cloud-node-lifecycle controllers are ccmkit's, under the same names and client
-// names. One that the map lacks is not added.
+// names. One that the map lacks is not added. One whose constructor is not stock's
+// own stays as it is, since it may protect something, and a log line says so.
 //
 // Controllers that get the same configuration and cloud share one limiter.
 func Replace(constructors Constructors, opts Options) Constructors {
@@ -68,19 +84,12 @@ func Extend(constructors Constructors, opts Options, flags *cliflag.NamedFlagSet
 	m.bind(flags)
 	extended := make(Constructors)
 	maps.Copy(extended, constructors)
-	for name, clientName := range map[string]string{
-		// Kubernetes' built-in role of this name has what node health needs.
-		NodeHealthController:       "node-controller",
-		VolumeAttachmentController: VolumeAttachmentController,
-		MultiAttachController:      MultiAttachController,
-	} {
+	for name, k := range optionalKinds() {
+		m.kinds[name] = k
 		if _, present := extended[name]; !present {
-			extended[name] = app.ControllerInitFuncConstructor{InitContext: app.ControllerInitContext{ClientName: clientName}}
+			extended[name] = app.ControllerInitFuncConstructor{InitContext: app.ControllerInitContext{ClientName: k.clientName}}
 		}
 	}
-	m.kinds[NodeHealthController] = kind{source: NodeHealthController, metricName: "node-health", optional: true, build: buildNodeHealth}
-	m.kinds[VolumeAttachmentController] = kind{source: VolumeAttachmentController, metricName: "volume-attachment", optional: true, build: buildVolumeAttachment}
-	m.kinds[MultiAttachController] = kind{source: MultiAttachController, metricName: "multi-attach", optional: true, build: buildMultiAttach}
 	return m.replace(extended)
 }
 
@@ -88,20 +97,19 @@ func Extend(constructors Constructors, opts Options, flags *cliflag.NamedFlagSet
 type manager struct {
 	// settings is not read before a constructor runs, since flags write to it.
 	settings settings
-	kinds    map[string]kind
-	// routeName is the key of the route controller, or empty if the map has none.
-	routeName string
-	clouds    clouds
-	// givenControllers holds the --controllers of each configuration of a dry run.
-	givenControllers sync.Map
+	// kinds and keys are by the controllers' current names. keys has those that
+	// are ours in the map, each with the key that the map has for it.
+	kinds map[string]kind
+	keys  map[string]string
+	// flagGroups is empty without Extend.
+	flagGroups []flagGroup
+	clouds     clouds
+	// confined holds the launch of each *config.Config that has been confined.
+	confined sync.Map
 }
 
 func newManager(opts Options) *manager {
-	m := &manager{settings: newSettings(opts), kinds: map[string]kind{
-		names.NodeRouteController:          {source: "route_controller", metricName: "route", build: buildRoutes},
-		names.CloudNodeController:          {source: names.CloudNodeController, metricName: "cloud-node", build: buildInitializer},
-		names.CloudNodeLifecycleController: {source: names.CloudNodeLifecycleController, metricName: "cloud-node-lifecycle", build: buildLifecycle},
-	}}
+	m := &manager{settings: newSettings(opts), kinds: stockKinds(), keys: map[string]string{}}
 	if opts.Wrap.Registerer == nil {
 		m.settings.Wrap.Registerer = newSharedRegistry()
 	}
@@ -110,18 +118,32 @@ func newManager(opts Options) *manager {
 
 func (m *manager) replace(constructors Constructors) Constructors {
 	replaced := make(Constructors, len(constructors))
-	for name, entry := range constructors {
-		if k, ours := m.kinds[canonical(name)]; ours {
-			entry.Constructor = m.constructor(name, k)
-			if canonical(name) == names.NodeRouteController {
-				m.routeName = name
-			}
-		} else if m.settings.mayDryRun {
-			entry.Constructor = m.unlessDryRun(entry.Constructor)
+	for key, entry := range constructors {
+		k, known := m.kinds[canonical(key)]
+		if known && k.replaces(entry.Constructor) {
+			m.keys[canonical(key)] = key
+			entry.Constructor = (&starter{m, key, k}).construct
+			replaced[key] = entry
+			continue
 		}
-		replaced[name] = entry
+		if known {
+			klog.Background().Info("Keeping a controller whose constructor is not stock's own. To hand it over to ccmkit, "+
+				"leave stock's constructor in the map, and select any Nodes that yours hides with ccm.Options.ExcludeNodes",
+				"controller", key)
+		}
+		if m.settings.mayDryRun {
+			entry.Constructor = m.unlessConfined(entry.Constructor)
+		}
+		replaced[key] = entry
 	}
 	return replaced
+}
+
+// replaces reports whether nothing is lost with a constructor: it is nil, stock's,
+// or ours from an earlier call.
+func (k kind) replaces(constructor app.InitFuncConstructor) bool {
+	code := func(f app.InitFuncConstructor) uintptr { return reflect.ValueOf(f).Pointer() }
+	return constructor == nil || code(constructor) == code(k.stock) || code(constructor) == code(new(starter).construct)
 }
 
 // canonical translates the older names, which some providers' maps still have as keys.

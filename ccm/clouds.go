@@ -10,10 +10,11 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/cloudprovider/upstream"
+	"github.com/ccmkit/ccmkit/internal/informer"
 )
 
-// clouds holds one wrapped provider, and so one limiter, for each configuration
-// and cloud that has a controller running.
+// clouds holds what controllers share, for each configuration and cloud that has
+// a controller running.
 type clouds struct {
 	mu      sync.Mutex
 	running map[cloudKey]*sharedCloud
@@ -27,19 +28,22 @@ type cloudKey struct {
 
 // sharedCloud lasts as long as the context of the first controller to ask for it.
 type sharedCloud struct {
-	ctx   context.Context
-	adapt func() (cloudprovider.CloudProvider, error)
+	ctx context.Context
+	// provider returns the wrapped provider, and so one limiter.
+	provider  func() (cloudprovider.CloudProvider, error)
+	informers informer.Set
 }
 
-func (c *clouds) get(ctx context.Context, cfg *config.CompletedConfig, cloud k8scloud.Interface, opts Options) (cloudprovider.CloudProvider, error) {
+func (c *clouds) get(ctx context.Context, cfg *config.CompletedConfig, cloud k8scloud.Interface, opts Options) *sharedCloud {
 	key := cloudKey{config: cfg.Config}
 	if reflect.ValueOf(cloud).Comparable() {
 		key.cloud = cloud
 	}
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	shared := c.running[key]
 	if shared == nil || shared.ctx.Err() != nil {
-		shared = &sharedCloud{ctx, sync.OnceValues(func() (cloudprovider.CloudProvider, error) {
+		shared = &sharedCloud{ctx: ctx, provider: sync.OnceValues(func() (cloudprovider.CloudProvider, error) {
 			return cloudprovider.Wrap(upstream.From(cloud, opts.Upstream), opts.Wrap)
 		})}
 		if c.running == nil {
@@ -54,6 +58,5 @@ func (c *clouds) get(ctx context.Context, cfg *config.CompletedConfig, cloud k8s
 			}
 		})
 	}
-	c.mu.Unlock()
-	return shared.adapt()
+	return shared
 }

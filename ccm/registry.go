@@ -1,51 +1,71 @@
 package ccm
 
 import (
-	"errors"
-	"net"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
-	stocklifecycle "k8s.io/cloud-provider/controllers/nodelifecycle"
-	stockroute "k8s.io/cloud-provider/controllers/route"
-	k8smetrics "k8s.io/component-base/metrics"
 	"k8s.io/component-base/metrics/legacyregistry"
-	"k8s.io/klog/v2"
 )
 
-// sharedRegistry is the registry behind /metrics. Where one of our metrics has
-// a stock controller's name, both count into stock's collector.
+// sharedRegistry is the registry behind /metrics.
+//
+// Some of our metrics carry on a stock controller's, under its name. Stock panics if
+// it finds that name taken, which would end any test that runs ours and then stock's.
+// So those are published as successors, which claim no name.
 type sharedRegistry struct{ prometheus.Registerer }
 
-func newSharedRegistry() sharedRegistry {
-	registerStockMetrics()
-	return sharedRegistry{legacyregistry.Registerer()}
-}
+// successors holds each successor's collector, so that all managers count into one.
+var successors = prometheus.NewRegistry()
 
-// registerStockMetrics lets stock have its names first. Its constructors panic
-// if they find one taken, which would end any test that runs ours and then
-// stock's. They register before they read their arguments, and there is no
-// other way to make them.
-func registerStockMetrics() {
-	_, _ = stocklifecycle.NewCloudNodeLifecycleController(nil, nil, nil, 0, 0)
-	defer func() { _ = recover() }() // The nil informer ends the call before it starts anything.
-	_, _ = stockroute.New(nil, nil, nil, "", []*net.IPNet{{}})
-}
+func newSharedRegistry() sharedRegistry { return sharedRegistry{legacyregistry.Registerer()} }
 
 func (r sharedRegistry) Register(c prometheus.Collector) error {
-	err := r.Registerer.Register(c)
-	taken, ok := errors.AsType[prometheus.AlreadyRegisteredError](err)
-	if !ok {
-		if err != nil {
-			// A later upstream may describe its metric differently. That must not stop a controller.
-			klog.Background().Error(err, "Leaving a metric unpublished")
-		}
-		return nil
+	if hasOurPrefix(c) {
+		return r.Registerer.Register(c)
 	}
-	switch stock := taken.ExistingCollector.(type) {
-	case *k8smetrics.CounterVec:
-		taken.ExistingCollector = stock.CounterVec
-	case *k8smetrics.Histogram:
-		taken.ExistingCollector, _ = stock.ObserverMetric.(prometheus.Histogram)
+	if err := successors.Register(c); err != nil {
+		return err
 	}
-	return taken
+	r.Unregister(c) // A registry goes by the name, so this removes stock's.
+	return r.Registerer.Register(successor{c, r.Registerer})
+}
+
+func hasOurPrefix(c prometheus.Collector) (found bool) {
+	descriptions := make(chan *prometheus.Desc)
+	go func() {
+		defer close(descriptions)
+		c.Describe(descriptions)
+	}()
+	for d := range descriptions {
+		found = found || strings.Contains(d.String(), `"ccmkit_`) // A Desc has no accessors.
+	}
+	return found
+}
+
+// successor is what Prometheus calls an unchecked collector: it describes nothing.
+type successor struct {
+	collector prometheus.Collector
+	registry  prometheus.Registerer
+}
+
+func (successor) Describe(chan<- *prometheus.Desc) {}
+
+func (s successor) Collect(metrics chan<- prometheus.Metric) {
+	// If stock has registered since, this scrape already has its metric, and would
+	// fail on a second one. Later scrapes get ours.
+	if !s.registry.Unregister(s.collector) {
+		s.collector.Collect(metrics)
+	}
+}
+
+// publishIdlePassDuration keeps the name of stock's histogram for queries that need
+// it to exist. It stays empty, since no pass of ours visits all Nodes.
+func publishIdlePassDuration(r prometheus.Registerer) {
+	if shared, ok := r.(sharedRegistry); ok {
+		_ = shared.Register(prometheus.NewHistogram(prometheus.HistogramOpts{ // It fails only if it is there already.
+			Name:    "cloud_node_lifecycle_controller_monitor_nodes_duration_seconds",
+			Help:    "[ALPHA] The duration of a pass over all Nodes. ccmkit makes none.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
+		}))
+	}
 }

@@ -1,12 +1,9 @@
 package ccm_test
 
 import (
-	"net"
 	"testing"
 	"time"
 
-	stocklifecycle "k8s.io/cloud-provider/controllers/nodelifecycle"
-	stockroute "k8s.io/cloud-provider/controllers/route"
 	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/ccmkit/ccmkit/ccm"
@@ -29,22 +26,23 @@ func served(t *testing.T) map[string]float64 {
 	return counts
 }
 
-func TestOursAndStocksMetricsShareTheEndpoint(t *testing.T) {
-	withRig(t, func(r *rig) {
-		before := served(r.t)
-		r.start(ccm.Replace(stock(), ccm.Options{}))
-		r.join("a", "10.244.0.0/24")
-		r.join("b", "10.244.1.0/24")
-		pass(10 * time.Minute)
-		r.lose("a", fake.Terminated)
-		pass(time.Minute)
-
-		// These panic if ours took one of their names.
-		nodeInformer := r.config.SharedInformers.Core().V1().Nodes()
-		_, _ = stocklifecycle.NewCloudNodeLifecycleController(nodeInformer, r.cluster, r.provider, time.Second, 1)
-		_, _ = stockroute.New(nil, r.cluster, nodeInformer, "prod", []*net.IPNet{{}})
-
-		after := served(r.t)
+// No other test runs stock, whose constructors panic if ours has taken a name.
+func TestOursAndStockShareTheEndpointInEitherOrder(t *testing.T) {
+	play := func(constructors ccm.Constructors) {
+		withRig(t, func(r *rig) {
+			r.start(constructors)
+			r.join("a", "10.244.0.0/24")
+			r.join("b", "10.244.1.0/24")
+			pass(time.Minute)
+			r.lose("a", fake.Terminated)
+			pass(time.Minute)
+		})
+	}
+	for range 2 {
+		play(ccm.Replace(stock(), ccm.Options{}))
+		before := served(t)
+		play(ccm.Replace(stock(), ccm.Options{}))
+		after := served(t)
 		for _, name := range []string{
 			"ccmkit_cloud_calls_total",
 			"ccmkit_cloud_call_duration_seconds",
@@ -54,8 +52,16 @@ func TestOursAndStocksMetricsShareTheEndpoint(t *testing.T) {
 			"cloud_node_lifecycle_controller_cloud_provider_calls_total",
 		} {
 			if after[name] <= before[name] {
-				r.t.Errorf("%s did not grow from %v", name, before[name])
+				t.Errorf("%s did not grow from %v", name, before[name])
 			}
 		}
-	})
+		if _, ok := after["cloud_node_lifecycle_controller_monitor_nodes_duration_seconds"]; !ok {
+			t.Error("the duration of stock's passes is not published")
+		}
+
+		play(stock())
+		if served(t)["route_controller_route_sync_total"] == 0 {
+			t.Error("no route syncs are published after stock ran")
+		}
+	}
 }

@@ -21,6 +21,7 @@ import (
 	"k8s.io/cloud-provider/app/config"
 	"k8s.io/cloud-provider/options"
 	cliflag "k8s.io/component-base/cli/flag"
+	controllermetrics "k8s.io/component-base/metrics/prometheus/controllers"
 	controllerapp "k8s.io/controller-manager/app"
 	"k8s.io/controller-manager/controller"
 	"k8s.io/klog/v2"
@@ -93,6 +94,11 @@ func (r *rig) Client(name string) (kubernetes.Interface, error) {
 	return client, nil
 }
 
+func (r *rig) ClientOrDie(name string) kubernetes.Interface {
+	client, _ := r.Client(name)
+	return client
+}
+
 // stock is upstream's map without the service controller, which needs a balancer.
 func stock() ccm.Constructors {
 	constructors := ccm.Replace(nil, ccm.Options{})
@@ -118,14 +124,38 @@ func (r *rig) extend(constructors ccm.Constructors, args ...string) ccm.Construc
 	return constructors
 }
 
+// parse is extend with upstream's flags too, which it applies as upstream's command does.
+func (r *rig) parse(constructors ccm.Constructors, args ...string) ccm.Constructors {
+	r.t.Helper()
+	opts, err := options.NewCloudControllerManagerOptions()
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	var sets cliflag.NamedFlagSets
+	constructors = ccm.Extend(constructors, ccm.Options{}, &sets)
+	// Applying them loads a client configuration, and makes no request.
+	args = append(args, "--master=https://127.0.0.1:0", "--secure-port=0", "--cloud-provider=fake", "--cluster-cidr=10.244.0.0/16")
+	if err := app.NewCloudControllerManagerCommand(opts, nil, constructors, nil, sets, nil).ParseFlags(args); err != nil {
+		r.t.Fatal(err)
+	}
+	var applied config.Config
+	if err := opts.ApplyTo(&applied, nil, nil, nil, "test"); err != nil {
+		r.t.Fatal(err)
+	}
+	applied.EventBroadcaster.Shutdown()
+	r.config.ComponentConfig = applied.ComponentConfig
+	return constructors
+}
+
 func (r *rig) tryStart(constructors ccm.Constructors) error {
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(klog.NewContext(r.t.Context(), klog.Logger{}))
+	running := controllermetrics.NewControllerManagerMetrics("test")
 	for name, start := range app.ConstructControllerInitializers(constructors, r.config, r.provider) {
 		if !controllerapp.IsControllerEnabled(name, app.ControllersDisabledByDefault, r.config.ComponentConfig.Generic.Controllers) {
 			continue
 		}
-		c, started, err := start(ctx, controllerapp.ControllerContext{})
+		c, started, err := start(ctx, controllerapp.ControllerContext{ControllerManagerMetrics: running})
 		if err != nil {
 			return err
 		}
