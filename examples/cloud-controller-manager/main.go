@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"maps"
 	"os"
 	"os/signal"
 	"syscall"
@@ -33,15 +32,14 @@ func main() {
 	opts, err := options.NewCloudControllerManagerOptions()
 	exitOn(err)
 
-	constructors := maps.Clone(app.DefaultInitFuncConstructors)
-	delete(constructors, names.ServiceLBController) // These providers have no load balancers.
 	var flags cliflag.NamedFlagSets
-	constructors = ccm.Extend(constructors, ccm.Options{}, &flags)
+	constructors := ccm.Extend(app.DefaultInitFuncConstructors, ccm.Options{}, &flags)
 	// They are off anyway. This makes --help say so.
 	app.ControllersDisabledByDefault.Insert(ccm.NodeHealthController, ccm.VolumeAttachmentController, ccm.MultiAttachController)
 
 	newCloud := func(cfg *config.CompletedConfig) k8scloud.Interface {
 		shared := cfg.ComponentConfig.KubeCloudShared
+		exitOn(checkAllocator(shared))
 		provider, err := clouds.Open(ctx, clouds.Options{
 			Name: shared.CloudProvider.Name, ConfigFile: shared.CloudProvider.CloudConfigFile, ClusterName: shared.ClusterName,
 		})
@@ -49,7 +47,13 @@ func main() {
 		if cloud, ok := provider.(*fake.Cloud); ok {
 			exitOn(launchForEachNode(cloud, cfg.SharedInformers.Core().V1().Nodes()))
 		}
-		return upstream.To(provider)
+		cloud := upstream.To(provider)
+		if _, has := cloud.LoadBalancer(); !has {
+			dryRun, err := flags.FlagSet("ccmkit").GetBool("dry-run")
+			exitOn(err)
+			exitOn(dropServiceController(ctx, cfg, dryRun))
+		}
+		return cloud
 	}
 	os.Exit(cli.Run(app.NewCloudControllerManagerCommand(opts, newCloud, constructors, names.CCMControllerAliases(), flags, ctx.Done())))
 }
