@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"strconv"
 	"testing"
+	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
@@ -33,25 +34,25 @@ func BenchmarkHeartbeat(b *testing.B) {
 					Status:     v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
 				}
 			}
-			m := newMonitor(b.Context(), c, events.Recorder{})
-			defer m.nodeQueue.ShutDown()
-			defer m.podQueue.ShutDown()
+			recorder, stop := events.Start(b.Context(), events.Config{Client: client})
+			defer stop()
+			m := newMonitor(b.Context(), c, recorder)
 			m.leases.Store = informer.StoreOf[*informer.Lease]()
-			m.clock = newWatchClock(metav1.Now().Time, DefaultGracePeriod)
+			m.clock = silenceClock{gracePeriod: DefaultGracePeriod, origin: time.Now(), proof: time.Now()}
 
 			before := liveHeap()
 			for _, node := range all {
 				m.nodeChanged(nil, node)
-				name, _ := m.nodeQueue.Get()
-				m.nodeQueue.process(b.Context(), name)
 			}
 			perNode := float64(liveHeap()-before) / float64(size)
 
 			for i := 0; b.Loop(); i++ {
 				name := all[i%size].Name
-				m.leaseChanged(nil, &informer.Lease{ObjectMeta: all[i%size].ObjectMeta, Beat: informer.BeatOf(&coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: strconv.Itoa(i)}})})
+				lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: strconv.Itoa(i)}}
+				m.leaseChanged(nil, &informer.Lease{ObjectMeta: lease.ObjectMeta, Beat: informer.BeatOf(lease)})
 				if i%2 == 0 {
-					if err := m.syncNode(b.Context(), name); err != nil {
+					m.nodeLoop.Cancel(name) // As when the loop takes the key.
+					if err := m.syncNode(b.Context(), m.records[name]); err != nil {
 						b.Fatal(err)
 					}
 				}

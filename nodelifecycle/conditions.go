@@ -49,7 +49,8 @@ func VerifyCondition(node *v1.Node, want v1.NodeCondition) error {
 		}
 		return fmt.Errorf("node %s has no condition %q; it has %q", node.Name, want.Type, types)
 	}
-	want.Status, want.Reason, want.Message = cmp.Or(want.Status, got.Status), cmp.Or(want.Reason, got.Reason), cmp.Or(want.Message, got.Message)
+	want.Status = cmp.Or(want.Status, got.Status)
+	want.Reason, want.Message = cmp.Or(want.Reason, got.Reason), cmp.Or(want.Message, got.Message)
 	if got.Status != want.Status || got.Reason != want.Reason || got.Message != want.Message {
 		return fmt.Errorf("node %s has %s; want %s", node.Name, describe(got), describe(want))
 	}
@@ -69,7 +70,9 @@ func WaitForCondition(ctx context.Context, client kubernetes.Interface, name str
 
 // WaitForConditionToClear is like [WaitForCondition], and waits until a
 // condition that reports trouble, such as DiskPressure, is False or absent.
-func WaitForConditionToClear(ctx context.Context, client kubernetes.Interface, name string, conditionType v1.NodeConditionType) error {
+func WaitForConditionToClear(
+	ctx context.Context, client kubernetes.Interface, name string, conditionType v1.NodeConditionType,
+) error {
 	return waitForNode(ctx, client, name, func(node *v1.Node) error {
 		if got, ok := GetCondition(node, conditionType); ok && got.Status != v1.ConditionFalse {
 			return fmt.Errorf("node %s still has %s", name, describe(got))

@@ -51,29 +51,29 @@ func TestVerifyConditionShowsWhatItFound(t *testing.T) {
 }
 
 func TestWaitingForACondition(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		pressure := v1.NodeCondition{Type: v1.NodeDiskPressure, Status: v1.ConditionTrue}
-		ctx, cancel := context.WithTimeout(w.t.Context(), time.Minute)
+		ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
 		defer cancel()
-		time.AfterFunc(5*s, func() { w.cluster.Add(nodeWith("a", pressure)) })
+		time.AfterFunc(5*s, func() { w.Cluster.Add(nodeWith("a", pressure)) })
 		time.AfterFunc(10*s, func() { w.post("a", v1.NodeDiskPressure, v1.ConditionUnknown) })
 		time.AfterFunc(15*s, func() { w.post("a", v1.NodeDiskPressure, v1.ConditionFalse) })
-		w.client.Inject(fake.APIFault{Err: errAway, For: 2 * s})
+		w.Client.Inject(fake.APIFault{Err: errAway, For: 2 * s})
 
-		w.check(nodelifecycle.WaitForCondition(ctx, w.client, "a", pressure))
-		appeared := time.Since(w.began).Truncate(s)
-		w.check(nodelifecycle.WaitForConditionToClear(ctx, w.client, "a", v1.NodeDiskPressure))
-		w.check(nodelifecycle.WaitForConditionToClear(ctx, w.client, "a", "Absent"))
-		if cleared := time.Since(w.began).Truncate(s); appeared != 5*s || cleared != 15*s {
+		w.Check(nodelifecycle.WaitForCondition(ctx, w.Client, "a", pressure))
+		appeared := w.Elapsed().Truncate(s)
+		w.Check(nodelifecycle.WaitForConditionToClear(ctx, w.Client, "a", v1.NodeDiskPressure))
+		w.Check(nodelifecycle.WaitForConditionToClear(ctx, w.Client, "a", "Absent"))
+		if cleared := w.Elapsed().Truncate(s); appeared != 5*s || cleared != 15*s {
 			t.Errorf("the waits ended at %v and %v, want 5s and 15s", appeared, cleared)
 		}
 
-		err := nodelifecycle.WaitForCondition(ctx, w.client, "a", pressure)
+		err := nodelifecycle.WaitForCondition(ctx, w.Client, "a", pressure)
 		if !errors.Is(err, context.DeadlineExceeded) || !strings.Contains(err.Error(), "has DiskPressure=False") {
 			t.Errorf("got %v, want a timeout that shows the condition", err)
 		}
-		w.client.Inject(fake.APIFault{Err: errForbidden})
-		if err := nodelifecycle.WaitForCondition(w.t.Context(), w.client, "a", pressure); !apierrors.IsForbidden(err) {
+		w.Client.Inject(fake.APIFault{Err: errForbidden})
+		if err := nodelifecycle.WaitForCondition(w.Context(), w.Client, "a", pressure); !apierrors.IsForbidden(err) {
 			t.Errorf("got %v, want to hear at once that it is forbidden", err)
 		}
 	})

@@ -43,7 +43,8 @@ func New(client kubernetes.Interface, nodes coreinformers.NodeInformer, opts Opt
 			return nil, err
 		}
 		if cloud.Capabilities().Instances == nil {
-			return nil, fmt.Errorf("provider %q lacks the Instances capability; leave the option Cloud nil: %w", cloud.Name(), errors.ErrUnsupported)
+			return nil, fmt.Errorf("provider %q lacks the Instances capability; leave the option Cloud nil: %w",
+				cloud.Name(), errors.ErrUnsupported)
 		}
 		opts.Cloud = cloud
 	}
@@ -51,7 +52,8 @@ func New(client kubernetes.Interface, nodes coreinformers.NodeInformer, opts Opt
 	if err != nil {
 		return nil, err
 	}
-	return &Controller{client: client, nodes: informer.CacheOf[*v1.Node](nodes.Informer()), opts: opts, metrics: metrics}, nil
+	cache := informer.CacheOf[*v1.Node](nodes.Informer())
+	return &Controller{client: client, nodes: cache, opts: opts, metrics: metrics}, nil
 }
 
 // Run watches Nodes until ctx is done, and returns nil once every goroutine has
@@ -62,7 +64,9 @@ func New(client kubernetes.Interface, nodes coreinformers.NodeInformer, opts Opt
 func (c *Controller) Run(ctx context.Context) error {
 	err := access.Check(ctx, c.rules()...)
 	if err == nil {
-		recorder, stop := events.Start(ctx, events.Config{Recorder: c.opts.Recorder, Client: c.client, Component: component, DryRun: c.opts.DryRun})
+		recorder, stop := events.Start(ctx, events.Config{
+			Recorder: c.opts.Recorder, Client: c.client, Component: component, DryRun: c.opts.DryRun,
+		})
 		defer stop()
 		err = newMonitor(ctx, c, recorder).run(ctx)
 	}

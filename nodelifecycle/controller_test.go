@@ -78,17 +78,17 @@ func TestRunNamesTheMissingRuleAndOnlyOneThatItNeeds(t *testing.T) {
 		{verb: fake.Patch, resource: "nodes"},
 		{verb: fake.Patch, resource: "nodes", subresource: "status", opts: nodelifecycle.Options{DryRun: true}},
 	} {
-		simulate(t, func(w *world) {
-			w.client.Inject(fake.APIFault{Err: errAway, For: 20 * s})
-			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{tc.verb}, Resource: tc.resource, Err: errForbidden,
+		simulate(t, func(w *healthRig) {
+			w.Client.Inject(fake.APIFault{Err: errAway, For: 20 * s})
+			w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{tc.verb}, Resource: tc.resource, Err: errForbidden,
 				When: func(r fake.Request) bool { return r.Subresource == tc.subresource }})
-			controller, err := newUnstarted(w.client, tc.opts)
-			w.check(err)
-			ctx, cancel := context.WithTimeout(w.t.Context(), time.Minute)
+			controller, err := newUnstarted(w.Client, tc.opts)
+			w.Check(err)
+			ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
 			defer cancel()
 			err = controller.Run(ctx)
 			if tc.want == "" {
-				w.check(err)
+				w.Check(err)
 			} else if !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), tc.want) || strings.Count(err.Error(), "RBAC") != 1 {
 				t.Errorf("got %v, want an error that names %s alone", err, tc.want)
 			}

@@ -20,6 +20,9 @@ const (
 
 	messageStatusUnknown      = "Kubelet stopped posting node status."
 	messageStatusNeverUpdated = "Kubelet never posted node status."
+
+	messageAlreadyUnknown = "It is already Unknown"
+	messageWithinGrace    = "It is within its grace period"
 )
 
 // Observation is what is known about a Node besides the object itself.
@@ -71,48 +74,56 @@ type Decision struct {
 func Evaluate(node *v1.Node, seen Observation, opts Options) Decision {
 	left := opts.gracePeriod(node) - seen.Silence
 	untilAsking := positiveOr(opts.AskCloudAfter, DefaultAskCloudAfter) - seen.Silence
+	cause := earlyCause(seen.Instance)
 	switch {
 	case left <= 0:
-		if changed := unknownConditions(node, opts.Conditions, seen.Now); len(changed) > 0 {
-			return Decision{Action: ActionMarkUnknown, Message: "It has been silent for its whole grace period", Conditions: changed}
-		}
-		return Decision{Action: ActionNone, Message: "It is already Unknown"}
-	case nodes.Readiness(node) == v1.ConditionUnknown:
-		return Decision{Action: ActionNone, Message: "It is already Unknown", RecheckAfter: left}
-	case !opts.asksCloudAbout(node):
-		return Decision{Action: ActionNone, Message: "It is within its grace period", RecheckAfter: left}
+		return markUnknown(node, seen, opts, "It has been silent for its whole grace period")
+	case isUnknown(node):
+		return Decision{Action: ActionNone, Message: messageAlreadyUnknown, RecheckAfter: left}
+	case opts.Cloud == nil || nodes.Excluded(opts.ExcludeNodes, node):
+		return Decision{Action: ActionNone, Message: messageWithinGrace, RecheckAfter: left}
 	case untilAsking > 0:
-		return Decision{Action: ActionNone, Message: "It is within its grace period", RecheckAfter: min(left, untilAsking)}
+		return Decision{Action: ActionNone, Message: messageWithinGrace, RecheckAfter: min(left, untilAsking)}
+	case cause == causeSilence:
+		const message = "It has missed heartbeats, and its machine is not known to be off"
+		return Decision{Action: ActionAskCloud, Message: message, RecheckAfter: left}
 	}
-	if how := fateOf(seen.Instance); how != fateInDoubt {
-		return Decision{
-			Action: ActionMarkUnknown, Message: "It is silent and its machine is " + string(how), Early: true,
-			Conditions: unknownConditions(node, opts.Conditions, seen.Now),
-		}
-	}
-	return Decision{Action: ActionAskCloud, Message: "It has missed heartbeats, and its machine is not known to be off", RecheckAfter: left}
+	decision := markUnknown(node, seen, opts, "It is silent and its machine is "+string(cause))
+	decision.Early = true
+	return decision
 }
 
-// fate is why a machine will send no heartbeat.
-type fate string
+func markUnknown(node *v1.Node, seen Observation, opts Options, message string) Decision {
+	changed := unknownConditions(node, opts.Conditions, seen.Now)
+	if len(changed) == 0 {
+		return Decision{Action: ActionNone, Message: messageAlreadyUnknown}
+	}
+	return Decision{Action: ActionMarkUnknown, Message: message, Conditions: changed}
+}
+
+// cause is why a Node is marked.
+type cause string
 
 const (
-	fateInDoubt    fate = ""
-	fateStopped    fate = "stopped"
-	fateTerminated fate = "terminated"
+	causeSilence    cause = "silence"
+	causeStopped    cause = "stopped"
+	causeTerminated cause = "terminated"
 )
 
-// fateOf takes no mere "not found" for an answer, since the wrong region gives
-// it for every Node. A machine that may resume does count: it serves nobody now,
-// and its kubelet undoes Unknown when it does.
-func fateOf(instance cloudprovider.InstanceStatus) fate {
+// earlyCause returns causeSilence unless the cloud says that a machine is off. The wrong
+// region says "not found" of every Node, so that does not count. A machine that may
+// resume does: it serves nobody now, and its kubelet undoes Unknown when it is back.
+func earlyCause(instance cloudprovider.InstanceStatus) cause {
 	switch {
 	case instance.State == cloudprovider.InstanceStopped:
-		return fateStopped
-	case instance.State == cloudprovider.InstanceGone && instance.Terminated && !instance.MayBeForeign:
-		return fateTerminated
+		return causeStopped
+	case instance.State != cloudprovider.InstanceGone:
+		return causeSilence
+	// Guard: a mere not-found does not cut the grace period short.
+	case !instance.Terminated || instance.MayBeForeign:
+		return causeSilence
 	}
-	return fateInDoubt
+	return causeTerminated
 }
 
 // unknownConditions returns those of Ready and types that are not yet Unknown,
@@ -130,9 +141,11 @@ func unknownConditions(node *v1.Node, types []v1.NodeConditionType, now time.Tim
 		}
 		c := v1.NodeCondition{Type: t, Status: v1.ConditionUnknown, LastTransitionTime: metav1.NewTime(now)}
 		if posted != nil {
-			c.Reason, c.Message, c.LastHeartbeatTime = ReasonStatusUnknown, messageStatusUnknown, posted.LastHeartbeatTime
+			c.Reason, c.Message = ReasonStatusUnknown, messageStatusUnknown
+			c.LastHeartbeatTime = posted.LastHeartbeatTime
 		} else {
-			c.Reason, c.Message, c.LastHeartbeatTime = ReasonStatusNeverUpdated, messageStatusNeverUpdated, node.CreationTimestamp
+			c.Reason, c.Message = ReasonStatusNeverUpdated, messageStatusNeverUpdated
+			c.LastHeartbeatTime = node.CreationTimestamp
 		}
 		changed = append(changed, c)
 	}
@@ -144,10 +157,6 @@ func (o *Options) gracePeriod(node *v1.Node) time.Duration {
 		return positiveOr(o.StartupGracePeriod, DefaultStartupGracePeriod)
 	}
 	return positiveOr(o.GracePeriod, DefaultGracePeriod)
-}
-
-func (o *Options) asksCloudAbout(node *v1.Node) bool {
-	return o.Cloud != nil && !nodes.Excluded(o.ExcludeNodes, node)
 }
 
 func positiveOr(d, fallback time.Duration) time.Duration {

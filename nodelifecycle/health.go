@@ -18,107 +18,111 @@ const (
 	reasonNotRunning events.Reason = "InstanceNotRunning"
 )
 
-// verdict is a Decision, and what it rests on.
-type verdict struct {
+// marking is a decision to mark a Node Unknown, and what it rests on.
+type marking struct {
 	Decision
-	node  *v1.Node
-	seen  Observation
-	heard reading
+	node    *v1.Node
+	seen    Observation
+	heardAt time.Time
 }
 
 // syncHealth marks a Node whose time is up.
-func (m *monitor) syncHealth(ctx context.Context, rec *nodeRecord) error {
-	if m.decide(ctx, rec).Action != ActionMarkUnknown {
+func (m *monitor) syncHealth(ctx context.Context, rec *nodeRecord) (err error) {
+	if m.decide(rec) == nil {
 		return nil
 	}
 	started := time.Now()
-	if err := m.listen(ctx, rec); err != nil {
+	// Guard: the live Lease is read before a Node is marked.
+	err = m.readLease(ctx, rec.name)
+	if err != nil {
 		return err
 	}
-	v := m.decide(ctx, rec)
-	if v.Action != ActionMarkUnknown {
+	mark := m.decide(rec)
+	if mark == nil {
 		return nil
 	}
-	if err := m.markUnknown(ctx, rec, v); err != nil {
-		return err
+	if time.Since(started) > maxEvidenceAge {
+		return errOldEvidence
 	}
-	m.metrics.updateSeconds.Observe(time.Since(started).Seconds())
-	m.reportMarked(v)
-	return nil
-}
 
-// decide evaluates a Node, and sees to every outcome that needs no write.
-func (m *monitor) decide(ctx context.Context, rec *nodeRecord) verdict {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if rec.settled || m.records[rec.name] != rec {
-		return verdict{}
-	}
-	now := time.Now()
-	v := verdict{node: rec.node, heard: rec.heard, seen: Observation{
-		Now:      now,
-		Silence:  m.clock.silence(now, rec.heard, m.opts.gracePeriod(rec.node)),
-		Instance: rec.inquiry.answer(now),
-	}}
-	v.Decision = Evaluate(v.node, v.seen, m.opts)
-	switch {
-	case v.Action == ActionMarkUnknown:
-	case v.RecheckAfter == 0:
-		m.settle(rec, true)
-	case m.clock.blind(now):
-		// The deadline comes no nearer, so one that is close would spin.
-		m.syncAfter(rec, max(v.RecheckAfter, m.clock.probeInterval()))
-	default:
-		m.syncAfter(rec, v.RecheckAfter)
-		if v.Action == ActionAskCloud {
-			m.askCloud(ctx, rec, now, v.RecheckAfter)
+	// The patch is for the version that was judged, so it cannot cover a status that
+	// the kubelet has posted since, or land on a namesake.
+	written := mark.node
+	if !m.opts.DryRun {
+		written, err = nodes.PatchConditions(ctx, m.client, mark.node, nodes.SameVersion, mark.Conditions...)
+		if err != nil {
+			return fmt.Errorf("mark node %s Unknown: %w", rec.name, err)
 		}
 	}
-	return v
-}
-
-// markUnknown writes only to the version that was judged, so it cannot cover a
-// status that the kubelet has posted since, or land on a namesake.
-func (m *monitor) markUnknown(ctx context.Context, rec *nodeRecord, v verdict) error {
-	var err error
-	written := v.node
-	if !m.opts.DryRun {
-		request, cancel := context.WithTimeout(ctx, requestTimeout)
-		defer cancel()
-		written, err = nodes.PatchConditions(request, m.client, v.node, nodes.SameVersion, v.Conditions...)
-	}
+	m.metrics.updateSeconds.Observe(time.Since(started).Seconds())
+	m.reportMarked(mark)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.clock.wrote(time.Now(), err != nil && !nodes.IsStale(err))
-	if err != nil {
-		return fmt.Errorf("mark node %s Unknown: %w", rec.name, err)
-	}
-	m.overtake(v.node, written)
-	if rec.heard == v.heard {
-		m.settle(rec, true)
+	m.observeReply(mark.node, written)
+	if rec.heardAt.Equal(mark.heardAt) {
+		m.setMarked(rec)
 	} else {
-		m.nodeQueue.Add(rec.name)
+		m.nodeLoop.Add(rec.name)
 	}
 	return nil
 }
 
-func (m *monitor) reportMarked(v verdict) {
-	silence := v.seen.Silence.Round(time.Second)
-	m.log.Info("Marked a Node Unknown", "node", klog.KObj(v.node), "why", v.Message, "silence", silence, "dryRun", m.opts.DryRun)
-	if isUnknown(v.node) {
-		// Another writer was first, and left only some conditions to us.
-		return
+// decide evaluates a Node. Unless the Node is to be marked, it sees to what follows and
+// returns nil.
+func (m *monitor) decide(rec *nodeRecord) *marking {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if rec.marked || m.records[rec.name] != rec {
+		return nil
+	}
+	now := time.Now()
+	silence := m.clock.silence(now, rec.heard, m.opts.gracePeriod(rec.node))
+	seen := Observation{Now: now, Silence: silence, Instance: m.freshAnswer(rec)}
+	switch decision := Evaluate(rec.node, seen, m.opts); {
+	case decision.Action == ActionMarkUnknown:
+		return &marking{decision, rec.node, seen, rec.heardAt}
+	case decision.RecheckAfter == 0:
+		m.setMarked(rec)
+	case m.clock.blind(now):
+		// The deadline comes no nearer, so one that is close would spin.
+		m.nodeLoop.AddAfter(rec.name, max(decision.RecheckAfter, m.clock.probeInterval()))
+		rec.asking = false
+	default:
+		m.nodeLoop.AddAfter(rec.name, decision.RecheckAfter)
+		wasAsking := rec.asking
+		if rec.asking = decision.Action == ActionAskCloud; rec.asking && !wasAsking {
+			m.cloudLoop.Add(rec.name)
+		}
+	}
+	return nil
+}
+
+// setMarked needs m.mu.
+func (m *monitor) setMarked(rec *nodeRecord) {
+	// Otherwise the Pods were seen to when the Node turned Unknown.
+	if rec.recovering || m.opts.DryRun {
+		m.podLoop.Add(rec.name)
+	}
+	rec.marked, rec.recovering, rec.asking = true, false, false
+}
+
+func (m *monitor) reportMarked(mark *marking) {
+	node, silence := mark.node, mark.seen.Silence.Round(time.Second)
+	m.log.Info("Marked a Node Unknown",
+		"node", klog.KObj(node), "why", mark.Message, "silence", silence, "dryRun", m.opts.DryRun)
+	if isUnknown(node) {
+		return // Another writer was first, and left only some conditions to us.
 	}
 	cause := causeSilence
-	if v.Early {
-		cause = string(fateOf(v.seen.Instance))
-		m.events.Warning(v.node, reasonNotRunning, fmt.Sprintf(
+	if mark.Early {
+		cause = earlyCause(mark.seen.Instance)
+		m.events.Warning(node, reasonNotRunning, fmt.Sprintf(
 			"Node %s turns Unknown after %v of silence, before its grace period ends, because its machine is %s",
-			v.node.Name, silence, text.Gloss(cause, v.seen.Instance.Detail)))
+			node.Name, silence, text.Gloss(string(cause), mark.seen.Instance.Detail)))
 	}
-	m.events.Normal(v.node, reasonNotReady, fmt.Sprintf("Node %s status is now: %s", v.node.Name, reasonNotReady))
+	m.events.Normal(node, reasonNotReady, fmt.Sprintf("Node %s status is now: %s", node.Name, reasonNotReady))
 	if !m.opts.DryRun {
-		m.metrics.marked.WithLabelValues(cause).Inc()
+		m.metrics.marked.WithLabelValues(string(cause)).Inc()
 	}
 }

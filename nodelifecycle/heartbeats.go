@@ -2,15 +2,19 @@ package nodelifecycle
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"reflect"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/ccmkit/ccmkit/internal/churn"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/nodes"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -24,24 +28,33 @@ type nodeRecord struct {
 	// node and lease are the latest versions known, from a watch or a request.
 	node  *v1.Node
 	lease informer.Beat
-	heard reading
-	// due is when the Node is next synced, or zero.
-	due time.Time
-	// settled means that this silence has been acted on. Such a Node has no
-	// deadline, and conditions that others post meanwhile are left to them.
-	settled bool
-	// revived means that the Node was heard after it turned Unknown. Its kubelet
-	// is about to post its status, and its Pods are its own business again.
-	revived bool
-	// podsReported and taintsReported keep a dry run from repeating itself.
-	podsReported   bool
-	taintsReported string
-	// inquiry is about this silence only, and nil until the cloud is asked.
-	inquiry    *inquiry
+	silence
 	membership membership
+	// taints are those that the last write of them was to bring about.
+	taints                 string
+	taintWrites, podWrites timing.Rewrites
+}
+
+// silence is what has happened since a Node's last heartbeat.
+type silence struct {
+	heard   reading
+	heardAt time.Time
+	// marked means that the Node has been marked Unknown, or needed no marking. It has
+	// no deadline, and conditions that others post meanwhile are left to them.
+	marked bool
+	// recovering means that the Node was heard while it was Unknown. Its kubelet is
+	// about to post its status, and its Pods are the kubelet's business again.
+	recovering bool
+	// asking means that the cloud is being asked, and throttled that it has refused.
+	asking, throttled bool
+	// lookupFailed and podsReported keep Events from being repeated.
+	lookupFailed, podsReported bool
 }
 
 func (m *monitor) nodeChanged(before, after *v1.Node) {
+	if m.machines != nil {
+		m.machines.NodeChanged(before, after)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	node := cmp.Or(after, before)
@@ -63,7 +76,7 @@ func (m *monitor) leaseChanged(before, after *informer.Lease) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.observeLease(after.Name, after.Beat) {
-		m.clock.postponeProbe(time.Now(), m.clock.quietLimit())
+		m.clock.postponeProbe(m.clock.quietLimit())
 	}
 }
 
@@ -80,38 +93,37 @@ func (m *monitor) observeLease(name string, beat informer.Beat) bool {
 
 // observeNode takes in a version of a Node, or nil if it is gone. It needs m.mu.
 func (m *monitor) observeNode(name string, node *v1.Node) {
-	rec := m.records[name]
-	if rec != nil && (node == nil || node.UID != rec.node.UID) {
-		m.settle(rec, false)
+	if rec := m.records[name]; rec != nil && (node == nil || node.UID != rec.node.UID) {
+		m.stopAsking(rec)
 		m.countInZone(rec, nil)
-		m.dropDeadline(rec)
-		m.records = churn.Delete(m.records, name, &m.departures)
-		rec = nil
+		m.nodeLoop.Cancel(name)
+		m.podLoop.Cancel(name)
+		m.events.Forget(rec.node)
+		delete(m.records, name)
 	}
 	if node == nil {
 		return
 	}
-
-	if rec == nil {
-		rec = &nodeRecord{name: name, lease: informer.CachedBeat(m.leases, name)}
-		m.records[name] = rec
+	if m.records[name] == nil {
+		m.records[name] = &nodeRecord{name: name, lease: informer.CachedBeat(m.leases, name)}
 	}
+	rec := m.records[name]
 	before := rec.node
 	rec.node = node
 	if before == nil || postedStatus(before, node) {
 		m.hear(rec)
 		// The status of a Node that has a Lease says nothing of the Lease watch.
 		if before != nil && rec.lease == (informer.Beat{}) {
-			m.clock.postponeProbe(time.Now(), m.clock.quietLimit())
+			m.clock.postponeProbe(m.clock.quietLimit())
 		}
 	}
 	if isUnknown(node) && (before == nil || !isUnknown(before)) {
 		// Whoever wrote this may never get to the Pods.
-		rec.revived = false
-		m.podQueue.Add(name)
+		rec.recovering = false
+		m.podLoop.Add(name)
 	}
 	m.countInZone(rec, node)
-	m.nodeQueue.Add(name)
+	m.nodeLoop.Add(name)
 }
 
 // postedStatus reports whether the kubelet wrote Ready between two versions of a
@@ -119,37 +131,82 @@ func (m *monitor) observeNode(name string, node *v1.Node) {
 func postedStatus(before, after *v1.Node) bool {
 	was, _ := GetCondition(before, v1.NodeReady)
 	is, _ := GetCondition(after, v1.NodeReady)
-	return is.Status != v1.ConditionUnknown && (is.Status != was.Status || !is.LastHeartbeatTime.Equal(&was.LastHeartbeatTime))
+	changed := is.Status != was.Status || !is.LastHeartbeatTime.Equal(&was.LastHeartbeatTime)
+	return changed && is.Status != v1.ConditionUnknown
 }
 
 func isUnknown(node *v1.Node) bool { return nodes.Readiness(node) == v1.ConditionUnknown }
 
 // hear ends a Node's silence. It needs m.mu.
 //
-// The Node's deadline stays as it is and is moved when it comes up, so that a
-// heartbeat costs no more than this.
+// The Node's next sync stays where it is and plans the one after, so that a heartbeat
+// costs no more than this.
 func (m *monitor) hear(rec *nodeRecord) {
 	now := time.Now()
 	m.prove(now)
-	m.clock.hear(now)
-	rec.heard, rec.inquiry, rec.podsReported, rec.revived = m.clock.read(now), nil, false, isUnknown(rec.node)
-	if rec.settled {
-		m.settle(rec, false)
-		m.nodeQueue.Add(rec.name)
+	m.lastWrite = now
+	m.stopAsking(rec)
+	if rec.marked {
+		m.nodeLoop.Add(rec.name)
+	}
+	rec.silence = silence{heard: m.clock.read(now), heardAt: now, recovering: isUnknown(rec.node)}
+}
+
+// stopAsking needs m.mu.
+func (m *monitor) stopAsking(rec *nodeRecord) {
+	if rec.asking || rec.marked {
+		m.cloudLoop.Cancel(rec.name)
+		m.cloudLoop.Interrupt(rec.name)
 	}
 }
 
-// settle needs m.mu.
-func (m *monitor) settle(rec *nodeRecord, settled bool) {
-	switch {
-	case settled == rec.settled || m.records[rec.name] != rec:
-		return
-	case settled:
-		m.settled++
-		rec.revived = false
-		m.podQueue.Add(rec.name)
-	default:
-		m.settled--
+// readLease looks past the caches for a heartbeat. One in the Node's status needs no
+// read if there is a Lease: it would make the write conflict.
+func (m *monitor) readLease(ctx context.Context, name string) error {
+	lease, err := m.client.CoordinationV1().Leases(v1.NamespaceNodeLease).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return m.readNode(ctx, name)
 	}
-	rec.settled = settled
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err != nil {
+		m.goBlind(err)
+		return fmt.Errorf("read the Lease of node %s: %w", name, err)
+	}
+	m.observeLease(name, informer.BeatOf(lease))
+	return nil
+}
+
+// readNode brings a record up to date with the live Node.
+func (m *monitor) readNode(ctx context.Context, name string) error {
+	_, known := m.snapshot(name)
+	live, err := m.client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case apierrors.IsNotFound(err):
+		live = nil
+	case err != nil:
+		m.goBlind(err)
+		return fmt.Errorf("read node %s: %w", name, err)
+	}
+	if known.node != nil {
+		m.observeReply(known.node, live)
+	}
+	return nil
+}
+
+// observeReply takes in a Node from a request, or nil if it is gone, ahead of the
+// watch. If the watch has moved on from the version known before the request, it
+// works, and may be further still. It needs m.mu.
+func (m *monitor) observeReply(known, live *v1.Node) {
+	rec := m.records[known.Name]
+	if rec != nil && sameVersion(rec.node, known) && (live == nil || !sameVersion(live, known)) {
+		m.observeNode(known.Name, live)
+	}
+}
+
+// sameVersion compares the contents on a fake clientset, which numbers no versions.
+func sameVersion(a, b *v1.Node) bool {
+	return a.ResourceVersion == b.ResourceVersion && (a.ResourceVersion != "" || reflect.DeepEqual(a, b))
 }

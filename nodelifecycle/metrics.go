@@ -6,9 +6,6 @@ import (
 	"github.com/ccmkit/ccmkit/internal/metrics"
 )
 
-// causeSilence is the label value that stands beside the fates.
-const causeSilence = "silence"
-
 type collectors struct {
 	marked       *prometheus.CounterVec
 	podsMarked   prometheus.Counter
@@ -36,8 +33,8 @@ func newCollectors(opts Options) (*collectors, error) {
 			Help: "Time that did not count as silence because heartbeats could not be seen, added when each gap ends.",
 		})),
 	}
-	for _, cause := range []string{causeSilence, string(fateStopped), string(fateTerminated)} {
-		c.marked.WithLabelValues(cause)
+	for _, cause := range []cause{causeSilence, causeStopped, causeTerminated} {
+		c.marked.WithLabelValues(string(cause))
 	}
 
 	// Beside kube-controller-manager, its own metrics would be counted twice.
@@ -46,11 +43,12 @@ func newCollectors(opts Options) (*collectors, error) {
 		replaced = metrics.NewSet(nil)
 	}
 	zoneGauge := func(name, help string) *prometheus.GaugeVec {
-		return metrics.Add(replaced, prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help}, []string{"zone"}))
+		opts := prometheus.GaugeOpts{Name: name, Help: "[ALPHA] Gauge measuring " + help}
+		return metrics.Add(replaced, prometheus.NewGaugeVec(opts, []string{"zone"}))
 	}
-	c.zoneSize = zoneGauge("node_collector_zone_size", "[ALPHA] Gauge measuring number of registered Nodes per zones.")
-	c.zoneHealth = zoneGauge("node_collector_zone_health", "[ALPHA] Gauge measuring percentage of healthy nodes per zone.")
-	c.zoneUnhealthy = zoneGauge("node_collector_unhealthy_nodes_in_zone", "[ALPHA] Gauge measuring number of not Ready Nodes per zones.")
+	c.zoneSize = zoneGauge("node_collector_zone_size", "number of registered Nodes per zones.")
+	c.zoneHealth = zoneGauge("node_collector_zone_health", "percentage of healthy nodes per zone.")
+	c.zoneUnhealthy = zoneGauge("node_collector_unhealthy_nodes_in_zone", "number of not Ready Nodes per zones.")
 	c.evictions = metrics.Add(replaced, prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "node_collector_evictions_total",
 		Help: "[STABLE] Number of Node evictions that happened since current instance of NodeController started.",
@@ -75,7 +73,8 @@ func (c *collectors) setZone(key string, t tally) {
 }
 
 func (c *collectors) forgetZone(key string) {
-	for _, vec := range []*prometheus.MetricVec{c.zoneSize.MetricVec, c.zoneHealth.MetricVec, c.zoneUnhealthy.MetricVec, c.evictions.MetricVec} {
-		vec.DeleteLabelValues(key)
-	}
+	c.zoneSize.DeleteLabelValues(key)
+	c.zoneHealth.DeleteLabelValues(key)
+	c.zoneUnhealthy.DeleteLabelValues(key)
+	c.evictions.DeleteLabelValues(key)
 }

@@ -1,30 +1,38 @@
 package nodelifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
-	"github.com/ccmkit/ccmkit/internal/churn"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
+	"github.com/ccmkit/ccmkit/internal/loop"
+	"github.com/ccmkit/ccmkit/internal/machines"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
 const (
-	// requestTimeout frees a worker whose request went into a dead connection.
-	requestTimeout = 30 * time.Second
+	// syncTimeout frees a worker whose request went into a dead connection.
+	syncTimeout = 30 * time.Second
+	firstRetry  = 20 * time.Millisecond
+	maxRetry    = 10 * time.Second
 	// workersPerPodWorker keeps Pods, which share the client's rate limit, from
 	// making other Nodes late.
 	workersPerPodWorker = 4
+	// maxEvidenceAge is how long a write may rest on a read or a lookup, from when that
+	// began. Meanwhile the process may have been paused, and the Node may be back.
+	maxEvidenceAge = 10 * time.Second
 
 	reasonUpdateFailed events.Reason = "NodeHealthUpdateFailed"
 )
+
+var errOldEvidence = errors.New("the evidence is too old to act on")
 
 // monitor is one run of a Controller.
 type monitor struct {
@@ -33,20 +41,19 @@ type monitor struct {
 	events events.Recorder
 	leases informer.Cache[*informer.Lease]
 	pods   informer.Cache[*informer.Pod]
-	// Both queues hold names of Nodes.
-	nodeQueue, podQueue *queue
-	// tasks are the goroutines that end with the run's context.
-	tasks   sync.WaitGroup
-	lookups *lookups
+	// machines is nil without a cloud.
+	machines *machines.Client
+	// The keys of these loops are names of Nodes.
+	nodeLoop, podLoop, cloudLoop *loop.Loop[string]
+	probeLoop                    *loop.Loop[struct{}]
 
 	// mu guards the rest, and what it points to. It is never held across a call.
-	mu         sync.Mutex
-	clock      watchClock
-	records    map[string]*nodeRecord
-	departures churn.Deletions
-	deadlines  deadlines
-	// settled counts the records that are.
-	settled int
+	mu      sync.Mutex
+	clock   silenceClock
+	records map[string]*nodeRecord
+	// lastWrite is when a heartbeat or a probe last showed that writes land.
+	lastWrite     time.Time
+	refusedProbes int
 	// zones is nil unless the controller manages taints.
 	zones *zones
 	// started means that the records are complete.
@@ -54,26 +61,41 @@ type monitor struct {
 }
 
 func newMonitor(ctx context.Context, c *Controller, recorder events.Recorder) *monitor {
-	m := &monitor{
-		Controller: c,
-		log:        klog.FromContext(ctx),
-		events:     recorder,
-		lookups:    newLookups(c.opts.Cloud),
-		records:    map[string]*nodeRecord{},
-		deadlines:  newDeadlines(),
+	m := &monitor{Controller: c, log: klog.FromContext(ctx), events: recorder, records: map[string]*nodeRecord{}}
+	podWorkers := (c.opts.Workers + workersPerPodWorker - 1) / workersPerPodWorker
+	m.nodeLoop = m.newLoop("node_lifecycle_controller", c.opts.Workers, m.syncNode)
+	m.podLoop = m.newLoop("node_lifecycle_controller_pods", podWorkers, m.syncPods)
+	m.probeLoop = loop.New(loop.Options{Name: "node_health_probes", Timeout: syncTimeout}, m.keepProbing)
+	m.cloudLoop = loop.New(loop.Options{
+		Name: "node_health_lookups", Timeout: c.opts.GracePeriod, FirstRetry: firstAskAgain, MaxRetry: maxAskAgain,
+	}, m.askCloud)
+	if c.opts.Cloud != nil {
+		m.machines = machines.New(c.opts.Cloud, c.nodes.Store, 0)
 	}
-	m.nodeQueue = newQueue(m.syncNode, m.reportFailure)
-	m.podQueue = newQueue(m.syncPods, m.reportFailure)
 	if c.opts.ManageTaints {
-		m.zones = newZones(*c.opts.Eviction, c.metrics, m.nodeQueue.Add)
+		m.zones = &zones{policy: *c.opts.Eviction, metrics: c.metrics, wake: m.nodeLoop.Add, byKey: map[string]*zone{}}
 	}
 	return m
 }
 
+// newLoop returns a loop whose failures are reported on their Node.
+func (m *monitor) newLoop(name string, limit int, work func(context.Context, *nodeRecord) error) *loop.Loop[string] {
+	opts := loop.Options{Name: name, Limit: limit, Timeout: syncTimeout, FirstRetry: firstRetry, MaxRetry: maxRetry}
+	return loop.New(opts, func(ctx context.Context, node string) error {
+		rec, _ := m.snapshot(node)
+		if rec == nil {
+			return nil
+		}
+		err := work(ctx, rec)
+		// Losing a race is no failure.
+		if !nodes.IsStale(err) && !errors.Is(err, errOldEvidence) && !errors.Is(ctx.Err(), context.Canceled) {
+			m.reportOutcome(rec, events.Topic(name), err)
+		}
+		return err
+	})
+}
+
 func (m *monitor) run(ctx context.Context) error {
-	defer m.tasks.Wait()
-	defer m.nodeQueue.ShutDown()
-	defer m.podQueue.ShutDown()
 	w := informer.NewWatch(ctx)
 	defer w.Stop()
 	m.leases, m.pods = informer.Leases(w, m.client), informer.Pods(w, m.client)
@@ -84,7 +106,8 @@ func (m *monitor) run(ctx context.Context) error {
 	}
 
 	// Only now can heartbeats be heard, so only now does silence begin.
-	m.clock = newWatchClock(time.Now(), m.opts.GracePeriod)
+	m.clock = silenceClock{gracePeriod: m.opts.GracePeriod, origin: time.Now(), proof: time.Now()}
+	m.clock.postponeProbe(m.clock.quietLimit())
 	informer.OnChange(w, m.leases, m.leaseChanged)
 	informer.OnChange(w, m.pods, m.podChanged)
 	informer.OnChange(w, m.nodes, m.nodeChanged)
@@ -92,57 +115,52 @@ func (m *monitor) run(ctx context.Context) error {
 	if !w.Sync() {
 		return w.Err()
 	}
-	m.startWorkers(ctx)
-	<-ctx.Done()
+	m.mu.Lock()
+	m.started = true
+	m.mu.Unlock()
+
+	m.probeLoop.Add(struct{}{})
+	var loops sync.WaitGroup
+	for _, run := range []func(context.Context){m.nodeLoop.Run, m.podLoop.Run, m.cloudLoop.Run, m.probeLoop.Run} {
+		loops.Go(func() { run(ctx) })
+	}
+	loops.Wait()
 	return nil
 }
 
-func (m *monitor) startWorkers(ctx context.Context) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.started = true
-	m.tasks.Go(func() { m.keepWatch(ctx) })
-	m.tasks.Go(func() { m.keepDeadlines(ctx) })
-	for i := range m.opts.Workers {
-		m.tasks.Go(func() { m.nodeQueue.work(ctx) })
-		if i%workersPerPodWorker == 0 {
-			m.tasks.Go(func() { m.podQueue.work(ctx) })
-		}
-	}
-}
-
-// syncNode brings a Node up to date, and queues it for its next deadline.
-func (m *monitor) syncNode(ctx context.Context, name string) error {
-	rec, _ := m.lookup(name)
-	if rec == nil {
-		return nil
-	}
+// syncNode brings a Node up to date, and plans its next sync.
+func (m *monitor) syncNode(ctx context.Context, rec *nodeRecord) error {
 	err := m.syncHealth(ctx, rec)
 	if m.opts.ManageTaints && !nodes.IsStale(err) {
 		err = errors.Join(err, m.syncTaints(ctx, rec))
 	}
 	if nodes.IsStale(err) {
 		// The watch may be stalled, and never bring the newer version.
-		if readErr := m.readNode(ctx, rec); readErr != nil {
-			return readErr
-		}
+		return cmp.Or(m.readNode(ctx, rec.name), err)
 	}
 	return err
 }
 
-// lookup returns a Node's record and latest version, or nils.
-func (m *monitor) lookup(name string) (*nodeRecord, *v1.Node) {
+// snapshot returns a Node's record, and a copy that needs no lock. Both are zero for a
+// Node that is gone.
+func (m *monitor) snapshot(name string) (rec *nodeRecord, copied nodeRecord) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if rec := m.records[name]; rec != nil {
-		return rec, rec.node
+	if rec = m.records[name]; rec != nil {
+		copied = *rec
 	}
-	return nil, nil
+	return rec, copied
 }
 
-func (m *monitor) reportFailure(name string, err error) {
-	m.log.Error(err, "Could not update a Node's health, and will keep trying", "node", klog.KRef("", name))
-	if _, node := m.lookup(name); node != nil {
-		m.events.Warning(node, reasonUpdateFailed, fmt.Sprintf("Could not %v; will keep trying", err))
+func (m *monitor) reportOutcome(rec *nodeRecord, topic events.Topic, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err == nil || m.records[rec.name] != rec {
+		m.events.Clear(rec.node, topic)
+		return
+	}
+	message := fmt.Sprintf("Could not %v; will keep trying", err)
+	if m.events.Raise(rec.node, events.Notice{Topic: topic, Reason: reasonUpdateFailed, Message: message}) {
+		m.log.Error(err, "Could not update a Node's health, and will keep trying", "node", klog.KObj(rec.node))
 	}
 }

@@ -110,7 +110,8 @@ func (o Options) complete() (Options, error) {
 		errs = append(errs, errors.New("option Conditions has an empty type; name each condition"))
 	}
 	if slices.Contains(o.Conditions, v1.NodeNetworkUnavailable) {
-		errs = append(errs, errors.New("option Conditions has NetworkUnavailable, which no kubelet would set back; leave it to the route controller or the network plugin"))
+		errs = append(errs, errors.New("option Conditions has NetworkUnavailable, which no kubelet would set back; "+
+			"leave it to the route controller or the network plugin"))
 	}
 	o.Eviction = new(*cmp.Or(o.Eviction, DefaultEvictionPolicy()))
 	return o, errors.Join(append(errs, o.Eviction.validate())...)

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/rig"
 	"github.com/ccmkit/ccmkit/nodelifecycle"
 )
 
@@ -31,22 +32,22 @@ func podReady(pod *v1.Pod) v1.PodCondition {
 	return v1.PodCondition{}
 }
 
-func (w *world) addPod(name, node string, ready v1.ConditionStatus) {
-	w.cluster.Add(newPod(name, node, ready))
+func (w *healthRig) addPod(name, node string, ready v1.ConditionStatus) {
+	w.Cluster.Add(newPod(name, node, ready))
 }
 
-func (w *world) wantPod(name string, want v1.ConditionStatus) *v1.Pod {
-	w.t.Helper()
-	pod, err := w.cluster.CoreV1().Pods("default").Get(w.t.Context(), name, metav1.GetOptions{})
-	w.check(err)
+func (w *healthRig) wantPod(name string, want v1.ConditionStatus) *v1.Pod {
+	w.Helper()
+	pod, err := w.Cluster.CoreV1().Pods("default").Get(w.Context(), name, metav1.GetOptions{})
+	w.Check(err)
 	if got := podReady(pod).Status; got != want {
-		w.t.Errorf("at %v, Pod %s has Ready=%q, want %q", time.Since(w.began), name, got, want)
+		w.Errorf("at %v, Pod %s has Ready=%q, want %q", w.Elapsed(), name, got, want)
 	}
 	return pod
 }
 
 func TestPodsOfASilentNodeAreMarkedNotReady(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		w.join("a", "b")
 		w.addPod("web", "a", v1.ConditionTrue)
 		w.addPod("failing", "a", v1.ConditionFalse)
@@ -56,51 +57,51 @@ func TestPodsOfASilentNodeAreMarkedNotReady(t *testing.T) {
 
 		// A kubelet that says it is not ready still speaks for its Pods.
 		w.kubelets["a"].SetReady(false)
-		w.until(5 * s)
+		w.Until(5 * s)
 		w.silence("a")
-		w.until(49 * s)
+		w.Until(49 * s)
 		w.wantPod("web", v1.ConditionTrue)
 
 		w.wantUnknown("a", 50*s)
 		web := w.wantPod("web", v1.ConditionFalse)
-		if ready := podReady(web); ready.Reason != "AsPosted" || !ready.LastTransitionTime.Time.Equal(w.began.Add(50*s)) || len(web.Status.Conditions) != 2 {
+		if ready := podReady(web); ready.Reason != "AsPosted" || !ready.LastTransitionTime.Time.Equal(time.Now().Add(50*s-w.Elapsed())) || len(web.Status.Conditions) != 2 {
 			t.Errorf("got %+v, want only the status and transition time of Ready changed", web.Status.Conditions)
 		}
 		w.wantPod("pending", "")
 		w.wantPod("elsewhere", v1.ConditionTrue)
 
 		w.addPod("late", "a", v1.ConditionTrue)
-		w.until(51 * s)
+		w.Until(51 * s)
 		w.wantPod("late", v1.ConditionFalse)
-		w.until(10 * time.Minute)
-		w.wantWrites(3)
-		w.wantEvents(2, "NodeNotReady: Node is not ready")
-		w.wantMetric("ccmkit_node_health_pods_marked_not_ready_total", 2)
+		w.Until(10 * time.Minute)
+		w.WantWrites(3)
+		w.WantEvents(2, "NodeNotReady: Node is not ready")
+		w.WantMetric(2, "ccmkit_node_health_pods_marked_not_ready_total")
 	})
 }
 
 func TestPodsAreMarkedWhenAnotherWriterWasFirst(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		w.join("a")
 		w.addPod("web", "a", v1.ConditionTrue)
 		w.start(nodelifecycle.Options{})
 		w.silence("a")
-		w.until(5 * s)
+		w.Until(5 * s)
 		w.post("a", v1.NodeReady, v1.ConditionUnknown)
-		w.until(6 * s)
+		w.Until(6 * s)
 		w.wantPod("web", v1.ConditionFalse)
 	})
 }
 
 func TestASuccessorMarksThePodsThatWereLeft(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		w.join("a")
 		w.addPod("web", "a", v1.ConditionTrue)
 		w.start(nodelifecycle.Options{})
 		w.silence("a")
-		mend := w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Resource: "pods", Err: errAway})
+		mend := w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Resource: "pods", Err: errAway})
 		w.wantUnknown("a", 50*s)
-		w.stop()
+		w.Stop()
 		mend()
 		w.wantPod("web", v1.ConditionTrue)
 		w.start(nodelifecycle.Options{})
@@ -109,47 +110,47 @@ func TestASuccessorMarksThePodsThatWereLeft(t *testing.T) {
 }
 
 func TestAPodThatCannotBeWrittenHoldsUpNoOther(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		w.join("a")
-		for _, name := range names("web-", 5) {
+		for _, name := range rig.Names("web-", 5) {
 			w.addPod(name, "a", v1.ConditionTrue)
 		}
 		w.start(nodelifecycle.Options{})
 		w.silence("a")
-		w.client.Inject(fake.APIFault{Resource: "pods", Name: "web-2", Err: errors.New("a webhook said no"), For: 100 * s})
-		w.until(50 * s)
-		w.wantEvents(4, "Node is not ready")
-		w.until(110 * s)
+		w.Client.Inject(fake.APIFault{Resource: "pods", Name: "web-2", Err: errors.New("a webhook said no"), For: 100 * s})
+		w.Until(50 * s)
+		w.WantEvents(4, "Node is not ready")
+		w.Until(110 * s)
 		w.wantPod("web-2", v1.ConditionFalse)
-		w.wantEvents(1, "Could not mark pod default/web-2 of node a not ready: a webhook said no")
+		w.WantEvents(1, "Could not mark pod default/web-2 of node a not ready: a webhook said no")
 	})
 }
 
 func TestPodsOfANodeThatIsBackAreLeftAlone(t *testing.T) {
-	for name, comeBack := range map[string]func(w *world){
-		"the Pod's status comes before the Node's": func(w *world) {
+	for name, comeBack := range map[string]func(w *healthRig){
+		"the Pod's status comes before the Node's": func(w *healthRig) {
 			w.kubeletClient.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Resource: "nodes", Err: errAway})
 		},
-		"only the Pod watch works": func(w *world) {
-			w.stall("nodes", time.Minute)
-			w.stall("leases", time.Minute)
+		"only the Pod watch works": func(w *healthRig) {
+			w.StallWatch("nodes", time.Minute)
+			w.StallWatch("leases", time.Minute)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, func(w *world) {
+			simulate(t, func(w *healthRig) {
 				w.join("a")
 				w.start(nodelifecycle.Options{})
 				w.silence("a")
 				w.wantUnknown("a", 50*s)
 				comeBack(w)
 				w.resume("a")
-				w.until(52 * s)
+				w.Until(52 * s)
 				w.addPod("web", "a", v1.ConditionTrue)
-				w.until(205 * s)
+				w.Until(205 * s)
 				w.wantPod("web", v1.ConditionTrue)
 
 				w.silence("a")
-				w.until(251 * s)
+				w.Until(251 * s)
 				w.wantPod("web", v1.ConditionFalse)
 			})
 		})
@@ -157,35 +158,71 @@ func TestPodsOfANodeThatIsBackAreLeftAlone(t *testing.T) {
 }
 
 func TestAPodsNamesakeOnAnotherNodeIsLeftAlone(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		w.join("a", "b")
 		w.addPod("db-0", "a", v1.ConditionTrue)
 		w.start(nodelifecycle.Options{})
 		w.silence("a")
-		w.beforePatch("pods", func() {
-			w.check(w.cluster.CoreV1().Pods("default").Delete(t.Context(), "db-0", metav1.DeleteOptions{}))
+		w.Before(fake.Patch, "pods", func() {
+			w.Check(w.Cluster.CoreV1().Pods("default").Delete(t.Context(), "db-0", metav1.DeleteOptions{}))
 			w.addPod("db-0", "b", v1.ConditionTrue)
 		})
-		w.until(2 * time.Minute)
-		w.wantWrites(2)
+		w.Until(2 * time.Minute)
+		w.WantWrites(2)
 		w.wantPod("db-0", v1.ConditionTrue)
 	})
 }
 
 func TestManyPodsMakeNoOtherNodeLate(t *testing.T) {
-	simulate(t, func(w *world) {
-		crowded := names("crowded-", 8)
+	simulate(t, func(w *healthRig) {
+		crowded := rig.Names("crowded-", 8)
 		w.join(crowded...)
-		for i, name := range names("web-", 240) {
+		for i, name := range rig.Names("web-", 240) {
 			w.addPod(name, crowded[i%len(crowded)], v1.ConditionTrue)
 		}
 		w.start(nodelifecycle.Options{})
-		w.client.Inject(fake.APIFault{Limiter: rate.NewLimiter(20, 30)})
-		w.until(4 * s)
+		w.Client.Inject(fake.APIFault{Limiter: rate.NewLimiter(20, 30)})
+		w.Until(4 * s)
 		w.join("next")
 		w.silence(append(crowded, "next")...)
 		w.wantUnknown("next", 54*s)
-		w.until(70 * s)
-		w.wantEvents(240, "Node is not ready")
+		w.Until(70 * s)
+		w.WantEvents(240, "Node is not ready")
+	})
+}
+
+func TestAPodThatSomeoneKeepsCallingReadyIsMarkedSlowly(t *testing.T) {
+	simulate(t, func(w *healthRig) {
+		w.join("a", "b")
+		w.addPod("web", "a", v1.ConditionTrue)
+		w.start(nodelifecycle.Options{})
+		w.silence("a")
+		w.wantUnknown("a", 50*s)
+		w.Client.ResetRequests()
+		stop := w.Every(77*time.Millisecond, func() {
+			pod := newPod("web", "a", v1.ConditionTrue)
+			rig.Must(w.Cluster.CoreV1().Pods("default").UpdateStatus(w.Context(), pod, metav1.UpdateOptions{}))
+		})
+		w.Pass(time.Minute)
+		stop()
+		w.AtMost("writes in a minute", w.Writes(), 12)
+		w.Pass(10 * s)
+		w.wantPod("web", v1.ConditionFalse)
+	})
+}
+
+func TestAWokenControllerLeavesThePodsOfANodeThatIsBack(t *testing.T) {
+	simulate(t, func(w *healthRig) {
+		w.join("a", "b")
+		w.addPod("web", "a", v1.ConditionTrue)
+		w.start(nodelifecycle.Options{})
+		w.silence("a")
+		w.Before(fake.Get, "nodes", w.Freeze)
+		w.wantUnknown("a", 50*s)
+		w.resume("a")
+		w.Pass(15 * s)
+		w.Wake(time.Minute)
+		w.Pass(2 * time.Minute)
+		w.wantPod("web", v1.ConditionTrue)
 	})
 }

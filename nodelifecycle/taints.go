@@ -1,6 +1,7 @@
 package nodelifecycle
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -54,6 +55,11 @@ func taintRules(node *v1.Node, e eviction) []taintRule {
 	return append(rules,
 		taintRule{v1.TaintNodeNotReady, v1.TaintEffectNoExecute, evict && notReady},
 		taintRule{v1.TaintNodeUnreachable, v1.TaintEffectNoExecute, evict && unreachable})
+}
+
+// wantedTaints names the NoSchedule taints that a Node's conditions call for.
+func wantedTaints(node *v1.Node) string {
+	return fmt.Sprint(slices.DeleteFunc(taintRules(node, evictionCalledOff), func(r taintRule) bool { return !r.wanted }))
 }
 
 func beingEvicted(node *v1.Node) bool {

@@ -10,48 +10,42 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/rig"
 	"github.com/ccmkit/ccmkit/nodelifecycle"
 )
 
 var manageTaints = nodelifecycle.Options{ManageTaints: true}
 
 // joinZone adds Nodes named after their zone.
-func (w *world) joinZone(zone string, size int) []string {
-	members := names(zone, size)
+func (w *healthRig) joinZone(zone string, size int) []string {
+	members := rig.Names(zone, size)
 	for _, name := range members {
 		w.joinWith(name, map[string]string{v1.LabelTopologyZone: zone}, fake.KubeletOptions{})
 	}
 	return members
 }
 
-func (w *world) edit(name string, change func(*v1.Node)) {
-	w.t.Helper()
-	node := w.node(name)
-	change(node)
-	_, err := w.cluster.CoreV1().Nodes().Update(w.t.Context(), node, metav1.UpdateOptions{})
-	w.check(err)
-}
-
 // wantTaints takes taints without the prefix node.kubernetes.io/.
-func (w *world) wantTaints(name string, want ...string) {
-	w.t.Helper()
-	w.until(0)
+func (w *healthRig) wantTaints(name string, want ...string) {
+	w.Helper()
+	w.Until(0)
 	var got []string
-	for _, taint := range w.node(name).Spec.Taints {
+	for _, taint := range w.Node(name).Spec.Taints {
 		got = append(got, strings.TrimPrefix(taint.ToString(), "node.kubernetes.io/"))
 	}
 	slices.Sort(got)
 	slices.Sort(want)
 	if !slices.Equal(got, want) {
-		w.t.Errorf("at %v, %s has the taints %q, want %q", time.Since(w.began), name, got, want)
+		w.Errorf("at %v, %s has the taints %q, want %q", w.Elapsed(), name, got, want)
 	}
 }
 
 // wantEvictions asserts the seconds at which Nodes got a NoExecute taint.
-func (w *world) wantEvictions(want ...int) {
-	w.t.Helper()
+func (w *healthRig) wantEvictions(want ...int) {
+	w.Helper()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var got []int
@@ -59,28 +53,28 @@ func (w *world) wantEvictions(want ...int) {
 		got = append(got, int(at/s))
 	}
 	if !slices.Equal(got, want) {
-		w.t.Errorf("Nodes were evicted at %v s, want %v s", got, want)
+		w.Errorf("Nodes were evicted at %v s, want %v s", got, want)
 	}
 }
 
 func TestTaintsAreLeftAloneByDefault(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		w.join("a", "b")
-		w.edit("b", func(n *v1.Node) {
+		w.EditNode("b", func(n *v1.Node) {
 			n.Spec.Taints = []v1.Taint{{Key: v1.TaintNodeNotReady, Effect: v1.TaintEffectNoSchedule}}
 		})
 		w.start(nodelifecycle.Options{})
 		w.silence("a")
-		w.until(5 * time.Minute)
+		w.Until(5 * time.Minute)
 		w.wantTaints("a")
 		w.wantTaints("b", "not-ready:NoSchedule")
 	})
 }
 
 func TestNoScheduleTaintsFollowTheConditions(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		w.join("a")
-		w.edit("a", func(n *v1.Node) {
+		w.EditNode("a", func(n *v1.Node) {
 			n.Labels = map[string]string{v1.LabelOSStable: "linux", v1.LabelArchStable: "arm64", "beta.kubernetes.io/arch": "amd64"}
 			n.Spec.Taints = []v1.Taint{
 				{Key: v1.TaintNodeNotReady, Effect: v1.TaintEffectNoSchedule}, // As admission adds it.
@@ -91,7 +85,7 @@ func TestNoScheduleTaintsFollowTheConditions(t *testing.T) {
 		others := []string{"disk-pressure:PreferNoSchedule", "gpu=yes:NoSchedule"}
 		w.start(manageTaints)
 		w.wantTaints("a", others...)
-		if got := w.node("a").Labels; got["beta.kubernetes.io/os"] != "linux" || got["beta.kubernetes.io/arch"] != "arm64" {
+		if got := w.Node("a").Labels; got["beta.kubernetes.io/os"] != "linux" || got["beta.kubernetes.io/arch"] != "arm64" {
 			t.Errorf("got the labels %v, want the beta labels to follow the stable ones", got)
 		}
 
@@ -104,37 +98,37 @@ func TestNoScheduleTaintsFollowTheConditions(t *testing.T) {
 			w.post("a", conditionType, v1.ConditionUnknown)
 			w.wantTaints("a", others...)
 		}
-		w.edit("a", func(n *v1.Node) { n.Spec.Unschedulable = true })
+		w.EditNode("a", func(n *v1.Node) { n.Spec.Unschedulable = true })
 		w.wantTaints("a", append(others, "unschedulable:NoSchedule")...)
 	})
 }
 
 func TestNoExecuteTaintsAreSwappedAtOnceAndGoWithTheTrouble(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		w.join("a", "b")
 		w.start(nodelifecycle.Options{ManageTaints: true, Eviction: &nodelifecycle.EvictionPolicy{Rate: 1e-30}})
 		w.kubelets["a"].SetReady(false)
 		w.wantTaints("a", "not-ready:NoSchedule")
-		w.until(5 * s)
+		w.Until(5 * s)
 		w.wantTaints("a", "not-ready:NoSchedule", "not-ready:NoExecute")
 		w.silence("a")
-		w.until(50 * s)
+		w.Until(50 * s)
 		w.wantTaints("a", "unreachable:NoSchedule", "unreachable:NoExecute")
-		for _, taint := range w.node("a").Spec.Taints {
-			if !taint.TimeAdded.Time.Equal(w.began.Add(50 * s)) {
+		for _, taint := range w.Node("a").Spec.Taints {
+			if !taint.TimeAdded.Time.Equal(time.Now().Add(50*s - w.Elapsed())) {
 				t.Errorf("%s was added at %v, want at 50 s", taint.ToString(), taint.TimeAdded)
 			}
 		}
-		w.wantMetric("node_collector_evictions_total", 1)
-		w.wantMetric("node_collector_zone_size", 2)
-		w.wantMetric("node_collector_zone_health", 50)
-		w.wantMetric("node_collector_unhealthy_nodes_in_zone", 1)
+		w.WantMetric(1, "node_collector_evictions_total")
+		w.WantMetric(2, "node_collector_zone_size")
+		w.WantMetric(50, "node_collector_zone_health")
+		w.WantMetric(1, "node_collector_unhealthy_nodes_in_zone")
 
 		// A restart must not start the Pods' tolerations over.
-		w.stop()
+		w.Stop()
 		w.start(manageTaints)
-		w.until(200 * s)
-		w.wantWrites(0)
+		w.Until(200 * s)
+		w.WantWrites(0)
 
 		w.kubelets["a"].SetReady(true)
 		w.resume("a")
@@ -170,19 +164,19 @@ func TestEvictionRates(t *testing.T) {
 			policy: policy(func(p *nodelifecycle.EvictionPolicy) { p.LargeClusterSize, p.SecondaryRate = 4, 0.02 })},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, func(w *world) {
+			simulate(t, func(w *healthRig) {
 				w.joinZone("healthy", 1)
 				zone := w.joinZone("east", tc.size)
 				for _, name := range zone[:tc.excluded] {
-					w.edit(name, func(n *v1.Node) { n.Labels["node.kubernetes.io/exclude-disruption"] = "" })
+					w.EditNode(name, func(n *v1.Node) { n.Labels["node.kubernetes.io/exclude-disruption"] = "" })
 				}
 				w.start(nodelifecycle.Options{ManageTaints: true, Eviction: tc.policy})
 				w.silence(zone[:tc.down]...)
-				w.until(160 * s)
+				w.Until(160 * s)
 				w.wantEvictions(tc.want...)
-				w.wantEvents(len(tc.want), "EvictingNode")
+				w.WantEvents(len(tc.want), "EvictingNode")
 				if tc.held > 0 {
-					w.wantEvents(tc.held, "EvictionHeld")
+					w.WantEvents(tc.held, "EvictionHeld")
 				}
 			})
 		})
@@ -191,69 +185,69 @@ func TestEvictionRates(t *testing.T) {
 
 func TestAHeldEvictionIsRepeatedUnlessTheWholeClusterIsDown(t *testing.T) {
 	for down, want := range map[int]int{3: 3 * 2, 4: 4} {
-		simulate(t, func(w *world) {
+		simulate(t, func(w *healthRig) {
 			zone := w.joinZone("east", 4)
 			w.start(manageTaints)
 			w.silence(zone[:down]...)
-			w.until(45 * 60 * s)
-			w.wantEvents(want, "EvictionHeld")
+			w.Until(45 * 60 * s)
+			w.WantEvents(want, "EvictionHeld")
 		})
 	}
 }
 
 func TestEachZoneHasARateOfItsOwn(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		east, west := w.joinZone("east", 3), w.joinZone("west", 3)
 		w.start(manageTaints)
 		w.silence(east[0], east[1], west[0], west[1])
-		w.until(100 * s)
+		w.Until(100 * s)
 		w.wantEvictions(55, 55, 65, 65)
 	})
 }
 
 func TestAnOutageThatShowsOverSecondsIsJudgedAsAWhole(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		w.start(manageTaints)
-		for i, name := range names("node-", 5) {
-			w.until(time.Duration(i) * s)
+		for i, name := range rig.Names("node-", 5) {
+			w.Until(time.Duration(i) * s)
 			w.join(name)
 		}
 		w.silence("node-0", "node-1", "node-2", "node-3")
-		w.until(200 * s)
+		w.Until(200 * s)
 		w.wantEvictions()
 
 		// As the outage ends, those that are slower to return are not evicted either.
 		w.resume("node-0", "node-1")
-		w.until(208 * s)
+		w.Until(208 * s)
 		w.resume("node-2")
-		w.until(300 * s)
+		w.Until(300 * s)
 		w.wantEvictions(210)
 		w.wantTaints("node-3", "unreachable:NoSchedule", "unreachable:NoExecute")
 	})
 }
 
 func TestNobodyIsEvictedWhileEveryZoneIsDown(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		w.joinZone("east", 1)
 		w.joinZone("west", 2)
 		w.joinWith("excluded", map[string]string{"node.kubernetes.io/exclude-disruption": ""}, fake.KubeletOptions{})
 		w.addPod("web", "west0", v1.ConditionTrue)
 		w.start(manageTaints)
 		w.silence("east0")
-		w.until(65 * s)
+		w.Until(65 * s)
 		w.wantTaints("east0", "unreachable:NoSchedule", "unreachable:NoExecute")
 
 		w.silence("west0", "west1")
-		w.until(265 * s)
+		w.Until(265 * s)
 		for _, name := range []string{"east0", "west0", "west1"} {
 			w.wantTaints(name, "unreachable:NoSchedule")
 		}
 		w.wantPod("web", v1.ConditionFalse)
 		w.wantEvictions(55)
-		w.wantEvents(3, "its Pods are not evicted because no zone has a Ready Node")
+		w.WantEvents(3, "its Pods are not evicted because no zone has a Ready Node")
 
 		w.silence("excluded")
-		w.until(300 * s)
+		w.Until(300 * s)
 		w.resume("west0")
 		w.wantUnknown("excluded", 350*s)
 		w.wantTaints("west0")
@@ -264,39 +258,39 @@ func TestNobodyIsEvictedWhileEveryZoneIsDown(t *testing.T) {
 
 func TestTheLineMovesOnWhateverBecomesOfItsFirstNode(t *testing.T) {
 	for name, tc := range map[string]struct {
-		do   func(w *world)
+		do   func(w *healthRig)
 		want []int
 	}{
-		"it recovers": {func(w *world) { w.kubelets["east0"].SetReady(true) }, []int{6}},
-		"it is deleted": {func(w *world) {
-			w.check(w.cluster.CoreV1().Nodes().Delete(w.t.Context(), "east0", metav1.DeleteOptions{}))
+		"it recovers": {func(w *healthRig) { w.kubelets["east0"].SetReady(true) }, []int{6}},
+		"it is deleted": {func(w *healthRig) {
+			w.DeleteNode("east0")
 		}, []int{6}},
-		"it moves to another zone": {func(w *world) {
-			w.edit("east0", func(n *v1.Node) { n.Labels[v1.LabelTopologyZone] = "west" })
+		"it moves to another zone": {func(w *healthRig) {
+			w.EditNode("east0", func(n *v1.Node) { n.Labels[v1.LabelTopologyZone] = "west" })
 		}, []int{6, 7}},
-		"it cannot be written": {func(w *world) {
-			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Name: "east0", Err: errors.New("a webhook said no")})
+		"it cannot be written": {func(w *healthRig) {
+			w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Name: "east0", Err: errors.New("a webhook said no")})
 		}, []int{15}},
-		"it changes just before the write": {func(w *world) {
-			w.beforePatch("nodes", func() { w.edit("east0", func(n *v1.Node) { n.Labels["team"] = "blue" }) })
+		"it changes just before the write": {func(w *healthRig) {
+			w.Before(fake.Patch, "nodes", func() { w.EditNode("east0", func(n *v1.Node) { n.Labels["team"] = "blue" }) })
 		}, []int{5, 15}},
-		"it recovers just before the write": {func(w *world) {
-			w.beforePatch("nodes", func() {
+		"it recovers just before the write": {func(w *healthRig) {
+			w.Before(fake.Patch, "nodes", func() {
 				w.silence("east0")
 				w.post("east0", v1.NodeReady, v1.ConditionTrue)
 			})
 		}, []int{6}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, func(w *world) {
+			simulate(t, func(w *healthRig) {
 				w.joinZone("east", 4)
 				w.start(manageTaints)
 				w.kubelets["east0"].SetReady(false)
-				w.until(s)
+				w.Until(s)
 				w.kubelets["east1"].SetReady(false)
-				w.until(2 * s)
+				w.Until(2 * s)
 				tc.do(w)
-				w.until(40 * s)
+				w.Until(40 * s)
 				w.wantEvictions(tc.want...)
 			})
 		})
@@ -304,15 +298,37 @@ func TestTheLineMovesOnWhateverBecomesOfItsFirstNode(t *testing.T) {
 }
 
 func TestAZoneLeavesNoTraceWhenItsLastNodeGoes(t *testing.T) {
-	simulate(t, func(w *world) {
+	simulate(t, func(w *healthRig) {
 		w.start(manageTaints)
 		w.joinZone("east", 1)
-		w.until(s)
-		w.wantMetric("node_collector_zone_health", 100)
-		w.check(w.cluster.CoreV1().Nodes().Delete(t.Context(), "east0", metav1.DeleteOptions{}))
-		w.until(2 * s)
-		w.wantMetric("node_collector_zone_health", 0)
-		w.wantEvents(1, "east0 RegisteredNode: Registered Node east0 in Controller")
-		w.wantEvents(1, "east0 RemovingNode: Removing Node east0 from Controller")
+		w.Until(s)
+		w.WantMetric(100, "node_collector_zone_health")
+		w.DeleteNode("east0")
+		w.Until(2 * s)
+		for _, family := range rig.Must(w.Registry.Gather()) {
+			if strings.Contains(family.GetName(), "zone") {
+				t.Errorf("%s is still served", family.GetName())
+			}
+		}
+		w.WantEvents(1, "east0 RegisteredNode: Registered Node east0 in Controller")
+		w.WantEvents(1, "east0 RemovingNode: Removing Node east0 from Controller")
+	})
+}
+
+func TestATaintThatSomeoneKeepsRemovingIsRestoredSlowly(t *testing.T) {
+	simulate(t, func(w *healthRig) {
+		w.join("a")
+		w.start(manageTaints)
+		w.EditNode("a", func(n *v1.Node) { n.Spec.Unschedulable = true })
+		w.Pass(time.Millisecond)
+		stop := w.Every(77*time.Millisecond, func() {
+			patch := []byte(`{"spec":{"taints":null}}`)
+			rig.Must(w.Cluster.CoreV1().Nodes().Patch(w.Context(), "a", types.MergePatchType, patch, metav1.PatchOptions{}))
+		})
+		w.Pass(time.Minute)
+		stop()
+		w.AtMost("writes in a minute", w.Writes(), 12)
+		w.Pass(10 * s)
+		w.wantTaints("a", "unschedulable:NoSchedule")
 	})
 }

@@ -7,8 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/node/topology"
 
-	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/nodes"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -19,8 +19,8 @@ const (
 	// evictionDelay lets the rest of an outage show before its first Node is
 	// tainted. kube-controller-manager sees it together because it polls.
 	evictionDelay = 5 * time.Second
-	// maxEvictionInterval keeps a tiny rate from overflowing a duration.
-	maxEvictionInterval = 100 * 365 * 24 * time.Hour
+	// forever is longer than any run, and does not overflow a time.
+	forever = 100 * 365 * 24 * time.Hour
 )
 
 // tally counts the Nodes that are not excluded from disruption checks.
@@ -49,8 +49,7 @@ type zone struct {
 	key     string
 	members int
 	rate    float64
-	// last is when the rate was last spent, and line holds the names of the
-	// Nodes that wait for it.
+	// last is when a Node was last tainted, and line holds the names of those that wait.
 	last time.Time
 	line list.List
 }
@@ -61,14 +60,8 @@ type membership struct {
 	counts tally
 	place  *list.Element
 	joined time.Time
-	// held is nil unless the operator knows why the Node waits.
-	held *events.Reminder
-	// pretended means that a dry run has given the Node its turn.
-	pretended bool
-}
-
-func newZones(policy EvictionPolicy, metrics *collectors, wake func(string)) *zones {
-	return &zones{policy: policy, metrics: metrics, wake: wake, byKey: map[string]*zone{}}
+	// dryRunEvicted means that a dry run has given the Node its turn.
+	dryRunEvicted bool
 }
 
 // allDown reports whether no zone has a Ready Node. The fault is then more
@@ -146,12 +139,13 @@ func (zs *zones) review(z *zone, now time.Time) {
 	}
 	z.rate = rate
 	for e := z.line.Front(); e != nil; e = e.Next() {
-		zs.wakeAt(e)
+		zs.wake(e.Value.(string))
 	}
 }
 
 func (zs *zones) rateOf(z *zone) float64 {
-	unhealthy := z.notReady >= minUnhealthy && float64(z.notReady)/float64(z.size) >= zs.policy.UnhealthyZoneThreshold
+	share := float64(z.notReady) / float64(z.size)
+	unhealthy := z.notReady >= minUnhealthy && share >= zs.policy.UnhealthyZoneThreshold
 	switch {
 	case zs.allDown():
 		return 0
@@ -164,28 +158,18 @@ func (zs *zones) rateOf(z *zone) float64 {
 	return 0
 }
 
-// turn puts a Node in line, and returns how long until it may be tainted. If that
-// is not known yet, the Node is woken when it is.
-func (zs *zones) turn(member *membership, name string, now time.Time) (wait time.Duration, known bool) {
+// turn puts a Node in line, and returns when it may be tainted. If that is not known
+// yet, the Node is woken when it is.
+func (member *membership) turn(name string, now time.Time) (at time.Time, known bool) {
 	z := member.zone
 	if member.place == nil {
 		member.place, member.joined = z.line.PushBack(name), now
 	}
 	if z.rate == 0 || z.line.Front() != member.place {
-		return 0, false
+		return time.Time{}, false
 	}
-	wait = member.joined.Add(evictionDelay).Sub(now)
-	if !z.last.IsZero() {
-		interval := time.Duration(min(float64(time.Second)/z.rate, float64(maxEvictionInterval)))
-		wait = max(wait, z.last.Add(interval).Sub(now))
-	}
-	return max(wait, 0), true
-}
-
-// spend ends a turn that was taken in z.
-func (zs *zones) spend(z *zone, member *membership, now time.Time) {
-	z.last = now
-	zs.leaveLine(member)
+	interval := time.Duration(min(float64(time.Second)/z.rate, float64(forever)))
+	return timing.Later(member.joined.Add(evictionDelay), z.last.Add(interval)), true
 }
 
 func (zs *zones) leaveLine(member *membership) {
@@ -193,18 +177,9 @@ func (zs *zones) leaveLine(member *membership) {
 		return
 	}
 	line := &member.zone.line
-	if line.Front() == member.place {
-		zs.wakeAt(member.place.Next())
+	if next := member.place.Next(); next != nil && line.Front() == member.place {
+		zs.wake(next.Value.(string))
 	}
 	line.Remove(member.place)
 	member.place = nil
-}
-
-func (zs *zones) wakeAt(place *list.Element) {
-	if place == nil {
-		return
-	}
-	if name, ok := place.Value.(string); ok {
-		zs.wake(name)
-	}
 }
