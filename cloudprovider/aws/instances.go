@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -33,7 +34,13 @@ type instances struct {
 	nodes memo[string, nodeIdentity]
 }
 
-type nodeIdentity struct{ name, instanceID, interfaceID string }
+type nodeIdentity struct {
+	name, instanceID, interfaceID string
+	// tags are as EC2 showed them when it last described the instance. One that is
+	// terminated has none, since no cluster needs its routes.
+	tags      tags
+	described time.Time
+}
 
 func (n nodeIdentity) target() cloudprovider.RouteTarget {
 	return cloudprovider.RouteTarget{NodeName: n.name, ProviderID: formatProviderID(n.instanceID, "")}
@@ -191,13 +198,18 @@ func (s *instances) remember(nodeName string, instance *types.Instance) nodeIden
 		s.hops.forget(hop.instanceID)
 	}
 	known, _ := s.nodes.get(hop.instanceID)
+	known.tags, known.described = nil, time.Now()
+	if hop.state != types.InstanceStateNameTerminated {
+		known.tags = ec2Tags(instance.Tags)
+	}
+	s.nodes.put(hop.instanceID, known)
 	return s.name(hop, cmp.Or(nodeName, known.name, aws.ToString(instance.PrivateDnsName)))
 }
 
 // name notes which Node a hop is.
 func (s *instances) name(hop nextHop, nodeName string) nodeIdentity {
-	known, _ := s.nodes.get(hop.instanceID)
-	node := nodeIdentity{name: cmp.Or(nodeName, known.name), instanceID: hop.instanceID, interfaceID: cmp.Or(hop.interfaceID, known.interfaceID)}
+	node, _ := s.nodes.get(hop.instanceID)
+	node.name, node.instanceID, node.interfaceID = cmp.Or(nodeName, node.name), hop.instanceID, cmp.Or(hop.interfaceID, node.interfaceID)
 	s.nodes.put(hop.instanceID, node)
 	if hop.severalInterfaces {
 		s.nodes.put(hop.interfaceID, node)

@@ -14,7 +14,7 @@ import (
 
 // nextHop is what a route needs to know of its instance.
 type nextHop struct {
-	instanceID string
+	instanceID, vpcID string
 	// interfaceID is the primary interface.
 	interfaceID string
 	// severalInterfaces means that EC2 wants the interface named, and not the
@@ -26,7 +26,7 @@ type nextHop struct {
 }
 
 func nextHopOf(instance *types.Instance) nextHop {
-	hop := nextHop{instanceID: aws.ToString(instance.InstanceId), state: stateOf(instance)}
+	hop := nextHop{instanceID: aws.ToString(instance.InstanceId), vpcID: aws.ToString(instance.VpcId), state: stateOf(instance)}
 	check := instance.SourceDestCheck
 	if interfaces := interfacesOf(instance); len(interfaces) > 0 {
 		hop.interfaceID, hop.severalInterfaces = aws.ToString(interfaces[0].NetworkInterfaceId), len(interfaces) > 1

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -78,26 +79,35 @@ func (r *routes) ListRoutes(ctx context.Context, req cloudprovider.ListRoutesReq
 		blackhole   bool
 	}
 	holders := map[variant]int{}
-	var live []string
+	var targets []string
 	for _, table := range tables {
 		for destination, route := range table.routes {
 			if route = r.resolve(route); route.mayBePodRoute() {
 				holders[variant{destination, route.hop(), route.blackhole}]++
-				if route.instanceID != "" && !route.blackhole {
-					live = append(live, route.instanceID)
-				}
+				targets = append(targets, route.instanceID)
 			}
 		}
 	}
-	nodes, err := r.instances.identify(ctx, sortedSet(live))
+	nodes, err := r.instances.identify(ctx, forADay, targets)
 	if err != nil {
 		return nil, fmt.Errorf("name the routes' targets: %w", err)
+	}
+	foreign, err := r.foreign(ctx, req.ClusterName, forADay, slices.Collect(maps.Keys(nodes))...)
+	if err == nil {
+		// Somebody may have corrected the tags.
+		foreign, err = r.foreign(ctx, req.ClusterName, briefly, slices.Collect(maps.Keys(foreign))...)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("tell whose the routes' targets are: %w", err)
 	}
 	variants := slices.SortedFunc(maps.Keys(holders), func(a, b variant) int {
 		return cmp.Or(a.destination.Compare(b.destination), cmp.Compare(a.hop, b.hop))
 	})
 	return mapSlice(variants, func(v variant) cloudprovider.Route {
-		route := cloudprovider.Route{Destination: v.destination, Blackhole: v.blackhole, Partial: holders[v] < len(tables), Handle: handleOf(v.destination, v.hop)}
+		route := cloudprovider.Route{
+			Destination: v.destination, Handle: handleOf(v.destination, v.hop),
+			Blackhole: v.blackhole, Partial: holders[v] < len(tables), Foreign: foreign[v.hop] != nil,
+		}
 		if instanceIDSyntax.MatchString(v.hop) {
 			route.Target = nodeIdentity{name: nodes[v.hop].name, instanceID: v.hop}.target()
 		}
@@ -115,19 +125,28 @@ func (r *routes) resolve(route tableRoute) tableRoute {
 }
 
 // identify names the Nodes of instances, which stock controllers match routes by.
-func (s *instances) identify(ctx context.Context, ids []string) (map[string]nodeIdentity, error) {
+// It asks about those not described within maxAge, and leaves out what EC2 lacks.
+func (s *instances) identify(ctx context.Context, maxAge time.Duration, ids []string) (map[string]nodeIdentity, error) {
 	nodes := make(map[string]nodeIdentity, len(ids))
 	var unknown []instanceKey
 	for _, id := range ids {
-		if nodes[id], _ = s.nodes.get(id); nodes[id].name == "" {
+		if node, ok := s.nodes.get(id); ok && node.name != "" && time.Since(node.described) < maxAge {
+			nodes[id] = node
+		} else if id != "" {
 			unknown = append(unknown, instanceKey{id: id})
 		}
 	}
-	for key, answer := range s.describer.describe(ctx, unknown) {
-		if answer.err != nil {
+	if len(unknown) == 0 {
+		return nodes, nil
+	}
+	answers, err := s.forLookups.get(ctx, unknown...)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range unknown {
+		if answer := answers[key]; answer.err != nil {
 			return nil, answer.err
-		}
-		if len(answer.instances) > 0 {
+		} else if len(answer.instances) > 0 {
 			nodes[key.id] = s.remember("", answer.instances[0])
 		}
 	}
@@ -135,7 +154,7 @@ func (s *instances) identify(ctx context.Context, ids []string) (map[string]node
 }
 
 // CreateRoute implements [cloudprovider.Routes]. It replaces a route that leads
-// elsewhere. When it fails, some tables may have the route.
+// elsewhere, if mayReplace agrees. When it fails, some tables may have the route.
 func (r *routes) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteRequest) (cloudprovider.Route, error) {
 	if req.Destination = req.Destination.Masked(); !req.Destination.IsValid() {
 		return cloudprovider.Route{}, errorOfKind(cloudprovider.ErrInvalid, "the route has no destination")
@@ -150,6 +169,15 @@ func (r *routes) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteR
 		}
 	}
 	hop, err := r.instances.nextHop(ctx, req.ClusterName, req.Target)
+	if err != nil {
+		return cloudprovider.Route{}, err
+	}
+	if vpcID := tables[0].vpcID; hop.vpcID != "" && hop.vpcID != vpcID {
+		return cloudprovider.Route{}, errorOfKind(cloudprovider.ErrInvalid,
+			"instance %s is in %s, and the route tables are in %s; check the kubeconfig and the cloud config", hop.instanceID, hop.vpcID, vpcID)
+	}
+	node := r.instances.name(hop, req.Target.NodeName)
+	foreign, err := r.foreign(ctx, req.ClusterName, forADay, node.instanceID)
 	if err != nil {
 		return cloudprovider.Route{}, err
 	}
@@ -170,8 +198,9 @@ func (r *routes) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteR
 	r.unfinished.forget(req.Destination)
 	return cloudprovider.Route{
 		Destination: req.Destination,
-		Target:      r.instances.name(hop, req.Target.NodeName).target(),
+		Target:      node.target(),
 		Blackhole:   hop.state == types.InstanceStateNameStopped,
+		Foreign:     foreign[hop.instanceID] != nil,
 		Handle:      handleOf(req.Destination, hop.instanceID),
 	}, nil
 }
@@ -182,6 +211,14 @@ func (r *routes) create(ctx context.Context, req cloudprovider.CreateRouteReques
 	}
 	resumed := r.unfinished.has(req.Destination)
 	read := sync.OnceValues(func() ([]routeTable, error) { return r.tables.current(ctx, req.ClusterName) })
+	// A route that must stay in the last table also keeps ours out of the first.
+	for _, table := range tables {
+		if holder, shown := table.routes[req.Destination]; shown && !hop.takes(holder) {
+			if _, _, err := r.checkHolder(ctx, req, table.id, hop, read); err != nil {
+				return fmt.Errorf("route table %s: %w", table.id, err)
+			}
+		}
+	}
 	for _, table := range tables {
 		entry := tableEntry{table.id, req.Destination}
 		if last, _ := r.written.get(entry); resumed && last == hop.instanceID {
@@ -189,7 +226,7 @@ func (r *routes) create(ctx context.Context, req cloudprovider.CreateRouteReques
 		}
 		err := r.add(ctx, entry, hop)
 		if errors.Is(err, cloudprovider.ErrAlreadyExists) {
-			err = r.takeOver(ctx, entry, hop, read)
+			err = r.takeOver(ctx, req, entry, hop, read)
 		}
 		if err != nil {
 			if cloudprovider.KindOf(err) == nil {
@@ -213,20 +250,37 @@ func (r *routes) add(ctx context.Context, entry tableEntry, hop nextHop) error {
 	return err
 }
 
-// takeOver makes an entry that exists lead to hop.
-func (r *routes) takeOver(ctx context.Context, entry tableEntry, hop nextHop, read func() ([]routeTable, error)) error {
+// checkHolder returns a table's present route, or an error if that must stay.
+func (r *routes) checkHolder(ctx context.Context, req cloudprovider.CreateRouteRequest, tableID string, hop nextHop,
+	read func() ([]routeTable, error),
+) (holder tableRoute, shown bool, err error) {
 	tables, err := read()
+	if i := slices.IndexFunc(tables, func(t routeTable) bool { return t.id == tableID }); i >= 0 {
+		holder, shown = tables[i].routes[req.Destination]
+	}
+	if err != nil || !shown {
+		return holder, false, err
+	}
+	return holder, true, r.mayReplace(ctx, req, holder, hop)
+}
+
+// takeOver makes an entry that exists lead to hop.
+func (r *routes) takeOver(ctx context.Context, req cloudprovider.CreateRouteRequest, entry tableEntry, hop nextHop,
+	read func() ([]routeTable, error),
+) error {
+	holder, shown, err := r.checkHolder(ctx, req, entry.tableID, hop, read)
 	if err != nil {
 		return err
 	}
-	var holder tableRoute
-	var shown bool
-	if i := slices.IndexFunc(tables, func(t routeTable) bool { return t.id == entry.tableID }); i >= 0 {
-		holder, shown = tables[i].routes[entry.destination]
+	if !shown {
+		return errorOfKind(cloudprovider.ErrConflict, "EC2 has a route to %s and does not show it yet", entry.destination)
 	}
-	last, wrote := r.written.get(entry)
-	outdated := wrote && last != "" && last != hop.instanceID
-	if shown && !outdated && hop.takes(holder) && (!holder.blackhole || hop.state == types.InstanceStateNameStopped) {
+	if last, _ := r.written.get(entry); last != "" && last != hop.instanceID {
+		// The read may not show our own last write yet.
+		if err := r.mayReplace(ctx, req, tableRoute{instanceID: last, blackhole: holder.blackhole}, hop); err != nil {
+			return err
+		}
+	} else if hop.takes(holder) && (!holder.blackhole || hop.state == types.InstanceStateNameStopped) {
 		return nil
 	}
 
@@ -236,11 +290,7 @@ func (r *routes) takeOver(ctx context.Context, entry tableEntry, hop nextHop, re
 	if _, err = r.ec2.ReplaceRoute(ctx, in); !errors.Is(err, cloudprovider.ErrDenied) {
 		return err
 	}
-	// The vendor's policy lacks ReplaceRoute. Deleting interrupts traffic, so it
-	// is not done to a route that may be the right one.
-	if !shown && !outdated {
-		return errorOfKind(cloudprovider.ErrConflict, "EC2 has a route to %s and does not show it yet", entry.destination)
-	}
+	// The vendor's policy lacks ReplaceRoute.
 	if err := r.remove(ctx, entry); err != nil {
 		return err
 	}
@@ -258,9 +308,18 @@ func (r *routes) DeleteRoute(ctx context.Context, req cloudprovider.DeleteRouteR
 	if err != nil {
 		return err
 	}
+	tables = slices.DeleteFunc(slices.Clone(tables), func(t routeTable) bool { return !r.holds(t, destination, hop) })
+	holderIn := func(t routeTable) string { return r.resolve(t.routes[destination]).instanceID }
+	foreign, err := r.foreign(ctx, req.ClusterName, briefly, mapSlice(tables, holderIn)...)
+	if err != nil {
+		return err
+	}
 	for _, table := range tables {
-		if !r.holds(table, destination, hop) {
-			continue
+		if reason := foreign[holderIn(table)]; reason != nil {
+			if hop != "" && hop != holderIn(table) {
+				continue // The route to delete is gone, and another cluster's has its place.
+			}
+			return errorOfKind(cloudprovider.ErrInvalid, "the route to %s stays: %w", destination, reason)
 		}
 		if err := r.remove(ctx, tableEntry{table.id, destination}); err != nil {
 			return fmt.Errorf("route table %s: %w", table.id, err)
@@ -272,17 +331,17 @@ func (r *routes) DeleteRoute(ctx context.Context, req cloudprovider.DeleteRouteR
 // holds reports whether deleting a table's entry for destination can only remove
 // the route through hop, or one that carries nothing.
 func (r *routes) holds(table routeTable, destination netip.Prefix, hop string) bool {
+	holder, shown := table.routes[destination]
+	if holder = r.resolve(holder); shown && !holder.mayBePodRoute() {
+		return false
+	}
 	if last, _ := r.written.get(tableEntry{table.id, destination}); last != "" && hop != "" {
 		// Once an instance is terminated, its routes show only its interface.
 		node, _ := r.instances.nodes.get(last)
 		return hop == last || hop == node.interfaceID
 	}
-	holder, shown := table.routes[destination]
-	if holder = r.resolve(holder); !shown {
-		// It may be too new to show.
-		return true
-	}
-	return holder.mayBePodRoute() && (hop == "" || holder.blackhole || holder.instanceID == hop || holder.interfaceID == hop)
+	// One that is not shown may be too new to show.
+	return !shown || hop == "" || holder.blackhole || holder.instanceID == hop || holder.interfaceID == hop
 }
 
 func (r *routes) remove(ctx context.Context, entry tableEntry) error {

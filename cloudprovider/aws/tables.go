@@ -16,14 +16,16 @@ import (
 // routeTable is a route table as one request showed it.
 type routeTable struct {
 	id, vpcID string
-	routes    map[netip.Prefix]tableRoute
+	// clusters are those that its tags name.
+	clusters []string
+	routes   map[netip.Prefix]tableRoute
 }
 
 // tableRoute is one entry of a table. Propagated routes are left out, since a
 // static route to the same destination outranks them.
 type tableRoute struct {
-	instanceID, interfaceID string
-	blackhole               bool
+	instanceID, interfaceID, gatewayID string
+	blackhole                          bool
 	// local marks the route to the VPC's own range.
 	local bool
 }
@@ -37,6 +39,7 @@ func (r tableRoute) mayBePodRoute() bool { return !r.local && (r.hop() != "" || 
 
 func readTable(table types.RouteTable) routeTable {
 	t := routeTable{id: aws.ToString(table.RouteTableId), vpcID: aws.ToString(table.VpcId), routes: map[netip.Prefix]tableRoute{}}
+	t.clusters = ec2Tags(table.Tags).clusters()
 	for _, route := range table.Routes {
 		destination, err := netip.ParsePrefix(cmp.Or(aws.ToString(route.DestinationCidrBlock), aws.ToString(route.DestinationIpv6CidrBlock)))
 		local := route.Origin == types.RouteOriginCreateRouteTable || aws.ToString(route.GatewayId) == "local"
@@ -45,6 +48,7 @@ func readTable(table types.RouteTable) routeTable {
 		}
 		t.routes[destination.Masked()] = tableRoute{
 			instanceID: aws.ToString(route.InstanceId), interfaceID: aws.ToString(route.NetworkInterfaceId),
+			gatewayID: aws.ToString(cmp.Or(route.GatewayId, route.VpcPeeringConnectionId, route.TransitGatewayId, route.NatGatewayId)),
 			blackhole: route.State == types.RouteStateBlackhole, local: local,
 		}
 	}
@@ -64,8 +68,9 @@ type tableFinder struct {
 	configured []string
 	vpcID      string
 
-	last   memo[string, []routeTable]
-	shared sharedRead[string, map[string]foundTables]
+	last       memo[string, []routeTable]
+	guessedIDs memo[string, []string]
+	shared     sharedRead[string, map[string]foundTables]
 }
 
 type foundTables struct {
@@ -75,6 +80,7 @@ type foundTables struct {
 
 func newTableFinder(client *ec2.Client, cluster *clusterResolver, opts Options) *tableFinder {
 	f := &tableFinder{ec2: client, cluster: cluster, configured: opts.RouteTableIDs, vpcID: opts.VPCID, last: newMemo[string, []routeTable](briefly)}
+	f.guessedIDs = newMemo[string, []string](briefly)
 	f.shared = newSharedRead(lookupWindow, func(ctx context.Context, names []string) (map[string]foundTables, error) {
 		found := map[string]foundTables{}
 		for _, name := range sortedSet(names) {
