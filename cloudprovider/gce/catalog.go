@@ -107,6 +107,12 @@ func findParsed[ID, T any](ctx context.Context, c catalog[T], ids []ID, parse fu
 // absence needs confirming.
 func (c catalog[T]) search(ctx context.Context, refs []ref, seen map[ref]*sighting[T]) (unlisted []ref, err error) {
 	items, missed, err := c.list(ctx, refs[0].project, nameFilter(refs))
+	if isFilterQuota(err) {
+		if c.get != nil && len(refs) <= maxRequests && !slices.ContainsFunc(refs, ref.isVague) {
+			return refs, nil
+		}
+		items, missed, err = c.list(ctx, refs[0].project, "")
+	}
 	byName := map[string][]ref{}
 	for r := range items {
 		byName[r.name] = append(byName[r.name], r)

@@ -66,9 +66,17 @@ func (p diskAPI) parsePair(ctx context.Context, diskID cloudprovider.DiskID, ins
 			disk.location = regionOf(instance.location)
 		}
 	}
-	// A detach compares the disk with links, which name a project by its ID.
+	// Both are compared with links, which name a project by its ID.
 	disk.project, err = p.projectID(ctx, disk.project)
-	return disk, instance, err
+	return disk, p.withProjectID(h, instance), err
+}
+
+// withProjectID spells the cluster's project as links do.
+func (p diskAPI) withProjectID(h *home, r ref) ref {
+	if r.project == p.opts.Project {
+		r.project = h.project
+	}
+	return r
 }
 
 func (p diskAPI) AttachDisk(ctx context.Context, req cloudprovider.AttachDiskRequest) error {
@@ -85,7 +93,11 @@ func (p diskAPI) AttachDisk(ctx context.Context, req cloudprovider.AttachDiskReq
 		attached.Mode = readOnly
 	}
 	call := p.api.Instances.AttachDisk(instance.project, instance.location, instance.name, attached)
-	if err := writeAs(ctx, p.api, call, markOf(disk, req.ReadOnly).newRequestID(), instance, "compute.instances.attachDisk"); err != nil {
+	id := markOf(disk, req.ReadOnly).newRequestID()
+	err = p.pending.track(id, diskWrite{instance: instance, attach: true}, func() error {
+		return writeAs(ctx, p.api, call, id, instance, "compute.instances.attachDisk")
+	})
+	if err != nil {
 		return fmt.Errorf("attach disk %s to instance %s: %w", disk.name, instance.name, err)
 	}
 	return nil
@@ -101,7 +113,10 @@ func (p diskAPI) DetachDisk(ctx context.Context, req cloudprovider.DetachDiskReq
 		return err
 	}
 	call := p.api.Instances.DetachDisk(instance.project, instance.location, instance.name, device)
-	err = writeAs(ctx, p.api, call, markOf(disk, false).newRequestID(), instance, "compute.instances.detachDisk")
+	id := markOf(disk, false).newRequestID()
+	err = p.pending.track(id, diskWrite{instance: instance}, func() error {
+		return writeAs(ctx, p.api, call, id, instance, "compute.instances.detachDisk")
+	})
 	if errors.Is(err, cloudprovider.ErrInvalid) {
 		// So the API answers if an earlier detach took the device first.
 		if _, gone := p.deviceOf(ctx, disk, instance); errors.Is(gone, cloudprovider.ErrNotFound) {

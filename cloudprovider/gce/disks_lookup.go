@@ -11,15 +11,22 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
-const diskFields = "selfLink,accessMode,users"
+const (
+	diskFields = "selfLink,accessMode,users"
+	// maxUsers is how many of its holders a disk shows.
+	maxUsers = 50
+)
 
 func (p diskAPI) LookupDisks(ctx context.Context, req cloudprovider.LookupDisksRequest) (cloudprovider.DiskReport, error) {
 	h, err := p.home(ctx)
 	if err != nil {
 		return cloudprovider.DiskReport{}, err
 	}
+	if len(req.Disks) == 0 && len(req.Instances) == 0 {
+		return cloudprovider.DiskReport{}, p.checkAccess(ctx, h)
+	}
 	// Operations come first, so that one which ends meanwhile shows in its disk.
-	pending, unseen := p.listPending(ctx, req.Instances)
+	pending, unseen := p.listPending(ctx, h, req.Instances)
 	report := cloudprovider.DiskReport{Disks: p.describeDisks(ctx, h, req.Disks)}
 
 	// Only its holders know whether a disk is read-only, so they are asked too.
@@ -35,6 +42,9 @@ func (p diskAPI) LookupDisks(ctx context.Context, req cloudprovider.LookupDisksR
 		disk := &report.Disks[i]
 		holders := instances[:len(disk.Attachments)]
 		instances = instances[len(holders):]
+		if len(holders) >= maxUsers {
+			holders = slices.Concat(holders, report.Instances)
+		}
 		completeDisk(disk, holders, pending)
 	}
 	for i, err := range unseen {
@@ -47,9 +57,15 @@ func (p diskAPI) LookupDisks(ctx context.Context, req cloudprovider.LookupDisksR
 
 // completeDisk adds what holders and operations know. Any disk may be shared among readers.
 func completeDisk(disk *cloudprovider.DiskStatus, holders []cloudprovider.InstanceDisks, pending pendingWrites) {
-	for i, holder := range holders {
-		if j := slices.IndexFunc(holder.Attachments, func(a cloudprovider.Attachment) bool { return a.Disk == disk.ID }); j >= 0 {
+	for _, holder := range holders {
+		j := slices.IndexFunc(holder.Attachments, func(a cloudprovider.Attachment) bool { return a.Disk == disk.ID })
+		if j < 0 {
+			continue
+		}
+		if i := slices.IndexFunc(disk.Attachments, func(a cloudprovider.Attachment) bool { return a.Instance == holder.ID }); i >= 0 {
 			disk.Attachments[i] = holder.Attachments[j]
+		} else {
+			disk.Attachments = append(disk.Attachments, holder.Attachments[j])
 		}
 	}
 	pending.show(disk)

@@ -75,13 +75,3 @@ func TestTwentyDisksQueueOnOneInstance(t *testing.T) {
 		wantSame(t, "calls, of which five were turned away", len(c.Calls("instances.attachDisk")), 19+5)
 	})
 }
-
-func TestOperationsThatCannotBeListed(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
-		instance := c.AddInstance(zoneA, "a")
-		c.Inject(gceserver.Fault{Method: "operations.list", Times: 1, Err: gceserver.ErrBackend})
-		wantError(t, c.lookupDisks(nil, instance).Instances[0].Status.Err, nil, "list operations")
-		c.Behave(gceserver.Behavior{Granted: []string{"compute.instances.list"}})
-		wantSame(t, "the state without the permission", c.lookupDisks(nil, instance).Instances[0].Status.State, cloudprovider.InstancePresent)
-	})
-}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -50,6 +51,9 @@ var kindByStatus = map[int]error{
 	http.StatusTooManyRequests:    cloudprovider.ErrThrottled,
 }
 
+// networkBusy matches a refusal that passes, and whose code calls it invalid.
+var networkBusy = regexp.MustCompile(`There is a \w+ operation in progress`)
+
 // apiError is a failure that the API reported, in a reply or in an operation.
 type apiError struct {
 	status        int
@@ -65,6 +69,9 @@ func (e *apiError) Error() string {
 func (e *apiError) Unwrap() error { return e.cause }
 
 func (e *apiError) kind() error {
+	if e.status == http.StatusBadRequest && networkBusy.MatchString(e.message) {
+		return cloudprovider.ErrConflict
+	}
 	if kind, known := kindByCode[strings.ToLower(strings.ReplaceAll(e.code, "_", ""))]; known {
 		return kind
 	}
@@ -84,6 +91,14 @@ func (e *apiError) withKind(permission string) error {
 	default:
 		return cloudprovider.WithKind(e, kind)
 	}
+}
+
+// isFilterQuota reports whether the project has spent its minute's quota for
+// filtered listings, which leaves other reads working.
+func isFilterQuota(err error) bool {
+	e, ok := errors.AsType[*apiError](err)
+	return ok && errors.Is(err, cloudprovider.ErrThrottled) &&
+		strings.Contains(strings.ToLower(strings.ReplaceAll(e.message, "_", " ")), "filtered list cost overhead")
 }
 
 // classify gives an error of the SDK its kind. permission is what the call needs.

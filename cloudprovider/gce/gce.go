@@ -65,6 +65,7 @@ type Provider struct {
 	resolved atomic.Pointer[home]
 	// lookups and nextHops let calls about one instance each share a request.
 	lookups, nextHops *gatherer
+	pending           *pendingTracker
 }
 
 // New checks the options and finds credentials. It makes no Compute call, and
@@ -84,7 +85,7 @@ func New(ctx context.Context, opts Options) (*Provider, error) {
 	if opts.Project == "" {
 		return nil, errors.New("gce: the project is unknown; set project-id in the cloud config, or GOOGLE_CLOUD_PROJECT")
 	}
-	p := &Provider{api: api, opts: opts}
+	p := &Provider{api: api, opts: opts, pending: newPendingTracker()}
 	p.lookups, p.nextHops = p.newGatherer(lookupQuiet, lookupLimit), p.newGatherer(nextHopQuiet, nextHopLimit)
 	return p, nil
 }

@@ -25,7 +25,7 @@ const (
 	nextHopLimit = time.Second
 
 	// instanceFields leaves out the metadata, which can hold large startup scripts.
-	instanceFields = "selfLink,status,machineType,canIpForward,networkInterfaces,disks(source,deviceName,mode)"
+	instanceFields = "selfLink,status,labels,machineType,canIpForward,networkInterfaces,disks(source,deviceName,mode)"
 )
 
 // gatherer makes one request for single instances that are sought close together.

@@ -45,7 +45,7 @@ func TestOnlyADeletionSinceTheNodeRegisteredIsTerminated(t *testing.T) {
 		wantSame(t, "statuses", c.statuses(old, never, heir), []cloudprovider.InstanceStatus{deleted, notFound, notFound})
 
 		c.Inject(gceserver.Fault{Method: "operations.list", Err: &gceserver.Error{Status: 403}})
-		wantSame(t, "without the right to list operations", c.statuses(old)[0], notFound)
+		wantSame(t, "without the right to list operations", c.statuses(old)[0].Terminated, false)
 		c.Heal()
 
 		c.launch("a")

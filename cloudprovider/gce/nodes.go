@@ -3,6 +3,7 @@ package gce
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"path"
@@ -40,11 +41,16 @@ func (p nodeAPI) LookupInstances(ctx context.Context, req cloudprovider.LookupIn
 			gone = append(gone, m.ref)
 		}
 	}
-	deleted := p.deletions(ctx, gone)
+	deleted, denied := p.deletions(ctx, gone)
 	for i, m := range machines {
+		if statuses[i].State != cloudprovider.InstanceGone {
+			continue
+		}
 		// Names are reused: a deletion before the Node registered was of an older VM.
-		if at, ok := deleted[m.ref]; ok && statuses[i].State == cloudprovider.InstanceGone && !at.Before(req.Nodes[i].CreationTimestamp.Time) {
+		if at, ok := deleted[m.ref]; ok && !at.Before(req.Nodes[i].CreationTimestamp.Time) {
 			statuses[i].Terminated, statuses[i].Detail = true, "deleted"
+		} else if denied {
+			statuses[i].Detail += "; grant " + listOperations + " to learn whether it was deleted"
 		}
 	}
 	return statuses, nil
@@ -53,21 +59,22 @@ func (p nodeAPI) LookupInstances(ctx context.Context, req cloudprovider.LookupIn
 // deletions returns when instances were last deleted, as far as their zones'
 // operations tell. That is the only trace that a deleted instance leaves. Without
 // it an instance is merely not found, so a failure here is no error.
-func (p nodeAPI) deletions(ctx context.Context, instances []ref) map[ref]time.Time {
+func (p nodeAPI) deletions(ctx context.Context, instances []ref) (deleted map[ref]time.Time, denied bool) {
 	byZone := map[string][]string{}
 	for _, r := range instances {
 		byZone[r.location] = append(byZone[r.location], r.name)
 	}
 	ctx, cancel := context.WithTimeout(ctx, sideTimeout)
 	defer cancel()
-	deleted := map[ref]time.Time{}
+	deleted = map[ref]time.Time{}
 	for zone, names := range byZone {
 		for chunk := range slices.Chunk(names, maxNames) {
 			filter := fmt.Sprintf(`targetLink eq ".*/instances/(%s)"`, strings.Join(chunk, "|"))
 			ops, _, err := collect[compute.Operation](ctx, p.api.ZoneOperations.List(instances[0].project, zone).Filter(filter))
-			if err != nil {
+			if err = classify(err, listOperations); err != nil {
+				denied = denied || errors.Is(err, cloudprovider.ErrDenied)
 				klog.FromContext(ctx).V(2).Info("Cannot tell whether instances were deleted or are only not found",
-					"zone", zone, "err", classify(err, "compute.zoneOperations.list"))
+					"zone", zone, "err", err)
 				break
 			}
 			for _, op := range ops {
@@ -77,13 +84,15 @@ func (p nodeAPI) deletions(ctx context.Context, instances []ref) map[ref]time.Ti
 			}
 		}
 	}
-	return deleted
+	return deleted, denied
 }
 
 // deletedAt returns the end of a delete that succeeded, or else the zero time.
 func deletedAt(op *compute.Operation) time.Time {
 	at, err := time.Parse(time.RFC3339, op.EndTime)
-	if err != nil || op.OperationType != "delete" || op.Status != "DONE" || op.Error != nil {
+	// The second type is that of a VM which Google deletes at its time limit.
+	deletes := op.OperationType == "delete" || op.OperationType == "compute.instances.deferredDelete"
+	if err != nil || !deletes || op.Status != "DONE" || op.Error != nil {
 		return time.Time{}
 	}
 	return at

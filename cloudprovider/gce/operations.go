@@ -20,6 +20,8 @@ const (
 	maxWaitPause   = 8 * time.Second
 	// maxWaitFailures in a row leave an operation's outcome unknown.
 	maxWaitFailures = 6
+	// Throttled waits go on for maxThrottled, since quotas refill on the minute.
+	maxThrottled = 75 * time.Second
 )
 
 // writeCall is what the SDK's calls that change something have in common.
@@ -52,6 +54,7 @@ func writeAs[C writeCall[C]](ctx context.Context, api *compute.Service, call C, 
 // write may still take effect.
 func await(ctx context.Context, api *compute.Service, op *compute.Operation, target ref) (*compute.Operation, error) {
 	var pause time.Duration
+	var failingSince time.Time
 	for failures := 0; op.Status != "DONE"; pause = min(max(2*pause, firstWaitPause), maxWaitPause) {
 		if !timing.Sleep(ctx, pause) {
 			return nil, fmt.Errorf("the outcome of %s is unknown: %w", op.Name, ctx.Err())
@@ -61,8 +64,11 @@ func await(ctx context.Context, api *compute.Service, op *compute.Operation, tar
 			op, failures = latest, 0
 			continue
 		}
-		failures++
-		if failures == maxWaitFailures || errors.Is(err, cloudprovider.ErrDenied) {
+		if failures++; failures == 1 {
+			failingSince = time.Now()
+		}
+		mayRefill := errors.Is(err, cloudprovider.ErrThrottled) && time.Since(failingSince) < maxThrottled
+		if failures >= maxWaitFailures && !mayRefill || errors.Is(err, cloudprovider.ErrDenied) {
 			return nil, fmt.Errorf("the outcome of %s is unknown: %s", op.Name, err.Error())
 		}
 	}

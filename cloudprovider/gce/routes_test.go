@@ -48,7 +48,7 @@ func TestTakingOverFromTheVendorWritesNothing(t *testing.T) {
 			c.AddPodRoute(cluster, string(a.UID), podCIDR, vm(a))
 			c.AddPodRoute(cluster, string(b.UID), podCIDR6, vm(b))
 			c.reconcile(cluster, map[*v1.Node][]string{a: {podCIDR}, b: {podCIDR6}})
-			wantSame(t, "requests", len(c.Calls("")), len(c.Calls("routes.list")))
+			wantSame(t, "requests", len(c.Calls("")), len(c.Calls("routes.list"))+len(c.Calls("instances.aggregatedList")))
 		})
 	}
 }
@@ -257,7 +257,7 @@ func TestAnOperationThatCannotBeWatchedHasAnUnknownOutcome(t *testing.T) {
 	} {
 		row(t, text, func(t *testing.T, c *cloud) {
 			var cancel context.CancelFunc
-			c.ctx, cancel = context.WithTimeout(c.ctx, time.Minute)
+			c.ctx, cancel = context.WithTimeout(c.ctx, 2*time.Minute)
 			defer cancel()
 			fault.Method = "operations.wait"
 			c.Inject(fault)

@@ -30,6 +30,12 @@ var (
 	errLostReply = &Error{}
 )
 
+// NetworkBusy is the refusal while a "peering" or "route" operation locks a network.
+func NetworkBusy(operation string) *Error {
+	return &Error{Status: 400, Reason: "badRequest", Code: "INVALID_USAGE",
+		Message: "There is a " + operation + " operation in progress on the local or peer network. Try again later."}
+}
+
 // Fault spoils calls of one method.
 type Fault struct {
 	// Method is a prefix of the methods to spoil, such as "routes.insert".

@@ -35,6 +35,9 @@ func (s *Server) list(req *request) (any, *Error) {
 	if failure != nil {
 		return nil, failure
 	}
+	if failure := s.chargeFilter(req); failure != nil {
+		return nil, failure
+	}
 	if req.collection == "operations" {
 		items, reply := paginate(s.behavior, req, s.listOperations(req, matches))
 		reply["items"] = items
@@ -52,6 +55,21 @@ func (s *Server) list(req *request) (any, *Error) {
 		s.aggregate(reply, req.collection, page)
 	}
 	return reply, nil
+}
+
+// chargeFilter takes one of the minute's 75 units for each 10,000 items that a
+// filter leaves out. Once they are spent, every filtered listing fails.
+func (s *Server) chargeFilter(req *request) *Error {
+	if req.URL.Query().Get("filter") == "" {
+		return nil
+	}
+	minute := time.Now().Truncate(time.Minute)
+	if s.filterCost[minute] >= 75 {
+		return &Error{Status: 403, Reason: "rateLimitExceeded",
+			Message: "Quota exceeded for quota metric 'Filtered list cost overhead' of service 'compute.googleapis.com'."}
+	}
+	s.filterCost[minute] += s.behavior.Unrelated[req.collection] / 10_000
+	return nil
 }
 
 // visible returns, sorted, what a listing shows before its filter.

@@ -57,8 +57,10 @@ func (s *Server) countRoutes(network Link) (n int) {
 // nextHopFault returns the warning of a route that does not deliver.
 func (s *Server) nextHopFault(route *Resource) string {
 	if route.NextHopIP != "" {
-		for _, r := range s.resources {
-			if slices.ContainsFunc(r.NetworkInterfaces, func(nic Interface) bool {
+		for l, r := range s.resources {
+			// Google does not say whether the check sees a service project's instances,
+			// so this assumes the worse.
+			if l.project() == route.SelfLink.project() && slices.ContainsFunc(r.NetworkInterfaces, func(nic Interface) bool {
 				return nic.Network == route.Network && (nic.NetworkIP == route.NextHopIP || nic.IPv6Address == route.NextHopIP)
 			}) {
 				return ""

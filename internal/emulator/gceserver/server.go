@@ -49,6 +49,7 @@ type Server struct {
 	needed     map[string]bool
 	lastID     int
 	needsToken bool
+	filterCost map[time.Time]int
 }
 
 // Behavior is how the cloud behaves. The zero value is a fast, healthy cloud.
@@ -63,6 +64,9 @@ type Behavior struct {
 	OperationTime time.Duration
 	// CallsPerMinute is each method's quota, which refills on the minute.
 	CallsPerMinute int
+	// Unrelated is how many more items a collection has, which every filter leaves
+	// out. They spend the quota filtered_list_cost_overhead.
+	Unrelated map[string]int
 	// RouteQuota and DisksPerInstance are limits, unless zero.
 	RouteQuota, DisksPerInstance int
 	// Unreachable holds the zones that are down, and how listings admit it.
@@ -83,7 +87,7 @@ type Call struct {
 // New returns a server that opens no socket. Only its Client reaches it, which
 // lets it run in testing/synctest.
 func New() *Server {
-	s := &Server{url: "http://127.0.0.1:0", resources: map[Link]*Resource{}, needed: map[string]bool{}}
+	s := &Server{url: "http://127.0.0.1:0", resources: map[Link]*Resource{}, needed: map[string]bool{}, filterCost: map[time.Time]int{}}
 	s.client = &http.Client{Transport: inProcess{s}}
 	s.Put(DefaultNetwork, Resource{})
 	return s

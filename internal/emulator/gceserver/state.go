@@ -7,6 +7,9 @@ import (
 	"time"
 )
 
+// maxUsers is how many of its users a resource shows.
+const maxUsers = 50
+
 // Put creates or replaces a resource, and returns its link.
 func (s *Server) Put(l Link, r Resource) Link {
 	defer s.lock()()
@@ -35,6 +38,13 @@ func (s *Server) Remove(l Link) {
 	defer s.lock()()
 	s.record("delete", l, "").finish(nil)
 	s.remove(l)
+}
+
+// Expire deletes an instance as Compute Engine does at its time limit.
+func (s *Server) Expire(instance Link) {
+	defer s.lock()()
+	s.record("compute.instances.deferredDelete", instance, "").finish(nil)
+	s.remove(instance)
 }
 
 // Links returns, sorted, the resources of a collection, or all if it is empty.
@@ -148,6 +158,7 @@ func (s *Server) view(r *Resource) *Resource {
 	switch r.SelfLink.Collection() {
 	case "disks", "addresses":
 		v.Users = s.users(r)
+		v.Users = v.Users[:min(len(v.Users), maxUsers)]
 	case "routes":
 		if code := s.nextHopFault(r); code != "" {
 			v.Warnings = []Warning{{Code: code}}
