@@ -17,9 +17,18 @@ const (
 // they neither starve nor crowd anyone out.
 const lowShare = 8
 
+// maxFavors is how many turns in a row may go to favored items.
+const maxFavors = 3
+
 // Queue holds waiting items. The zero value is empty. It has no lock of its own.
 type Queue[T any] struct {
+	// InOrder has Normal items leave oldest first.
+	InOrder bool
+
 	lines [Low + 1]list.List
+	// favored goes next, and favors counts the turns in a row that went so.
+	favored *list.Element
+	favors  int
 	// passedOver counts the turns in a row that a Low item could have had.
 	passedOver int
 	newestNext bool
@@ -41,10 +50,17 @@ func (q *Queue[T]) Remove(place Place) {
 	if place.element == nil {
 		return
 	}
+	if place.element == q.favored {
+		q.favored = nil
+	}
 	// A list ignores an element that is not its own.
 	q.lines[Normal].Remove(place.element)
 	q.lines[Low].Remove(place.element)
 }
+
+// Favor lets the Normal item that waits at a place go next, in place of any other
+// that was favored.
+func (q *Queue[T]) Favor(place Place) { q.favored = place.element }
 
 // Pop takes out the next item among those of at least the given priority.
 //
@@ -53,7 +69,11 @@ func (q *Queue[T]) Remove(place Place) {
 func (q *Queue[T]) Pop(atLeast Priority) (item T, ok bool) {
 	normal, low := &q.lines[Normal], &q.lines[Low]
 	lowWaits := atLeast == Low && low.Len() > 0
-	if lowWaits && (normal.Len() == 0 || q.passedOver >= lowShare-1) {
+	favored := q.favored != nil && q.favors < maxFavors
+	if !favored {
+		q.favors = 0
+	}
+	if lowWaits && !favored && (normal.Len() == 0 || q.passedOver >= lowShare-1) {
 		q.passedOver = 0
 		return low.Remove(low.Front()).(T), true
 	}
@@ -64,9 +84,17 @@ func (q *Queue[T]) Pop(atLeast Priority) (item T, ok bool) {
 		q.passedOver++
 	}
 	next := normal.Front()
-	if q.newestNext {
-		next = normal.Back()
+	if favored {
+		next = q.favored
+		q.favors++
+	} else {
+		if q.newestNext && !q.InOrder {
+			next = normal.Back()
+		}
+		q.newestNext = !q.newestNext
 	}
-	q.newestNext = !q.newestNext
+	if next == q.favored {
+		q.favored = nil
+	}
 	return normal.Remove(next).(T), true
 }

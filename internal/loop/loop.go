@@ -43,6 +43,9 @@ type Options struct {
 	Name string
 	// Limit is the most keys that run at once. Zero means no limit.
 	Limit int
+	// InOrder has Normal keys run in the order in which they came due, which suits
+	// work that comes for all keys at once. Otherwise the oldest and newest take turns.
+	InOrder bool
 	// Timeout is the deadline of one run of a key. Zero means none.
 	Timeout time.Duration
 	// FirstRetry is the pause after a failure. It doubles with each further one,
@@ -93,7 +96,9 @@ type job[K comparable] struct {
 func New[K comparable](opts Options, work Func[K]) *Loop[K] {
 	opts.FirstRetry = cmp.Or(opts.FirstRetry, time.Second)
 	opts.MaxRetry = cmp.Or(opts.MaxRetry, 5*time.Minute)
-	return &Loop[K]{opts: opts, work: work, jobs: map[K]*job[K]{}, slots: slots{limit: opts.Limit}}
+	l := &Loop[K]{opts: opts, work: work, jobs: map[K]*job[K]{}, slots: slots{limit: opts.Limit}}
+	l.due.InOrder = opts.InOrder
+	return l
 }
 
 // Run works until ctx is done, and returns once all work has. Call it once.
@@ -132,6 +137,16 @@ func (l *Loop[K]) Reschedule(key K, at time.Time, priority Priority) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.plan(l.jobFor(key), at, priority)
+}
+
+// Favor gives the next free slot to a key that is due at Normal priority. It is for
+// loops with so few slots that one turn is a long wait.
+func (l *Loop[K]) Favor(key K) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if j := l.jobs[key]; j != nil && j.place != (fair.Place{}) && j.priority == Normal {
+		l.due.Favor(j.place)
+	}
 }
 
 // Cancel drops a key's plan and failures. Work that has begun goes on, but is not retried.
