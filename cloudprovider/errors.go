@@ -9,8 +9,8 @@ import (
 // with [WithKind] or with %w. Later releases may add more.
 //
 // A write that fails with a kind did not take effect, except that a route may have
-// been written in some of several tables (see [Route.Partial]). An error of no kind
-// is transient, and leaves it unknown whether the write took effect.
+// been written in some of several tables (see [Route.Partial]), and a load balancer in
+// part. An error of no kind is transient, and leaves it unknown whether the write took effect.
 var (
 	// ErrNotFound means that the cloud does not know the thing that was named.
 	ErrNotFound = errors.New("not found")
@@ -63,11 +63,24 @@ func Throttled(err error, retryAfter time.Duration) error {
 	return &kindError{cause: err, kind: ErrThrottled, retryAfter: max(retryAfter, 0)}
 }
 
-// RetryAfter returns the pause given to [Throttled], or zero.
+// RetryLater returns an error that reads like err and wraps it, and asks for the call
+// to be repeated after a delay, as for a load balancer that is still being built.
+// Unlike [Throttled], it holds up no call about anything else. Only the callers of
+// [LoadBalancers] heed it.
+func RetryLater(err error, delay time.Duration) error {
+	if err == nil {
+		return nil
+	}
+	return &laterError{cause: err, delay: max(delay, 0)}
+}
+
+// RetryAfter returns the pause given to [Throttled] or [RetryLater], or zero.
 func RetryAfter(err error) time.Duration {
 	switch err := err.(type) { //nolint:errorlint // errors.As would stop at the first kindError, which may name no pause.
 	case *kindError:
 		return max(err.retryAfter, RetryAfter(err.cause))
+	case *laterError:
+		return max(err.delay, RetryAfter(err.cause))
 	case interface{ Unwrap() error }:
 		return RetryAfter(err.Unwrap())
 	case interface{ Unwrap() []error }:
@@ -79,6 +92,14 @@ func RetryAfter(err error) time.Duration {
 	}
 	return 0
 }
+
+type laterError struct {
+	cause error
+	delay time.Duration
+}
+
+func (e *laterError) Error() string { return e.cause.Error() }
+func (e *laterError) Unwrap() error { return e.cause }
 
 type kindError struct {
 	cause, kind error

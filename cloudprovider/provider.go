@@ -36,6 +36,8 @@ type Capabilities struct {
 	Resources Resources
 	// Power stops machines.
 	Power Power
+	// LoadBalancers gives Services load balancers.
+	LoadBalancers LoadBalancers
 
 	// MaxBatch is the most Nodes that one call of Instances or Metadata should
 	// name. A provider that asks its cloud about one Node at a time sets 1, so

@@ -12,8 +12,9 @@ import (
 )
 
 const (
-	defaultCallTimeout = 5 * time.Minute
-	defaultMaxBatch    = 100
+	defaultCallTimeout     = 5 * time.Minute
+	defaultBalancerTimeout = 30 * time.Minute
+	defaultMaxBatch        = 100
 )
 
 // WrapOptions configure [Wrap]. The zero value works.
@@ -21,6 +22,9 @@ type WrapOptions struct {
 	// CallTimeout is the deadline of each call, not counting its wait for the
 	// limiter. Zero means 5 minutes.
 	CallTimeout time.Duration
+	// LoadBalancerTimeout takes its place for EnsureLoadBalancer and
+	// DeleteLoadBalancer. Zero means 30 minutes, or CallTimeout if that is longer.
+	LoadBalancerTimeout time.Duration
 	// MaxCallsPerSecond is the limiter's ceiling, for each lane. Zero means 200.
 	MaxCallsPerSecond float64
 	// Registerer receives the metrics. If it is nil, they are not published.
@@ -43,6 +47,8 @@ func Wrap(provider CloudProvider, opts WrapOptions) (CloudProvider, error) {
 		return nil, errors.New("the cloud provider is nil; pass one, such as the fake")
 	case opts.CallTimeout < 0:
 		return nil, fmt.Errorf("CallTimeout is %v; use a positive duration, or zero for %v", opts.CallTimeout, defaultCallTimeout)
+	case opts.LoadBalancerTimeout < 0:
+		return nil, fmt.Errorf("LoadBalancerTimeout is %v; use a positive duration, or zero for the default", opts.LoadBalancerTimeout)
 	case rate < 0 || math.IsNaN(rate) || math.IsInf(rate, 0):
 		return nil, fmt.Errorf("MaxCallsPerSecond is %v; use a positive number, or zero for the default", rate)
 	}
@@ -90,6 +96,9 @@ func (w *wrapped) Capabilities() Capabilities {
 	}
 	if offered.Power != nil {
 		offered.Power = w
+	}
+	if offered.LoadBalancers != nil {
+		offered.LoadBalancers = w
 	}
 	return offered
 }

@@ -28,14 +28,15 @@ const (
 	laneDisk     lane = "disk_write"
 	laneResource lane = "resource_delete"
 	lanePower    lane = "instance_stop"
+	laneBalancer lane = "load_balancer"
 )
 
 // guard is what stands between the controllers and one provider.
 type guard struct {
-	timeout  time.Duration
-	limiters map[lane]*limiter.Limiter
-	metrics  callMetrics
-	stuck    stuckCalls
+	timeout, balancerTimeout time.Duration
+	limiters                 map[lane]*limiter.Limiter
+	metrics                  callMetrics
+	stuck                    stuckCalls
 }
 
 func newGuard(provider string, can Capabilities, opts WrapOptions) (*guard, error) {
@@ -44,9 +45,13 @@ func newGuard(provider string, can Capabilities, opts WrapOptions) (*guard, erro
 		return nil, err
 	}
 	g := &guard{timeout: cmp.Or(opts.CallTimeout, defaultCallTimeout), limiters: map[lane]*limiter.Limiter{}, metrics: m}
+	g.balancerTimeout = cmp.Or(opts.LoadBalancerTimeout, max(defaultBalancerTimeout, g.timeout))
 	lanes := []lane{laneRead, laneRoute, laneDisk, laneResource}
 	if can.Power != nil {
 		lanes = append(lanes, lanePower)
+	}
+	if can.LoadBalancers != nil {
+		lanes = append(lanes, laneBalancer)
 	}
 	for _, l := range lanes {
 		g.limiters[l] = limiter.New(opts.MaxCallsPerSecond, m.rate.WithLabelValues(string(l)).Set)
@@ -60,6 +65,8 @@ type operation[T any] struct {
 	lane lane
 	// subject is what the call is about. If it is empty, the name stands in.
 	subject string
+	// timeout, unless zero, takes the place of the guard's.
+	timeout time.Duration
 	do      func(context.Context) (T, error)
 	// faults, for a batch, returns the error of each item.
 	faults func(T) []error
@@ -85,9 +92,9 @@ func (op operation[T]) run(ctx context.Context, g *guard) (T, error) {
 		return none, fmt.Errorf("%s: %w", op.name, err)
 	}
 
-	start := time.Now()
+	start, limit := time.Now(), cmp.Or(op.timeout, g.timeout)
 	// The provider may hold another Wrap, and Wanted is a question to ask once.
-	result, err := op.bounded(call.With(ctx, call.Options{Class: opts.Class}), min(cmp.Or(opts.Timeout, g.timeout), g.timeout), ticket)
+	result, err := op.bounded(call.With(ctx, call.Options{Class: opts.Class}), min(cmp.Or(opts.Timeout, limit), limit), ticket)
 	fault := err
 	if err == nil && op.faults != nil {
 		fault = batchFault(op.faults(result))
@@ -96,7 +103,7 @@ func (op operation[T]) run(ctx context.Context, g *guard) (T, error) {
 	g.metrics.observe(op.name, fault, canceled, time.Since(start))
 	excused := canceled || opts.Class == call.Retry || opts.Class == call.Early
 	turn.Report(outcome(fault, excused), min(RetryAfter(fault), call.MaxPause))
-	if RetryAfter(fault) >= call.LongPause {
+	if pausesLong(fault) {
 		klog.FromContext(ctx).Error(withPause(fault), "Pausing calls to the cloud", "lane", op.lane)
 	}
 	return result, withPause(err)
@@ -109,13 +116,17 @@ func priorityOf(class call.Class) fair.Priority {
 	return fair.Normal
 }
 
+func pausesLong(err error) bool {
+	return errors.Is(err, ErrThrottled) && RetryAfter(err) >= call.LongPause
+}
+
 // withPause adds a long pause to an error's text, so that each Event about it says
 // why nothing moves.
 func withPause(err error) error {
-	asked := RetryAfter(err)
-	if asked < call.LongPause {
+	if !pausesLong(err) {
 		return err
 	}
+	asked := RetryAfter(err)
 	return fmt.Errorf("%w; the cloud asked for a pause of %v, and such calls resume in %v", err, asked, min(asked, call.MaxPause))
 }
 

@@ -40,6 +40,7 @@ type Cloud struct {
 	routes    routeStore
 	disks     diskStore
 	resources resourceStore
+	balancers balancerStore
 	calls     callLog
 	retention time.Duration
 	removed   []removal
@@ -65,13 +66,14 @@ func (c *Cloud) Name() string { return providerName }
 // Capabilities returns the calls that controllers make.
 func (c *Cloud) Capabilities() cloudprovider.Capabilities {
 	return cloudprovider.Capabilities{
-		Routes:    routeAPI{c},
-		Instances: instanceAPI{c},
-		Metadata:  instanceAPI{c},
-		Disks:     diskAPI{c},
-		Resources: resourceAPI{c},
-		Power:     powerAPI{c},
-		MaxBatch:  c.opts.MaxBatch,
+		Routes:        routeAPI{c},
+		Instances:     instanceAPI{c},
+		Metadata:      instanceAPI{c},
+		Disks:         diskAPI{c},
+		Resources:     resourceAPI{c},
+		Power:         powerAPI{c},
+		LoadBalancers: balancerAPI{c},
+		MaxBatch:      c.opts.MaxBatch,
 	}
 }
 

@@ -1,8 +1,8 @@
 // Package fake is a cloud and a Kubernetes cluster in memory, to test
 // controllers against.
 //
-//   - [Cloud] is a cloud provider with instances, routes, disks and resources.
-//     [Cloud.Inject] makes it slow, unreliable or wrong.
+//   - [Cloud] is a cloud provider with instances, routes, disks, resources and
+//     load balancers. [Cloud.Inject] makes it slow, unreliable or wrong.
 //   - [Cluster] is a clientset that keeps the API server's rules about versions,
 //     preconditions, finalizers and status. [Cluster.NewClient] adds a client
 //     whose requests are logged and can be made to fail.

@@ -3,7 +3,8 @@
 //
 // Call [Check] from a test, with a [Harness] that acts on the cloud behind the
 // provider. That may be an emulator, or an account that holds nothing of value:
-// the checks launch, stop and terminate machines, and create and delete routes.
+// the checks launch, stop and terminate machines, and create and delete routes and
+// load balancers.
 package providertest
 
 import (
@@ -59,6 +60,15 @@ type Harness struct {
 	// RemoveResource removes what CreateResource made, which may be gone already.
 	// It is required with CreateResource.
 	RemoveResource func(ctx context.Context, ref cloudprovider.ResourceRef) error
+	// PrepareService edits a Service before it gets a load balancer, such as to add
+	// the annotations that the provider needs. It is optional.
+	PrepareService func(service *v1.Service)
+	// HalfBuildLoadBalancer makes some parts of a Service's load balancer, as a
+	// create that failed midway would. It is optional.
+	HalfBuildLoadBalancer func(ctx context.Context, service *v1.Service) error
+	// CountLoadBalancerParts returns how many things the cloud holds for a Service's
+	// load balancer. It is optional. Without it, only GetLoadBalancer is asked.
+	CountLoadBalancerParts func(ctx context.Context, service *v1.Service) (int, error)
 
 	// ClusterName is the cluster that the machines belong to. Empty means
 	// "providertest".
@@ -127,6 +137,9 @@ func (s *suite) checks() []check {
 	if len(checks) > 0 {
 		checks = append(checks, failureChecks()...)
 	}
+	if caps.LoadBalancers != nil {
+		checks = append(checks, balancerChecks()...)
+	}
 	if caps.Resources != nil {
 		checks = append(checks, resourceChecks()...)
 	}
@@ -148,7 +161,7 @@ func validateProvider(provider cloudprovider.CloudProvider) error {
 }
 
 func needsMachines(caps cloudprovider.Capabilities) bool {
-	return caps.Routes != nil || caps.Instances != nil || caps.Metadata != nil || caps.Disks != nil
+	return caps.LoadBalancers != nil || caps.Routes != nil || caps.Instances != nil || caps.Metadata != nil || caps.Disks != nil
 }
 
 func (h Harness) validate(caps cloudprovider.Capabilities) error {

@@ -39,6 +39,10 @@ type Options struct {
 	// SkipRoutes leaves the provider's Routes method uncalled, since in some
 	// providers that alone calls the cloud.
 	SkipRoutes bool
+	// LoadBalancers has the provider's LoadBalancer method called, once, for the
+	// capability of that name. From its calls, an api.RetryError delays only that
+	// Service, unless Classify calls it throttling. Package ccm sets this itself.
+	LoadBalancers bool
 }
 
 // From returns an upstream provider as a ccmkit one. It asks the provider which
@@ -48,13 +52,13 @@ type Options struct {
 // A provider that came from [To] is returned as the original, and one that is also
 // a [cloudprovider.CloudProvider] as it is.
 func From(cloud k8scloud.Interface, opts Options) cloudprovider.CloudProvider {
-	switch cloud := cloud.(type) {
+	switch own := cloud.(type) {
 	case nil:
 		return nil
 	case *exported:
-		return cloud.provider
+		return own.provider
 	case cloudprovider.CloudProvider:
-		return cloud
+		return withBalancers(own, cloud, opts)
 	}
 	// Upstream asks about one Node at a time, and the limiter must see each.
 	p := &imported{name: cloud.ProviderName(), capabilities: cloudprovider.Capabilities{MaxBatch: 1}}
@@ -67,7 +71,7 @@ func From(cloud k8scloud.Interface, opts Options) cloudprovider.CloudProvider {
 		instances := importedInstances{cloud: cloud, opts: opts, schemes: new(sync.Map)}
 		p.capabilities.Instances, p.capabilities.Metadata = instances, instances
 	}
-	return p
+	return withBalancers(p, cloud, opts)
 }
 
 type imported struct {

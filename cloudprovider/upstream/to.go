@@ -13,12 +13,12 @@ import (
 
 // To returns a ccmkit provider as an upstream one, for upstream's
 // RegisterCloudProvider or its command's cloud initializer. The result offers
-// InstancesV2 and Routes where the provider can, and no load balancers.
+// InstancesV2, Routes and LoadBalancer where the provider can.
 // ccmkit's controllers see through it to the original, with every capability.
 //
-// To add load balancers or an Initialize, embed both the result and the provider in
-// a type of your own. Without the provider, the controllers would see only what
-// upstream's interfaces can say.
+// To add an Initialize or upstream's kind of load balancers, embed both the result and
+// the provider in a type of your own. Without the provider, the controllers would see
+// only what upstream's interfaces can say.
 func To(provider cloudprovider.CloudProvider) k8scloud.Interface {
 	if provider == nil {
 		return nil
@@ -62,7 +62,6 @@ func (e *exported) InstancesV2() (k8scloud.InstancesV2, bool) {
 
 func (*exported) Initialize(k8scloud.ControllerClientBuilder, <-chan struct{}) {}
 func (*exported) HasClusterID() bool                                           { return true }
-func (*exported) LoadBalancer() (k8scloud.LoadBalancer, bool)                  { return nil, false }
 func (*exported) Instances() (k8scloud.Instances, bool)                        { return nil, false }
 func (*exported) Zones() (k8scloud.Zones, bool)                                { return nil, false }
 func (*exported) Clusters() (k8scloud.Clusters, bool)                          { return nil, false }

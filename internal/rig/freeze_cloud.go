@@ -32,6 +32,9 @@ func (p *freezable) Capabilities() cp.Capabilities {
 	if offered.Disks != nil {
 		offered.Disks = p
 	}
+	if offered.LoadBalancers != nil {
+		offered.LoadBalancers = p
+	}
 	return offered
 }
 
