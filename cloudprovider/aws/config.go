@@ -24,7 +24,7 @@ func ReadConfig(ctx context.Context, r io.Reader) (Options, error) {
 	}
 	global := file.Section("Global")
 	opts := Options{
-		Region:         readRegion(ctx, global),
+		Region:         readRegion(ctx, global, file.IsStrict()),
 		RoleARN:        readSetting(global, roleSetting),
 		SourceARN:      readSetting(global, sourceSetting),
 		Endpoints:      readEndpoints(file),
@@ -35,6 +35,11 @@ func ReadConfig(ctx context.Context, r io.Reader) (Options, error) {
 	}
 	// The vendor's manager needs a subnet to run outside EC2. We need none.
 	global.String("SubnetID")
+	global.Ignore(
+		"DisableSecurityGroupIngress", "DisableStrictZoneCheck", "ElbSecurityGroup", "NLBSecurityGroupMode",
+		"SupportedTopologyInstanceTypePattern", "ClusterServiceLoadBalancerHealthProbeMode",
+		"ClusterServiceSharedLoadBalancerHealthProbePort", "ClusterServiceSharedLoadBalancerHealthProbePath",
+	)
 	if err := file.Finish(ctx); err != nil {
 		return Options{}, err
 	}
@@ -58,8 +63,8 @@ func readList(section *ini.Section, key string) []string {
 	return values
 }
 
-// readRegion lets Zone win, as the vendor's manager does.
-func readRegion(ctx context.Context, global *ini.Section) string {
+// readRegion lets Zone win, as the vendor's manager does, unless the file is strict.
+func readRegion(ctx context.Context, global *ini.Section, strict bool) string {
 	region, zone := readSetting(global, regionSetting), strings.TrimSpace(global.String("Zone"))
 	if zone == "" {
 		return region
@@ -68,6 +73,8 @@ func readRegion(ctx context.Context, global *ini.Section) string {
 	switch {
 	case ofZone == "":
 		global.Errorf("Zone", "Zone is %q; it must be a zone, such as us-east-1a", zone)
+	case region != "" && region != ofZone && strict:
+		global.Errorf("Zone", "Zone %s is not in Region %s; correct one of them", zone, region)
 	case region != "" && region != ofZone:
 		klog.FromContext(ctx).Info("The cloud config's Zone is not in its Region; using the zone's region", "zone", zone, "ignoredRegion", region)
 	}
@@ -120,6 +127,7 @@ func readEndpoints(file *ini.File) []Endpoint {
 			SigningRegion: strings.TrimSpace(section.String("SigningRegion")),
 			SigningName:   strings.TrimSpace(section.String("SigningName")),
 		}
+		section.Ignore("SigningMethod")
 		switch {
 		case e.Service == "" || e.URL == "":
 			section.Errorf("Service", "ServiceOverride %q lacks its Service or its URL; set both", section.Subsection)

@@ -34,6 +34,10 @@ func ReadConfig(ctx context.Context, r io.Reader) (Options, error) {
 	default:
 		global.Errorf("stack-type", "stack-type must be IPV4, IPV6 or IPV4_IPV6")
 	}
+	global.Ignore(
+		"token-url", "token-body", "subnetwork-name", "secondary-range-name", "node-tags", "node-instance-prefix",
+		"container-api-endpoint", "alpha-features",
+	)
 	for _, fault := range opts.faults() {
 		global.Errorf(fault.key, "%s %s", fault.key, fault.remedy)
 	}

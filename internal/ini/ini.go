@@ -20,14 +20,21 @@ import (
 	"github.com/ccmkit/ccmkit/internal/text"
 )
 
-// maxWarned bounds the keys that one warning names.
-const maxWarned = 50
+const (
+	// maxWarned bounds the keys that one warning or error names.
+	maxWarned = 50
+	// maxName bounds the length of a name in a message.
+	maxName = 100
+)
 
 // File is a parsed file. It is not safe for concurrent use.
 type File struct {
 	sections []*Section
 	byName   map[sectionName]*Section
 	errs     []error
+	strict   bool
+	// headers are those that the caller has asked for.
+	headers []string
 }
 
 // sectionName identifies a section. As in gcfg, the case of a subsection matters.
@@ -43,6 +50,8 @@ type Section struct {
 	name    string
 	line    int
 	entries []*entry
+	// known holds the keys that the caller has asked for or ignored.
+	known []string
 }
 
 type entry struct {
@@ -53,12 +62,14 @@ type entry struct {
 	used bool
 }
 
-// Read parses a file in UTF-8 or UTF-16. A nil reader is an empty file.
+// Read parses a file in UTF-8, or in UTF-16 with a byte-order mark. A nil reader
+// is an empty file.
 func Read(r io.Reader) (*File, error) {
 	f := &File{byName: map[sectionName]*Section{}}
 	if r == nil {
 		return f, nil
 	}
+	_, f.strict = r.(Strict)
 	lines, err := readLines(r)
 	if err != nil {
 		return nil, err
@@ -72,6 +83,7 @@ func Read(r io.Reader) (*File, error) {
 // Section returns the section that has the name and no subsection. If the file
 // has none, the result is empty.
 func (f *File) Section(name string) *Section {
+	f.headers = append(f.headers, "["+name+"]")
 	if s, ok := f.byName[sectionName{folded: fold(name)}]; ok {
 		return s
 	}
@@ -81,6 +93,7 @@ func (f *File) Section(name string) *Section {
 // Subsections returns the sections that have the name and a subsection, in the
 // file's order.
 func (f *File) Subsections(name string) []*Section {
+	f.headers = append(f.headers, "["+name+` "1"]`)
 	return slices.DeleteFunc(slices.Clone(f.sections), func(s *Section) bool {
 		return s.Subsection == "" || fold(s.name) != fold(name)
 	})
@@ -89,10 +102,13 @@ func (f *File) Subsections(name string) []*Section {
 // Finish returns the faults of the keys that were asked for. If there are none,
 // it logs one warning that names the keys that were not.
 func (f *File) Finish(ctx context.Context) error {
+	if f.strict {
+		f.refuseUnknown()
+	}
 	if err := errors.Join(f.errs...); err != nil {
 		return err
 	}
-	if unused := f.unused(); len(unused) > 0 {
+	if unused := f.unused(); len(unused) > 0 && !f.strict {
 		klog.FromContext(ctx).Info("Ignoring cloud config keys that ccmkit does not use", "keys", unused)
 	}
 	return nil
@@ -112,7 +128,7 @@ func (f *File) unused() []string {
 				// A lone word may be the tail of a secret that an editor wrapped.
 				name = fmt.Sprintf("line %d", e.line)
 			}
-			names = append(names, text.Cut(name, 100))
+			names = append(names, text.Cut(name, maxName))
 		}
 	}
 	if len(names) > maxWarned {
@@ -195,6 +211,7 @@ func single[T comparable](s *Section, key string, convert func(*entry) (T, bool)
 func (s *Section) take(key string) []*entry {
 	var found []*entry
 	want := fold(key)
+	s.known = append(s.known, key)
 	for _, e := range s.entries {
 		if fold(e.key) == want {
 			e.used = true

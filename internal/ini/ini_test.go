@@ -73,7 +73,6 @@ var spellings = map[string]string{
 	"no final newline":       strings.TrimSpace(clean),
 	"UTF-16 from Windows":    inUTF16("\uFEFF"+edit("\n", "\r\n"), binary.LittleEndian),
 	"UTF-16 big-endian":      inUTF16("\uFEFF"+clean, binary.BigEndian),
-	"UTF-16 with no mark":    inUTF16(clean, binary.LittleEndian),
 	"letter case":            edit("Global", "GLOBAL", "project-id", "Project-ID", "true", "TRUE", "ServiceOverride", "serviceoverride"),
 	"underscores":            edit("project-id", "project_id"),
 	"double quotes":          edit("shop", `"shop"`, "true", `"true"`),
@@ -131,7 +130,8 @@ func TestAmbiguityIsAnErrorWithItsLineAndWithoutItsValue(t *testing.T) {
 		"[global]\nproject-id = a\n[Global]\nPROJECT-ID = secret":    "line 4: project-id has another value on line 2",
 		"[global]\nx = a\\\nb\n[ServiceOverride \"1\"]\ny=secret":    "line 4: URL is missing",
 		"[global]\nx = \x00secret":                                   "line 2: this is not text",
-		inUTF16("\uFEFF[global]\n", binary.LittleEndian) + "a=b\n\n": "starts as UTF-16",
+		inUTF16("\uFEFF[global]\n", binary.LittleEndian) + "a=b\n\n": "line 2: expected key = value",
+		inUTF16(clean, binary.LittleEndian):                          "line 1: this is not text; save the file as UTF-8",
 	} {
 		_, _, err := load(t.Context(), file)
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
@@ -147,6 +147,30 @@ func TestUnusedKeysAreNamedOnceAndWithoutValues(t *testing.T) {
 	}
 	if want := `["Global.token-body" "line 13" "other.x"]`; !strings.Contains(log[0], want) || strings.Contains(log[0], "secret") {
 		t.Errorf("the warning is %s, want the keys %s and no value", log[0], want)
+	}
+}
+
+func TestAStrictFileRefusesWhatNobodyKnowsAndNamesTheNearest(t *testing.T) {
+	for file, want := range map[string]string{
+		"[global]\nProject_ID = a\ntoken-body = secret": "",
+		"[global]\nporject-id = secret":                 "line 2: the key porject-id is unknown; did you mean project-id?",
+		"[global]\ntoken-bdy = secret":                  "did you mean token-body?",
+		"[global]\nsecret":                              "line 2: this is no known key",
+		"[Globals]\nproject-id = secret":                "line 1: the section [Globals] is unknown; did you mean [global]?",
+		"[global \"a\"]\nproject-id = secret":           "did you mean [global]?",
+		"[ServiceOverride]\nURL = secret":               `did you mean [ServiceOverride "1"]?`,
+	} {
+		f, err := ini.Read(ini.Strict{Reader: strings.NewReader(file)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		f.Section("global").String("project-id")
+		f.Section("global").Ignore("token-body")
+		f.Subsections("ServiceOverride")
+		err = f.Finish(t.Context())
+		if got := fmt.Sprint(err); (err == nil) != (want == "") || !strings.Contains(got, want) || strings.Contains(got, "secret") {
+			t.Errorf("%q gives error %v, want %q and no value", file, err, want)
+		}
 	}
 }
 

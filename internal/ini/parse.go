@@ -23,7 +23,11 @@ var (
 func (f *File) parse(lines []string) error {
 	var section *Section
 	for i := 0; i < len(lines); i++ {
-		number, line := i+1, strings.TrimSpace(lines[i])
+		// Files that were joined have a byte-order mark at the start of each part.
+		number, line := i+1, strings.TrimSpace(strings.TrimLeft(lines[i], "\uFEFF"))
+		if strings.ContainsRune(line, 0) {
+			return errorAt(number, errors.New("this is not text; save the file as UTF-8"))
+		}
 		if isBlank(line) {
 			continue
 		}
