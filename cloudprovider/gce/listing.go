@@ -2,9 +2,9 @@ package gce
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -31,27 +31,17 @@ func (g gaps) err() error {
 	return fmt.Errorf("the listing is incomplete, since Compute Engine cannot reach %s", strings.Join(places, ", "))
 }
 
-type warning struct{ Code string }
-
-func (w warning) admitsGap() bool { return w.Code == "UNREACHABLE" || w.Code == "PARTIAL_SUCCESS" }
-
 // pager is one of the SDK's list calls.
 type pager[P any] interface {
 	Pages(ctx context.Context, each func(*P) error) error
 }
 
 // collect reads a listing to its end. The SDK has a type for each collection's
-// page and they share no method, so pages are read through the JSON form that they
-// do share. Thus one piece of code decides whether a listing is complete.
+// page. They share the names of their fields and no method, so the fields are read
+// by name. Thus one piece of code decides whether a listing is complete.
 func collect[T, P any](ctx context.Context, call pager[P]) (map[ref]*T, gaps, error) {
 	l := listing[T]{items: map[ref]*T{}, missed: gaps{}}
-	err := call.Pages(ctx, func(page *P) error {
-		raw, err := json.Marshal(page)
-		if err != nil {
-			return err
-		}
-		return l.addPage(raw)
-	})
+	err := call.Pages(ctx, func(page *P) error { return l.addPage(reflect.ValueOf(page).Elem()) })
 	return l.items, l.missed, err
 }
 
@@ -60,67 +50,49 @@ type listing[T any] struct {
 	missed gaps
 }
 
-func (l listing[T]) addPage(raw json.RawMessage) error {
-	var page struct {
-		Items        json.RawMessage
-		Unreachables []string
-		Warning      warning
+func (l listing[T]) addPage(page reflect.Value) error {
+	scopes := page.FieldByName("Items")
+	if scopes.Kind() != reflect.Map {
+		return l.addList("", page)
 	}
-	if err := json.Unmarshal(raw, &page); err != nil {
-		return err
+	// An aggregated page has a list for each scope.
+	l.addGaps("", page)
+	for scope, list := range scopes.Seq2() {
+		if err := l.addList(scope.String(), list); err != nil {
+			return err
+		}
 	}
-	for _, scope := range page.Unreachables {
-		l.missed.add(scope)
+	return nil
+}
+
+func (l listing[T]) addGaps(scope string, list reflect.Value) {
+	if unreachables := list.FieldByName("Unreachables"); unreachables.IsValid() {
+		for _, unreachable := range unreachables.Seq2() {
+			l.missed.add(unreachable.String())
+		}
 	}
-	if page.Warning.admitsGap() {
-		l.missed.add("")
-	}
-	switch {
-	case len(page.Items) == 0:
-		return nil
-	case page.Items[0] == '[':
-		return l.addItems(page.Items)
-	default:
-		return l.addScopes(page.Items)
+	if warning := list.FieldByName("Warning"); warning.IsValid() && !warning.IsNil() {
+		if code := warning.Elem().FieldByName("Code").String(); code == "UNREACHABLE" || code == "PARTIAL_SUCCESS" {
+			l.missed.add(scope)
+		}
 	}
 }
 
-// addScopes reads an aggregated page, in which each scope has a warning or one
-// list under the collection's name.
-func (l listing[T]) addScopes(raw json.RawMessage) error {
-	var scopes map[string]map[string]json.RawMessage
-	if err := json.Unmarshal(raw, &scopes); err != nil {
-		return err
-	}
-	for scope, fields := range scopes {
-		for key, value := range fields {
-			var w warning
-			if key != "warning" {
-				if err := l.addItems(value); err != nil {
-					return err
-				}
-			} else if json.Unmarshal(value, &w) != nil || w.admitsGap() {
-				l.missed.add(scope)
+// addList reads a struct that has a warning, and items under any name.
+func (l listing[T]) addList(scope string, list reflect.Value) error {
+	l.addGaps(scope, list)
+	for i := range list.NumField() {
+		items, ok := reflect.TypeAssert[[]*T](list.Field(i))
+		if !ok {
+			continue
+		}
+		for _, item := range items {
+			// What has a link of an unknown form can be neither asked for nor deleted.
+			if r, ok := parseLink(reflect.ValueOf(item).Elem().FieldByName("SelfLink").String()); ok {
+				l.items[r] = item
 			}
 		}
+		return nil
 	}
-	return nil
-}
-
-func (l listing[T]) addItems(raw json.RawMessage) error {
-	var items []*T
-	var links []struct{ SelfLink string }
-	if err := json.Unmarshal(raw, &items); err != nil {
-		return err
-	}
-	if err := json.Unmarshal(raw, &links); err != nil {
-		return err
-	}
-	for i, item := range items {
-		// What has a link of an unknown form can be neither asked for nor deleted.
-		if r, ok := parseLink(links[i].SelfLink); ok {
-			l.items[r] = item
-		}
-	}
-	return nil
+	return fmt.Errorf("%v holds no list of %v", list.Type(), reflect.TypeFor[T]())
 }

@@ -3,6 +3,8 @@ package gce
 import (
 	"slices"
 
+	"google.golang.org/api/compute/v1"
+
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
@@ -18,7 +20,7 @@ func (s *survey) link() {
 		for _, r := range e.uses {
 			s.linkUse(e, s.entries[r])
 		}
-		for _, user := range e.Users {
+		for _, user := range e.users {
 			s.linkUse(s.entries[linkTo(user)], e)
 		}
 		if e.owned() && e.runsCode() && s.managerOf(e) == nil {
@@ -75,7 +77,7 @@ func (s *survey) linkUse(user, used *entry) {
 // bootsOnce reports whether e is a boot disk that goes with the instance. Other
 // disks never do: see spareDisks.
 func (e *entry) bootsOnce(instance *entry) bool {
-	return instance != nil && slices.ContainsFunc(instance.Disks, func(d attachedDisk) bool {
+	return instance != nil && slices.ContainsFunc(instance.disks, func(d *compute.AttachedDisk) bool {
 		return d.Boot && d.AutoDelete && linkTo(d.Source) == e.ref
 	})
 }
@@ -140,12 +142,12 @@ func (s *survey) nameOrphans(e *entry) {
 }
 
 func (s *survey) describe(e *entry) cloudprovider.Resource {
-	boots := slices.ContainsFunc(e.Users, func(user string) bool { return e.bootsOnce(s.entries[linkTo(user)]) })
+	boots := slices.ContainsFunc(e.users, func(user string) bool { return e.bootsOnce(s.entries[linkTo(user)]) })
 	r := cloudprovider.Resource{
 		ResourceRef: e.resourceRef(), Name: e.ref.name, Ownership: e.ownership, Evidence: e.evidence,
 		RunsCode: e.runsCode(), HoldsData: e.ref.collection == collectionDisks && !boots,
 	}
-	if e.owned() && e.isStateful() {
+	if e.owned() && e.stateful {
 		r.Evidence += "; will be refused: " + errStateful.Error()
 	}
 	if !e.owned() && !e.unmarked {

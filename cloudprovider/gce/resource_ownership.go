@@ -74,18 +74,18 @@ func takeStock(req cloudprovider.ListResourcesRequest, h *home, entries map[ref]
 // findParts finds what the API lists, and cannot delete by itself.
 func (s *survey) findParts() {
 	for _, e := range s.sorted {
-		network := s.entries[linkTo(e.Network)]
+		network := s.entries[e.network]
 		switch e.ref.collection {
 		case collectionManagedGroups:
-			if group := s.entries[linkTo(e.InstanceGroup)]; group != nil {
+			if group := s.entries[e.instanceGroup]; group != nil {
 				group.partOf = e
 			}
 		case collectionRoutes:
-			if e.isSystemRoute(e.ref.name) {
+			if e.isSystemRoute() {
 				e.partOf, e.uses = network, nil
 			}
 		case collectionSubnetworks:
-			if network != nil && network.AutoCreateSubnetworks && network.ref.name == e.ref.name {
+			if network != nil && network.autoSubnetworks && network.ref.name == e.ref.name {
 				e.partOf = network
 			}
 		}
@@ -137,9 +137,9 @@ func (s *survey) judgePodRoute(e *entry) verdict {
 		return foreign("a Pod route of another cluster")
 	}
 	e.named = true
-	destination, _ := netip.ParsePrefix(e.DestRange)
+	destination, _ := netip.ParsePrefix(e.route.DestRange)
 	inCIDRs := cidr.Inside(destination, s.ClusterCIDRs)
-	network, hop := linkTo(e.Network), s.entries[linkTo(e.NextHopInstance)]
+	network, hop := e.network, s.entries[linkTo(e.route.NextHopInstance)]
 	inOwned := s.entries[network].owned()
 	switch {
 	case hop != nil && !hop.unmarked && hop.ownership == cloudprovider.OwnershipForeign:
@@ -178,7 +178,7 @@ func (s *survey) networksOf(e *entry) []ref {
 	case collectionTemplates:
 		return nil
 	case collectionManagedGroups:
-		return s.networksOf(s.entries[linkTo(e.InstanceGroup)])
+		return s.networksOf(s.entries[e.instanceGroup])
 	}
 	// These two have no network of their own, and are where their groups are.
 	viaGroups := e.ref.collection == collectionBackendServices || e.ref.collection == collectionAutoscalers

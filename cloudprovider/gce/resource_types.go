@@ -40,56 +40,56 @@ type (
 
 func resourceTypes(api *compute.Service) []resourceType {
 	return []resourceType{
-		{"autoscaler", collectionAutoscalers, aggregated(api.Autoscalers.AggregatedList), in{
+		{"autoscaler", collectionAutoscalers, aggregated(api.Autoscalers.AggregatedList, autoscalerObject), in{
 			zonal: local(api.Autoscalers.Delete, ""), regional: local(api.RegionAutoscalers.Delete, "")}},
-		{"managed-instance-group", collectionManagedGroups, aggregated(api.InstanceGroupManagers.AggregatedList), in{
+		{"managed-instance-group", collectionManagedGroups, aggregated(api.InstanceGroupManagers.AggregatedList, managedGroupObject), in{
 			zonal: local(api.InstanceGroupManagers.Delete, ""), regional: local(api.RegionInstanceGroupManagers.Delete, "")}},
-		{"instance-group", "instanceGroups", aggregated(api.InstanceGroups.AggregatedList), in{
+		{"instance-group", "instanceGroups", aggregated(api.InstanceGroups.AggregatedList, groupObject), in{
 			zonal: local(api.InstanceGroups.Delete, "")}},
-		{"instance-template", collectionTemplates, aggregated(api.InstanceTemplates.AggregatedList), in{
+		{"instance-template", collectionTemplates, aggregated(api.InstanceTemplates.AggregatedList, templateObject), in{
 			global: whole(api.InstanceTemplates.Delete, ""), regional: local(api.RegionInstanceTemplates.Delete, "")}},
-		{"instance", collectionInstances, aggregated(api.Instances.AggregatedList), in{
+		{"instance", collectionInstances, aggregated(api.Instances.AggregatedList, instanceObject), in{
 			zonal: local(api.Instances.Delete, "")}},
-		{"disk", collectionDisks, aggregated(api.Disks.AggregatedList), in{
+		{"disk", collectionDisks, aggregated(api.Disks.AggregatedList, diskObject), in{
 			zonal: local(api.Disks.Delete, ""), regional: local(api.RegionDisks.Delete, "")}},
 
-		{"forwarding-rule", "forwardingRules", aggregated(api.ForwardingRules.AggregatedList), in{
+		{"forwarding-rule", "forwardingRules", aggregated(api.ForwardingRules.AggregatedList, forwardingRuleObject), in{
 			global: whole(api.GlobalForwardingRules.Delete, "global"), regional: local(api.ForwardingRules.Delete, "")}},
-		{"target-pool", "targetPools", aggregated(api.TargetPools.AggregatedList), in{
+		{"target-pool", "targetPools", aggregated(api.TargetPools.AggregatedList, targetPoolObject), in{
 			regional: local(api.TargetPools.Delete, "")}},
-		{"target-instance", "targetInstances", aggregated(api.TargetInstances.AggregatedList), in{
+		{"target-instance", "targetInstances", aggregated(api.TargetInstances.AggregatedList, targetInstanceObject), in{
 			zonal: local(api.TargetInstances.Delete, "")}},
-		{"target-http-proxy", "targetHttpProxies", aggregated(api.TargetHttpProxies.AggregatedList), in{
+		{"target-http-proxy", "targetHttpProxies", aggregated(api.TargetHttpProxies.AggregatedList, httpProxyObject), in{
 			global: whole(api.TargetHttpProxies.Delete, ""), regional: local(api.RegionTargetHttpProxies.Delete, "region")}},
-		{"target-https-proxy", "targetHttpsProxies", aggregated(api.TargetHttpsProxies.AggregatedList), in{
+		{"target-https-proxy", "targetHttpsProxies", aggregated(api.TargetHttpsProxies.AggregatedList, httpsProxyObject), in{
 			global: whole(api.TargetHttpsProxies.Delete, ""), regional: local(api.RegionTargetHttpsProxies.Delete, "region")}},
-		{"target-tcp-proxy", "targetTcpProxies", aggregated(api.TargetTcpProxies.AggregatedList), in{
+		{"target-tcp-proxy", "targetTcpProxies", aggregated(api.TargetTcpProxies.AggregatedList, tcpProxyObject), in{
 			global: whole(api.TargetTcpProxies.Delete, ""), regional: local(api.RegionTargetTcpProxies.Delete, "region")}},
-		{"target-ssl-proxy", "targetSslProxies", plain(api.TargetSslProxies.List), in{
+		{"target-ssl-proxy", "targetSslProxies", plain(api.TargetSslProxies.List, sslProxyObject), in{
 			global: whole(api.TargetSslProxies.Delete, "")}},
-		{"url-map", "urlMaps", aggregated(api.UrlMaps.AggregatedList), in{
+		{"url-map", "urlMaps", aggregated(api.UrlMaps.AggregatedList, urlMapObject), in{
 			global: whole(api.UrlMaps.Delete, ""), regional: local(api.RegionUrlMaps.Delete, "region")}},
-		{"backend-service", collectionBackendServices, aggregated(api.BackendServices.AggregatedList), in{
+		{"backend-service", collectionBackendServices, aggregated(api.BackendServices.AggregatedList, backendServiceObject), in{
 			global: whole(api.BackendServices.Delete, ""), regional: local(api.RegionBackendServices.Delete, "region")}},
-		{"network-endpoint-group", "networkEndpointGroups", aggregated(api.NetworkEndpointGroups.AggregatedList), in{
+		{"network-endpoint-group", "networkEndpointGroups", aggregated(api.NetworkEndpointGroups.AggregatedList, endpointGroupObject), in{
 			global: whole(api.GlobalNetworkEndpointGroups.Delete, "global"), regional: local(api.RegionNetworkEndpointGroups.Delete, "region"),
 			zonal: local(api.NetworkEndpointGroups.Delete, "")}},
-		{"health-check", "healthChecks", aggregated(api.HealthChecks.AggregatedList), in{
+		{"health-check", "healthChecks", aggregated(api.HealthChecks.AggregatedList, healthCheckObject), in{
 			global: whole(api.HealthChecks.Delete, ""), regional: local(api.RegionHealthChecks.Delete, "region")}},
-		{"http-health-check", "httpHealthChecks", plain(api.HttpHealthChecks.List), in{
+		{"http-health-check", "httpHealthChecks", plain(api.HttpHealthChecks.List, httpHealthCheckObject), in{
 			global: whole(api.HttpHealthChecks.Delete, "")}},
 
-		{"address", "addresses", aggregated(api.Addresses.AggregatedList), in{
+		{"address", "addresses", aggregated(api.Addresses.AggregatedList, addressObject), in{
 			global: whole(api.GlobalAddresses.Delete, "global"), regional: local(api.Addresses.Delete, "")}},
-		{"firewall", collectionFirewalls, plain(api.Firewalls.List), in{
+		{"firewall", collectionFirewalls, plain(api.Firewalls.List, firewallObject), in{
 			global: whole(api.Firewalls.Delete, "")}},
-		{"route", collectionRoutes, plain(api.Routes.List), in{
+		{"route", collectionRoutes, plain(api.Routes.List, routeObject), in{
 			global: whole(api.Routes.Delete, "")}},
-		{"router", "routers", aggregated(api.Routers.AggregatedList), in{
+		{"router", "routers", aggregated(api.Routers.AggregatedList, routerObject), in{
 			regional: local(api.Routers.Delete, "")}},
-		{"subnetwork", collectionSubnetworks, aggregated(api.Subnetworks.AggregatedList), in{
+		{"subnetwork", collectionSubnetworks, aggregated(api.Subnetworks.AggregatedList, subnetworkObject), in{
 			regional: local(api.Subnetworks.Delete, "")}},
-		{"network", collectionNetworks, plain(api.Networks.List), in{
+		{"network", collectionNetworks, plain(api.Networks.List, networkObject), in{
 			global: whole(api.Networks.Delete, "")}},
 	}
 }
@@ -109,15 +109,20 @@ type aggregatedCall[C, P any] interface {
 	IncludeAllScopes(bool) C
 }
 
-func plain[C listCall[C, P], P any](list func(project string) C) lister {
+func plain[C listCall[C, P], P, T any](list func(project string) C, convert func(*T) *object) lister {
 	return func(ctx context.Context, project, filter string) (map[ref]*object, gaps, error) {
-		return collect[object, P](ctx, list(project).Filter(filter))
+		items, missed, err := collect[T, P](ctx, list(project).Filter(filter))
+		objects := make(map[ref]*object, len(items))
+		for r, item := range items {
+			objects[r] = convert(item)
+		}
+		return objects, missed, err
 	}
 }
 
 // aggregated asks for all scopes, or older types leave out their newer ones.
-func aggregated[C aggregatedCall[C, P], P any](list func(project string) C) lister {
-	return plain[C, P](func(project string) C { return list(project).IncludeAllScopes(true) })
+func aggregated[C aggregatedCall[C, P], P, T any](list func(project string) C, convert func(*T) *object) lister {
+	return plain[C, P](func(project string) C { return list(project).IncludeAllScopes(true) }, convert)
 }
 
 // local deletes in a zone or region. Some permissions put a prefix before the

@@ -163,16 +163,12 @@ func (p resourceAPI) instancesLostWith(ctx context.Context, t resourceType, r re
 		if found.DeletionProtection {
 			return nil, cloudprovider.WithKind(errors.New("the instance is protected against deletion; turn off its deletionProtection"), cloudprovider.ErrDenied)
 		}
-		o := &object{}
-		for _, d := range found.Disks {
-			o.Disks = append(o.Disks, attachedDisk{Source: d.Source, DeviceName: d.DeviceName, Boot: d.Boot, AutoDelete: d.AutoDelete})
-		}
-		return map[ref]*object{r: o}, nil
+		return map[ref]*object{r: instanceObject(found)}, nil
 	case collectionManagedGroups:
 		switch group := (catalog[object]{list: t.listFiltered}).find(ctx, []ref{r})[0]; {
 		case group.err != nil:
 			return nil, group.err
-		case group.matches[r] != nil && group.matches[r].isStateful():
+		case group.matches[r] != nil && group.matches[r].stateful:
 			return nil, errStateful
 		}
 		t, _ = p.typeNamed("instance")
@@ -187,7 +183,7 @@ func (p resourceAPI) instancesLostWith(ctx context.Context, t resourceType, r re
 // spareDisks keeps an instance from taking any disk but its boot disk with it.
 // Whether those go is the plan's decision.
 func (p resourceAPI) spareDisks(ctx context.Context, instance ref, o *object) error {
-	for _, disk := range o.Disks {
+	for _, disk := range o.disks {
 		if disk.Boot || !disk.AutoDelete || disk.Source == "" {
 			continue
 		}
