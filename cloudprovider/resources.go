@@ -11,7 +11,7 @@ import (
 type Resources interface {
 	// ListResources returns what is marked for the cluster, and whatever else
 	// stands in the way of deleting that. If any type of resource cannot be
-	// listed to its end, the error names the type.
+	// listed to its end, either the error or Inventory.NotSearched names the type.
 	ListResources(ctx context.Context, req ListResourcesRequest) (Inventory, error)
 
 	// DeleteResources asks for one resource, or several of one Group, to be
@@ -49,6 +49,10 @@ type ListResourcesRequest struct {
 	// Claimed are resources that the user says the cluster owns, for types that
 	// cannot carry a mark. A shared mark or another cluster's still wins.
 	Claimed []ResourceRef
+	// Known are the resources that earlier listings of the same run showed as
+	// owned and unprotected. A provider may spare itself asking about their
+	// protection, and may go on owning those whose evidence the run has deleted.
+	Known []ResourceRef
 }
 
 // Inventory is what a listing found.
@@ -57,6 +61,25 @@ type Inventory struct {
 	Account, Region string
 	// Resources holds each resource once.
 	Resources []Resource
+	// Refusal, unless nil, says why nothing may be deleted, and what to do: the
+	// name may mean two clusters, say, or one that a managed service runs.
+	Refusal error
+	// NotSearched says what the listing does not cover.
+	NotSearched []Omission
+	// Clusters are the names in the marks that the provider saw, for a user who
+	// has misspelt one.
+	Clusters []string
+}
+
+// Omission is a part of the cloud that a listing does not cover.
+type Omission struct {
+	// Types says to people what was not searched.
+	Types string
+	// Err is why the search failed, or nil if the provider never searches there.
+	Err error
+	// Deletable means that the provider deletes these types, so that a teardown
+	// cannot be complete without them.
+	Deletable bool
 }
 
 // Resource is one thing in the cloud.
@@ -68,11 +91,14 @@ type Resource struct {
 	Ownership Ownership
 	// Evidence says to people how Ownership is known, such as a tag.
 	Evidence string
-	// HoldsData marks a data disk, which is deleted only on request.
+	// HoldsData marks a data disk or a snapshot, which is deleted only on request.
 	HoldsData bool
 	// RunsCode marks an instance or a group of them, which is deleted only if
 	// it is owned.
 	RunsCode bool
+	// Protection, unless empty, says what protects the resource against deletion,
+	// and how to lift that. Nothing is deleted while the plan holds such a resource.
+	Protection string
 	// Done means that the resource is deleted, although the cloud still lists it.
 	Done bool
 	// Blocks lists the resources that cannot be deleted until this one is gone.
@@ -80,6 +106,10 @@ type Resource struct {
 	// BlockedBy lists the resources that must be gone before this one is
 	// deleted. A dependency needs stating on only one of its sides.
 	BlockedBy []ResourceRef
+	// Needs lists what this resource stops working without, even if the cloud
+	// would delete it: a route table needs its NAT gateway. While this resource
+	// is kept, so are they.
+	Needs []ResourceRef
 	// Group, unless empty, lets resources that share it be deleted in one call.
 	Group string
 }
@@ -98,6 +128,10 @@ const (
 	// OwnershipLeftover means marked for no cluster, and inside a network that
 	// this cluster owns.
 	OwnershipLeftover
+	// OwnershipRelated means marked with this cluster's name, and yet not to be
+	// deleted: the mark does not say "owned", the provider cannot delete the type,
+	// or the resource may be a namesake's. Evidence says which.
+	OwnershipRelated
 )
 
 // String returns the ownership as one word, such as "Shared".
@@ -111,6 +145,8 @@ func (o Ownership) String() string {
 		return "Shared"
 	case OwnershipLeftover:
 		return "Leftover"
+	case OwnershipRelated:
+		return "Related"
 	}
 	return fmt.Sprintf("Ownership(%d)", int(o))
 }

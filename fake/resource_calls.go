@@ -3,6 +3,7 @@ package fake
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -24,7 +25,8 @@ func (c resourceAPI) ListResources(ctx context.Context, req cloudprovider.ListRe
 			return fmt.Errorf("%w: the cluster name is empty", cloudprovider.ErrInvalid)
 		}
 		if !e.hides() {
-			inventory.Resources = resourceView{&c.resources, req, time.Now().Add(-e.lagFor())}.list()
+			view := resourceView{&c.resources, req, time.Now().Add(-e.lagFor())}
+			inventory.Resources, inventory.Clusters, inventory.Refusal = view.list(), view.clusters(), view.refusal()
 		}
 		return nil
 	})
@@ -58,12 +60,37 @@ func (v resourceView) list() []cloudprovider.Resource {
 	}
 	for i := 0; i < len(listed); i++ {
 		if r := listed[i]; r.Ownership == cloudprovider.OwnershipOwned || r.Ownership == cloudprovider.OwnershipLeftover {
-			for _, blocker := range v.blockers[r.ID] {
+			for _, blocker := range slices.Concat(v.blockers[r.ID], v.needers[r.ID]) {
 				add(blocker)
 			}
 		}
 	}
 	return listed
+}
+
+func (v resourceView) clusters() []string {
+	names := map[string]bool{}
+	for _, r := range v.all {
+		if r.Cluster != "" && r.existsAt(v.at) {
+			names[r.Cluster] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(names))
+}
+
+// refusal objects to machines in several networks, which may be two clusters of one name.
+func (v resourceView) refusal() error {
+	networks := map[string]bool{}
+	for _, r := range v.all {
+		if r.RunsCode && r.Network != "" && r.existsAt(v.at) && v.owns(r) {
+			networks[r.Network] = true
+		}
+	}
+	if len(networks) < 2 {
+		return nil
+	}
+	return fmt.Errorf("%w: cluster %q has machines in the networks %v, which may hold different clusters",
+		cloudprovider.ErrInvalid, v.req.ClusterName, slices.Sorted(maps.Keys(networks)))
 }
 
 func (v resourceView) owns(r *resource) bool {
@@ -97,6 +124,14 @@ func (v resourceView) describe(r *resource) cloudprovider.Resource {
 		if blocked := v.find(id, v.at); blocked != nil {
 			d.Blocks = append(d.Blocks, blocked.Ref())
 		}
+	}
+	for _, id := range r.Needs {
+		if needed := v.find(id, v.at); needed != nil {
+			d.Needs = append(d.Needs, needed.Ref())
+		}
+	}
+	if r.Protected {
+		d.Protection = "it is protected against deletion"
 	}
 	return d
 }
@@ -132,6 +167,9 @@ func (s *resourceStore) delete(ref cloudprovider.ResourceRef, e effects) error {
 	r := s.find(ref.ID, now)
 	if r == nil || r.Type != ref.Type || e.hides(ref.ID) {
 		return fmt.Errorf("%v: %w", ref, cloudprovider.ErrNotFound)
+	}
+	if r.Protected {
+		return fmt.Errorf("%w: %v is protected against deletion", cloudprovider.ErrDenied, ref)
 	}
 	for _, blocker := range s.blockers[r.ID] {
 		if blocker != r && blocker.existsAt(now) && r.ends.IsZero() {

@@ -26,6 +26,8 @@ type Resource struct {
 	HoldsData bool
 	// RunsCode marks an instance or a group of them.
 	RunsCode bool
+	// Protected makes the cloud refuse to delete the resource.
+	Protected bool
 	// Group lets resources that share it be deleted in one call.
 	Group string
 
@@ -33,6 +35,9 @@ type Resource struct {
 	Network string
 	// Blocks holds the IDs of other resources that are in use while this one exists.
 	Blocks []string
+	// Needs holds the IDs of resources that this one stops working without. The
+	// cloud deletes them all the same.
+	Needs []string
 	// GoesWith is the ID of a resource whose end begins this one's deletion, as
 	// an instance's does its interface's.
 	GoesWith string
@@ -71,17 +76,21 @@ func (r *resource) existsAt(t time.Time) bool {
 type resourceStore struct {
 	all []*resource
 	// These are keyed by ID. An ID may be used again once its resource is gone.
-	byID, blockers, followers map[string][]*resource
+	byID, blockers, needers, followers map[string][]*resource
 }
 
 func (s *resourceStore) add(r *resource) {
 	if s.byID == nil {
-		s.byID, s.blockers, s.followers = map[string][]*resource{}, map[string][]*resource{}, map[string][]*resource{}
+		s.byID, s.blockers = map[string][]*resource{}, map[string][]*resource{}
+		s.needers, s.followers = map[string][]*resource{}, map[string][]*resource{}
 	}
 	s.all = append(s.all, r)
 	s.byID[r.ID] = append(s.byID[r.ID], r)
 	for _, id := range r.blocked() {
 		s.blockers[id] = append(s.blockers[id], r)
+	}
+	for _, id := range r.Needs {
+		s.needers[id] = append(s.needers[id], r)
 	}
 	if r.GoesWith != "" {
 		s.followers[r.GoesWith] = append(s.followers[r.GoesWith], r)
@@ -119,7 +128,7 @@ func (c *Cloud) AddResources(resources ...Resource) {
 		if r.Type == "" || r.ID == "" || c.resources.find(r.ID, now) != nil {
 			panic(fmt.Sprintf("fake: resource %q needs a type, and an ID that no other resource has", r.Ref()))
 		}
-		r.Blocks = slices.Clone(r.Blocks)
+		r.Blocks, r.Needs = slices.Clone(r.Blocks), slices.Clone(r.Needs)
 		c.resources.add(&resource{Resource: r, added: now})
 	}
 }
@@ -146,7 +155,7 @@ func (c *Cloud) Resources() []Resource {
 	var existing []Resource
 	for _, r := range c.resources.all {
 		if copied := r.Resource; r.existsAt(now) {
-			copied.Blocks = slices.Clone(copied.Blocks)
+			copied.Blocks, copied.Needs = slices.Clone(copied.Blocks), slices.Clone(copied.Needs)
 			existing = append(existing, copied)
 		}
 	}

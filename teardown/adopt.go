@@ -1,9 +1,15 @@
 package teardown
 
+import (
+	"errors"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
 // adopt makes a listing the run's view of the cloud. The listing decides what is
 // doomed and what blocks what. The entries keep what the run has done so far.
 func (r *run) adopt(g *graph) {
-	r.account, r.region = g.account, g.region
+	r.account, r.region, r.notSearched = g.account, g.region, g.notSearched
 	previous := r.current
 	entries, news := r.enter(g)
 
@@ -49,7 +55,25 @@ func (r *run) adopt(g *graph) {
 	for _, i := range g.order {
 		r.current = append(r.current, entries[i])
 	}
+	r.refuseProtected()
 	r.resume(news)
+}
+
+// refuseProtected ends the run if it would have to delete a protected resource.
+func (r *run) refuseProtected() {
+	var protected []*entry
+	for _, e := range r.current {
+		if e.doomed && !e.gone && e.Protection != "" {
+			e.err = cloudprovider.WithKind(errors.New(e.Protection), cloudprovider.ErrDenied)
+			protected = append(protected, e)
+		}
+	}
+	if len(protected) > 0 {
+		r.fatal = &summary{
+			message: "stopped for deletion protection: " + nameSome(protected, func(e *entry) string { return e.String() + " (" + e.Protection + ")" }),
+			causes:  []error{ErrProtected, cloudprovider.ErrDenied},
+		}
+	}
 }
 
 // enter returns the entry of each node that is not done, without dependencies,
@@ -61,6 +85,9 @@ func (r *run) enter(g *graph) (entries []*entry, news []Event) {
 	for i, n := range g.nodes {
 		if n.reason == ReasonShared {
 			l.shared[n.ResourceRef] = n.Evidence
+		}
+		if n.Ownership == cloudprovider.OwnershipOwned && n.Protection == "" {
+			l.known[n.ResourceRef] = true
 		}
 		if n.Done {
 			continue
@@ -84,7 +111,7 @@ func (r *run) enter(g *graph) (entries []*entry, news []Event) {
 			news = append(news, Event{Type: EventSpared, Resource: *n.Resource})
 		}
 		e.Resource, e.doomed, e.reason, e.unlisted = *n.Resource, n.doomed, n.reason, false
-		e.blockers, e.dependents, e.waitingFor = nil, nil, 0
+		e.neededBy, e.blockers, e.dependents, e.waitingFor = n.neededBy, nil, nil, 0
 	}
 	if wave {
 		l.waves++

@@ -13,6 +13,7 @@ type entry struct {
 	cloudprovider.Resource
 	doomed               bool
 	reason               Reason
+	neededBy             cloudprovider.ResourceRef
 	blockers, dependents []*entry
 	// waitingFor counts the blockers that are not gone.
 	waitingFor int

@@ -10,6 +10,8 @@ import (
 // graph is one listing, judged and ordered. Nodes refer to each other by index.
 type graph struct {
 	account, region string
+	notSearched     []cloudprovider.Omission
+	clusters        []string
 	nodes           []node
 	edges           int
 	// order holds the doomed nodes, each after its blockers.
@@ -21,14 +23,19 @@ type node struct {
 	// blockers holds each once, and none that is done.
 	blockers []int
 	// doomed means that the resource is to be deleted. Otherwise it has a reason.
-	doomed bool
-	reason Reason
-	depth  int
+	doomed   bool
+	reason   Reason
+	neededBy cloudprovider.ResourceRef
+	depth    int
 }
 
 func newGraph(inventory cloudprovider.Inventory, policy Policy) (*graph, error) {
+	if inventory.Refusal != nil {
+		return nil, inventory.Refusal
+	}
 	resources := inventory.Resources
 	g := &graph{account: inventory.Account, region: inventory.Region, nodes: make([]node, 0, len(resources))}
+	g.notSearched, g.clusters = inventory.NotSearched, inventory.Clusters
 	index := make(map[cloudprovider.ResourceRef]int, len(resources))
 	for i := range resources {
 		resource := &resources[i]
@@ -45,6 +52,7 @@ func newGraph(inventory cloudprovider.Inventory, policy Policy) (*graph, error) 
 	}
 	g.link(index)
 	g.judge(policy)
+	g.keepNeeded(index)
 	if err := g.measureDepths(); err != nil {
 		return nil, err
 	}

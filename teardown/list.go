@@ -2,7 +2,9 @@ package teardown
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -36,14 +38,16 @@ type listings struct {
 	waves     int
 	// shared holds the evidence of each shared mark seen so far.
 	shared map[cloudprovider.ResourceRef]string
+	// known holds what was seen to be owned and unprotected.
+	known map[cloudprovider.ResourceRef]bool
 }
 
 // fresh says whether the last listing shows everything that the run has done.
 func (l *listings) fresh(changes int) bool { return l.err == nil && l.changes == changes }
 
-func (t *Teardown) list(ctx context.Context) (cloudprovider.Inventory, error) {
+func (t *Teardown) list(ctx context.Context, known []cloudprovider.ResourceRef) (cloudprovider.Inventory, error) {
 	inventory, err := t.cloud.ListResources(ctx, cloudprovider.ListResourcesRequest{
-		ClusterName: t.opts.ClusterName, ClusterCIDRs: t.opts.ClusterCIDRs, Claimed: t.opts.Claimed,
+		ClusterName: t.opts.ClusterName, ClusterCIDRs: t.opts.ClusterCIDRs, Claimed: t.opts.Claimed, Known: known,
 	})
 	if err != nil {
 		return cloudprovider.Inventory{}, fmt.Errorf("list the resources of cluster %q: %w", t.opts.ClusterName, err)
@@ -52,19 +56,23 @@ func (t *Teardown) list(ctx context.Context) (cloudprovider.Inventory, error) {
 }
 
 func (t *Teardown) firstListing(ctx context.Context, retrying func(error)) (cloudprovider.Inventory, error) {
-	giveUp := time.Now().Add(t.opts.StallTimeout)
+	stalled := fmt.Errorf("%w for %v", ErrStalled, t.opts.StallTimeout)
+	ctx, cancel := context.WithTimeoutCause(ctx, t.opts.StallTimeout, stalled)
+	defer cancel()
+	last := fmt.Errorf("list the resources of cluster %q: the cloud has not answered; check its endpoint and any proxy", t.opts.ClusterName)
 	for tries := 1; ; tries++ {
-		inventory, err := t.list(ctx)
-		spent := tries >= firstListingTries && !hasKind(err, cloudprovider.ErrThrottled) || time.Now().After(giveUp)
-		switch {
-		case cutShort(ctx, err):
+		inventory, err := t.list(ctx, nil)
+		if !cutShort(ctx, err) {
+			if err == nil || final(err) || tries >= firstListingTries && !hasKind(err, cloudprovider.ErrThrottled) {
+				return inventory, err
+			}
+			last = err
+			retrying(err)
+		} else if !errors.Is(context.Cause(ctx), stalled) {
 			return inventory, interrupted(ctx)
-		case err == nil || final(err) || spent:
-			return inventory, err
 		}
-		retrying(err)
-		if !timing.Sleep(ctx, backoff(tries)) {
-			return inventory, fmt.Errorf("%w: %w", interrupted(ctx), err)
+		if ctx.Err() != nil || !timing.Sleep(ctx, backoff(tries)) {
+			return inventory, fmt.Errorf("%w: %w", interrupted(ctx), last)
 		}
 	}
 }
@@ -90,9 +98,9 @@ func (r *run) startListing(ctx context.Context, wake time.Time) time.Time {
 	}
 	l.started++
 	l.inFlight = true
-	changes := r.changes
+	changes, known := r.changes, slices.Collect(maps.Keys(l.known))
 	r.spawn(func() func() {
-		inventory, err := r.list(ctx)
+		inventory, err := r.list(ctx, known)
 		return func() {
 			l.inFlight, l.ended = false, time.Now()
 			if ctx.Err() == nil {

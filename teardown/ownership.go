@@ -1,6 +1,7 @@
 package teardown
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
@@ -16,6 +17,8 @@ func (g *graph) judge(policy Policy) {
 		switch {
 		case n.Ownership == cloudprovider.OwnershipShared:
 			n.reason = ReasonShared
+		case n.Ownership == cloudprovider.OwnershipRelated:
+			n.reason = ReasonRelated
 		case n.Ownership == cloudprovider.OwnershipLeftover && n.RunsCode:
 			n.reason = ReasonRunsCode
 		case n.Ownership != cloudprovider.OwnershipOwned:
@@ -53,17 +56,18 @@ func (g *graph) judgeLeftovers(inTheWay []int, policy Policy) {
 	}
 }
 
-// merge joins two entries for one resource, and believes whichever protects it.
+// merge joins two entries for one resource, and believes whichever keeps it.
 func merge(a, b cloudprovider.Resource) cloudprovider.Resource {
-	if protection(b.Ownership) > protection(a.Ownership) {
+	if caution(b.Ownership) > caution(a.Ownership) {
 		a, b = b, a
 	}
 	a.HoldsData, a.RunsCode, a.Done = a.HoldsData || b.HoldsData, a.RunsCode || b.RunsCode, a.Done && b.Done
 	a.Blocks, a.BlockedBy = slices.Concat(a.Blocks, b.Blocks), slices.Concat(a.BlockedBy, b.BlockedBy)
+	a.Needs, a.Protection = slices.Concat(a.Needs, b.Needs), cmp.Or(a.Protection, b.Protection)
 	return a
 }
 
-func protection(o cloudprovider.Ownership) int {
+func caution(o cloudprovider.Ownership) int {
 	switch o {
 	case cloudprovider.OwnershipOwned:
 		return 0

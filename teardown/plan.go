@@ -9,9 +9,9 @@ import (
 )
 
 // Policy widens what is deleted. With the zero value, what the cluster owns
-// goes, except for its data disks.
+// goes, except for its data.
 type Policy struct {
-	// DeleteData also deletes data disks, unless they are shared.
+	// DeleteData also deletes data disks and snapshots, unless they are shared.
 	DeleteData bool
 	// DeleteLeftovers also deletes unmarked resources that stand in the way
 	// inside a network that the cluster owns, unless they run code.
@@ -27,6 +27,10 @@ type Plan struct {
 	Delete []Step
 	// Kept is in the order of the listing.
 	Kept []Kept
+	// NotSearched says what the listing did not cover.
+	NotSearched []cloudprovider.Omission
+	// Clusters are the names of the clusters that the provider saw marks of.
+	Clusters []string
 }
 
 // Step is a resource to delete.
@@ -46,6 +50,8 @@ type Kept struct {
 	cloudprovider.Resource
 	// Reason says why.
 	Reason Reason
+	// NeededBy is a resource that needs it, if the reason is [ReasonNeeded].
+	NeededBy cloudprovider.ResourceRef
 }
 
 // Reason says why a resource stays. Later releases may add more.
@@ -57,12 +63,17 @@ const (
 	// ReasonForeign is for another cluster's resource, and for an unmarked one
 	// that is in the way of nothing that the cluster owns.
 	ReasonForeign Reason = "Foreign"
-	// ReasonData is for a data disk, without [Policy.DeleteData].
+	// ReasonData is for a data disk or a snapshot, without [Policy.DeleteData].
 	ReasonData Reason = "Data"
 	// ReasonLeftover is for a leftover, without [Policy.DeleteLeftovers].
 	ReasonLeftover Reason = "Leftover"
 	// ReasonRunsCode is for an unmarked instance or group, which never goes.
 	ReasonRunsCode Reason = "RunsCode"
+	// ReasonNeeded is for a resource that would go, but that a kept one depends on.
+	ReasonNeeded Reason = "Needed"
+	// ReasonRelated is for a resource that carries the cluster's name and is not
+	// the provider's to delete. Its evidence says why.
+	ReasonRelated Reason = "Related"
 )
 
 // CycleError means that resources wait for each other, so that none can go first.
@@ -85,7 +96,8 @@ func (e *CycleError) Error() string {
 //
 // If a resource is listed twice, the entry that protects it wins. A reference to
 // the resource itself, or to one that is unlisted or done, blocks nothing. A
-// cycle among the resources to delete is a [CycleError].
+// cycle among the resources to delete is a [CycleError], and the inventory's
+// Refusal is returned as it is.
 func NewPlan(inventory cloudprovider.Inventory, policy Policy) (Plan, error) {
 	g, err := newGraph(inventory, policy)
 	if err != nil {
@@ -96,6 +108,7 @@ func NewPlan(inventory cloudprovider.Inventory, policy Policy) (Plan, error) {
 
 func (g *graph) plan() Plan {
 	plan := Plan{Account: g.account, Region: g.region, Delete: make([]Step, len(g.order))}
+	plan.NotSearched, plan.Clusters = g.notSearched, g.clusters
 	refs := make([]cloudprovider.ResourceRef, 0, g.edges) // One array backs every After.
 	for at, i := range g.order {
 		n, step, start := &g.nodes[i], &plan.Delete[at], len(refs)
@@ -113,7 +126,7 @@ func (g *graph) plan() Plan {
 	}
 	for _, n := range g.nodes {
 		if !n.doomed && !n.Done {
-			plan.Kept = append(plan.Kept, Kept{Resource: *n.Resource, Reason: n.reason})
+			plan.Kept = append(plan.Kept, Kept{Resource: *n.Resource, Reason: n.reason, NeededBy: n.neededBy})
 		}
 	}
 	return plan

@@ -15,6 +15,10 @@ const maxNamed = 5
 // ErrStalled means that a run gave up after [Options.StallTimeout].
 var ErrStalled = errors.New("no progress")
 
+// ErrProtected means that a run stopped because it would have had to delete a
+// resource that has [cloudprovider.Resource.Protection].
+var ErrProtected = errors.New("deletion protection")
+
 // Report says how a run ended.
 type Report struct {
 	// Account and Region say where the provider looked.
@@ -26,6 +30,8 @@ type Report struct {
 	Kept []Kept
 	// Left holds what should have gone and was not seen to go, each after its blockers.
 	Left []Left
+	// NotSearched says what the last listing did not cover.
+	NotSearched []cloudprovider.Omission
 }
 
 // Left is a resource that should have gone.
@@ -63,7 +69,7 @@ func (l Left) Message() string {
 }
 
 func (r *run) report() Report {
-	report := Report{Account: r.account, Region: r.region}
+	report := Report{Account: r.account, Region: r.region, NotSearched: r.notSearched}
 	for _, e := range r.deleted {
 		if r.entries[e.ResourceRef] == e { // Otherwise it came back.
 			report.Deleted = append(report.Deleted, e.Resource)
@@ -75,7 +81,7 @@ func (r *run) report() Report {
 		case e.doomed:
 			report.Left = append(report.Left, e.left())
 		default:
-			report.Kept = append(report.Kept, Kept{Resource: e.Resource, Reason: e.reason})
+			report.Kept = append(report.Kept, Kept{Resource: e.Resource, Reason: e.reason, NeededBy: e.neededBy})
 		}
 	}
 	return report
@@ -100,6 +106,9 @@ func (e *entry) left() Left {
 
 // err returns the error of a run that ended for the given cause, if any.
 func (r Report) err(cause error) error {
+	if errors.Is(cause, ErrProtected) {
+		return cause // The others are left only for its sake.
+	}
 	if len(r.Left) == 0 {
 		if cause != nil {
 			return fmt.Errorf("could not confirm that nothing is left: %w", cause)

@@ -21,6 +21,7 @@ const (
 type run struct {
 	*Teardown
 	account, region string
+	notSearched     []cloudprovider.Omission
 
 	entries map[cloudprovider.ResourceRef]*entry
 	// current holds the entries as of the last listing, the doomed after their
@@ -54,7 +55,7 @@ func newRun(t *Teardown) *run {
 		busy:     map[*entry]struct{}{},
 		deletes:  deleteQueue{open: map[string]*batch{}},
 		watchers: map[cloudprovider.ResourceType]*watcher{},
-		listings: listings{shared: map[cloudprovider.ResourceRef]string{}},
+		listings: listings{shared: map[cloudprovider.ResourceRef]string{}, known: map[cloudprovider.ResourceRef]bool{}},
 		answers:  make(chan func()),
 	}
 }
@@ -79,7 +80,7 @@ func (r *run) execute(ctx context.Context, first *graph) error {
 		case r.fatal != nil:
 			return r.fatal
 		case r.finished():
-			return r.listings.err
+			return errors.Join(r.listings.err, omitted(r.notSearched))
 		case ctx.Err() != nil:
 			return interrupted(ctx)
 		case !time.Now().Before(giveUp):
@@ -121,6 +122,17 @@ func (r *run) finished() bool {
 		}
 	}
 	return finished
+}
+
+// omitted returns why types that would be deleted could not be listed, or nil.
+func omitted(omissions []cloudprovider.Omission) error {
+	var errs []error
+	for _, o := range omissions {
+		if o.Deletable && o.Err != nil {
+			errs = append(errs, fmt.Errorf("list every %s: %w", o.Types, o.Err))
+		}
+	}
+	return errors.Join(errs...)
 }
 
 func (r *run) stalled() error {

@@ -45,7 +45,7 @@ type Options struct {
 	// MaxInFlight is the most delete calls that run at once. Zero means 64.
 	MaxInFlight int
 	// StallTimeout is how long a run goes on without progress before it gives
-	// up. Zero means 7 minutes.
+	// up. It also bounds the first listing. Zero means 7 minutes.
 	StallTimeout time.Duration
 	// Progress, unless nil, is told what happens. It is called from the
 	// goroutine that called [Teardown.Run], which waits for it.
@@ -138,8 +138,9 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 //
 // The error is nil only if a fresh listing shows nothing more to delete.
 // Otherwise it names what is left, and wraps the causes: the context's error,
-// [ErrStalled], a [CycleError], or errors of the cloud. The report is true in
-// either case, and empty if not even the first listing succeeded.
+// [ErrStalled], [ErrProtected], a [CycleError], the provider's refusal, or errors
+// of the cloud. The report is true in either case, and empty if not even the first
+// listing gave a plan.
 func (t *Teardown) Run(ctx context.Context) (Report, error) {
 	r := newRun(t)
 	inventory, err := t.firstListing(ctx, func(err error) { r.tell(Event{Type: EventRetrying, Err: err}) })

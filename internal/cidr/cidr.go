@@ -36,6 +36,17 @@ func ParseList(text string) ([]netip.Prefix, error) {
 	return prefixes, nil
 }
 
+// ParseExactList is [ParseList] for ranges that decide what gets deleted. It
+// refuses host bits, since 10.244.0.0/1 is more likely a typo than half of IPv4.
+func ParseExactList(text string) ([]netip.Prefix, error) {
+	for part := range strings.SplitSeq(text, ",") {
+		if ip, network, err := netutils.ParseCIDRSloppy(strings.TrimSpace(part)); err == nil && !ip.Equal(network.IP) {
+			return nil, fmt.Errorf("%q has host bits set, and would mean %v; check its length and its address", part, network)
+		}
+	}
+	return ParseList(text)
+}
+
 // Inside reports whether prefix lies wholly inside one of the ranges.
 func Inside(prefix netip.Prefix, ranges []netip.Prefix) bool {
 	return slices.ContainsFunc(ranges, func(r netip.Prefix) bool {
