@@ -42,6 +42,9 @@ type Options struct {
 	// Timeout shortens the call's deadline, which starts with the call. Zero
 	// leaves it as WrapOptions have it.
 	Timeout time.Duration
+	// RepeatsLost means that the call repeats a write which reported success, and was
+	// undone by one that overlapped it.
+	RepeatsLost bool
 }
 
 // ErrUnwanted means that the call never reached the cloud, because Wanted said no.

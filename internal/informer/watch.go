@@ -43,11 +43,18 @@ func Await[T Object](w *Watch, c Cache[T]) {
 // the first, and a delete the second. Objects that are there already come as adds.
 // The calls may begin at once, and come one at a time.
 func OnChange[T Object](w *Watch, c Cache[T], changed func(before, after T)) {
+	OnEvent(w, c, func(before, after T, _ bool) { changed(before, after) })
+}
+
+// OnEvent is OnChange for a caller that tells a deletion which the watch reported from
+// an object that was merely missing from a new list, as it also is after etcd is restored.
+func OnEvent[T Object](w *Watch, c Cache[T], changed func(before, after T, missing bool)) {
 	// Removing a handler does not wait for its calls, so they pass through this gate.
 	var gate sync.Mutex
 	open := true
 	pass := func(before, after any) {
-		if tombstone, ok := before.(cache.DeletedFinalStateUnknown); ok {
+		tombstone, missing := before.(cache.DeletedFinalStateUnknown)
+		if missing {
 			before = tombstone.Obj
 		}
 		from, _ := before.(T)
@@ -55,7 +62,7 @@ func OnChange[T Object](w *Watch, c Cache[T], changed func(before, after T)) {
 		gate.Lock()
 		defer gate.Unlock()
 		if open && from != to { // A resync repeats one version.
-			changed(from, to)
+			changed(from, to, missing)
 		}
 	}
 	handler, err := c.informer.AddEventHandlerWithOptions(cache.ResourceEventHandlerFuncs{
