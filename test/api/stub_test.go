@@ -104,7 +104,8 @@ func (s *stub) declareType(name *types.TypeName) {
 		if byValue.Lookup(s.pkg, method.Obj().Name()) == nil {
 			receiver = "*" + receiver
 		}
-		if method.Obj().Exported() {
+		// What a type promotes from client-go is client-go's to change.
+		if method.Obj().Exported() && !strings.HasPrefix(method.Obj().Pkg().Path(), "k8s.io/client-go/") {
 			fmt.Fprintf(s, "func (%s) %s%s\n", receiver, method.Obj().Name(), strings.TrimPrefix(s.spell(method.Type()), "func"))
 		}
 	}
