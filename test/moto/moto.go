@@ -88,11 +88,17 @@ func (s *Server) proxy(counted bool) http.HandlerFunc {
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if form, err := url.ParseQuery(string(body)); err == nil {
+		form, err := url.ParseQuery(string(body))
+		if err == nil {
 			s.log = append(s.log, form)
 			if counted {
 				s.calls[form.Get("Action")]++
 			}
+		}
+		// moto answers this with a 500, which an SDK retries. Say what a region without it says.
+		if form.Get("Action") == "DescribeInstanceTopology" {
+			http.Error(w, "<Response><Errors><Error><Code>UnsupportedOperation</Code></Error></Errors></Response>", http.StatusBadRequest)
+			return
 		}
 		s.moto.ServeHTTP(w, r)
 	}

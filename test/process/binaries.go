@@ -48,16 +48,23 @@ func BuildFlags() []string {
 // built holds the binaries that this process has brought up to date.
 var built sync.Map
 
-// Example builds examples/name, with the race detector if the test has it, and
-// returns its path. The binary is kept, so that it is linked once for all tests.
+// Example builds examples/name, as by [Build].
 func Example(t testing.TB, name string) string {
+	t.Helper()
+	return Build(t, ".", "examples/"+name)
+}
+
+// Build builds a command of the module in the given folder, with the race detector
+// if the test has it, and returns its path. The binary is kept, so that it is linked
+// once for all tests.
+func Build(t testing.TB, module, command string) string {
 	t.Helper()
 	dir := filepath.Join(Root(t), ".tools", "examples"+strings.Join(BuildFlags(), ""))
 	args := append([]string{"build", "-ldflags=-s -w"}, BuildFlags()...)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		t.Fatal(err)
 	}
-	path := filepath.Join(dir, name)
+	path := filepath.Join(dir, filepath.Base(command))
 
 	// Test packages run as separate processes, and may want one binary at once.
 	lock, err := os.Create(path + ".lock")
@@ -72,10 +79,10 @@ func Example(t testing.TB, name string) string {
 	if _, done := built.Load(path); done {
 		return path
 	}
-	build := exec.CommandContext(t.Context(), "go", append(args, "-o", path, "./examples/"+name)...)
-	build.Dir = Root(t)
+	build := exec.CommandContext(t.Context(), "go", append(args, "-o", path, "./"+command)...)
+	build.Dir = filepath.Join(Root(t), module)
 	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("build examples/%s: %v\n%s", name, err, out)
+		t.Fatalf("build %s: %v\n%s", command, err, out)
 	}
 	built.Store(path, true)
 	return path
