@@ -53,8 +53,9 @@ func (c *cloud) harness(network gceserver.Link) providertest.Harness {
 		Launch:       func(context.Context) (*v1.Node, error) { return c.launch(name(), on(network)), nil },
 		Terminate:    func(_ context.Context, node *v1.Node) error { c.Remove(vm(node)); return nil },
 		Stop:         set("TERMINATED"), Start: set("RUNNING"), BeginStop: set("STOPPING"), Suspend: set("SUSPENDED"),
-		Refuse: func(kind error) func() { return inject(gceserver.Fault{Err: refusals[kind]}) },
-		Hang:   func() func() { return inject(gceserver.Fault{Hang: true}) },
+		LaunchEphemeral: func(context.Context) (*v1.Node, error) { return c.launch(name(), on(network), withLocalSSD), nil },
+		Refuse:          func(kind error) func() { return inject(gceserver.Fault{Err: refusals[kind]}) },
+		Hang:            func() func() { return inject(gceserver.Fault{Hang: true}) },
 		CreateDisk: func(context.Context) (cloudprovider.DiskID, error) {
 			return cloudprovider.DiskID(c.AddDisk(zoneA, name())), nil
 		},

@@ -1,5 +1,5 @@
 // Package gce is the cloud provider for Google Compute Engine. It has every
-// capability: routes, instances, metadata, persistent disks and teardown.
+// capability: routes, instances, metadata, persistent disks, power and teardown.
 //
 // It takes over from the vendor's cloud-controller-manager, and hands back to it,
 // with the same provider IDs, route names and order of addresses. [ReadConfig]
@@ -42,6 +42,9 @@ type Options struct {
 	Zone string
 	// Multizone seeks a Node with no provider ID in all of Zone's region.
 	Multizone bool
+	// ClusterName is the value of --cluster-name. An instance that is labeled for
+	// other clusters only is never stopped. Empty means that labels do not count.
+	ClusterName string
 	// PreferIPv6, for an IPv6-only cluster, puts IPv6 addresses first.
 	PreferIPv6 bool
 
@@ -97,7 +100,7 @@ func (*Provider) Name() string { return providerName }
 func (p *Provider) Capabilities() cloudprovider.Capabilities {
 	return cloudprovider.Capabilities{
 		Routes: routeAPI{p}, Instances: nodeAPI{p}, Metadata: nodeAPI{p}, Disks: diskAPI{p}, Resources: resourceAPI{p},
-		MaxBatch: maxBatch,
+		Power: powerAPI{p}, MaxBatch: maxBatch,
 	}
 }
 

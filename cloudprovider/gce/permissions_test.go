@@ -27,11 +27,18 @@ func TestEachRoleIsExactlyWhatItsCallsNeed(t *testing.T) {
 		},
 		"volumes": func(c *cloud) {
 			disk, instance := c.AddDisk(zoneA, "data"), c.AddInstance(zoneA, "a")
+			must(c.t, c.checkAccess())
 			for _, readOnly := range []bool{false, true} {
 				must(c.t, c.attach(disk, instance, readOnly))
 				c.lookupDisks([]gceserver.Link{disk, missing}, instance)
 				must(c.t, c.detach(disk, instance))
 			}
+		},
+		"power": func(c *cloud) {
+			c.configure(func(*gce.Options) {})
+			node := c.launch("a")
+			must(c.t, c.checkStop(node))
+			must(c.t, c.stop(node))
 		},
 		"inspect": func(c *cloud) {
 			c.listed()

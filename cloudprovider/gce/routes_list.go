@@ -148,7 +148,7 @@ func describeRoute(cluster string, r *compute.Route, target machine) cloudprovid
 
 // checkCluster returns an error if the instance is labeled for other clusters only.
 func (m machine) checkCluster(cluster string) error {
-	if m.instance == nil || cluster == defaultClusterName {
+	if m.instance == nil || cluster == "" || cluster == defaultClusterName {
 		return nil
 	}
 	v, marked := judgeMarks((&object{Labels: m.instance.Labels}).marks(), cluster)

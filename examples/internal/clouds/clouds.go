@@ -45,6 +45,7 @@ func Open(ctx context.Context, opts Options) (cloudprovider.CloudProvider, error
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", opts.ConfigFile, err)
 		}
+		settings.ClusterName = opts.ClusterName
 		return opened(gce.New(ctx, settings))
 	case "fake":
 		return sampleCloud(opts.ClusterName), nil

@@ -102,6 +102,7 @@ type Resource struct {
 	NetworkInterfaces  []Interface    `json:"networkInterfaces,omitempty"`
 	Disks              []AttachedDisk `json:"disks,omitempty"`
 	Metadata           *Metadata      `json:"metadata,omitempty"`
+	Scheduling         Scheduling     `json:"scheduling,omitzero"`
 
 	// Disks and addresses.
 	AccessMode  string `json:"accessMode,omitempty"`
@@ -180,6 +181,7 @@ type AccessConfig struct {
 // AttachedDisk is a disk as its instance sees it.
 type AttachedDisk struct {
 	Source     Link   `json:"source,omitempty"`
+	Type       string `json:"type,omitempty"`
 	DeviceName string `json:"deviceName,omitempty"`
 	Mode       string `json:"mode,omitempty"`
 	Boot       bool   `json:"boot,omitempty"`

@@ -189,6 +189,8 @@ func (s *Server) dispatch(req *request) (any, *Error) {
 		return s.start(req, s.attachDisk)
 	case "detachDisk":
 		return s.start(req, s.detachDisk)
+	case "stop":
+		return s.start(req, s.stopInstance)
 	case "setDiskAutoDelete":
 		return s.start(req, s.setDiskAutoDelete)
 	}
