@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
@@ -54,7 +55,7 @@ func connect(ctx context.Context, opts Options) (*clients, error) {
 			return nil, fmt.Errorf("the client in EC2 is for region %q, and Region is %q; give the client the cluster's region", own.Region, opts.Region)
 		}
 		own.Retryer, own.RetryMaxAttempts = aws.NopRetryer{}, 0
-		own.APIOptions = append(own.APIOptions, classifyErrors, checkReplies)
+		own.APIOptions = append(own.APIOptions, classifyErrors, checkReplies, tolerateOlderAPI())
 		c.region, c.ec2 = own.Region, ec2.New(own)
 		if opts.Config == nil {
 			return c, nil
@@ -71,15 +72,25 @@ func connect(ctx context.Context, opts Options) (*clients, error) {
 	if opts.RoleARN != "" {
 		cfg.Credentials = assumeRole(cfg, opts)
 	}
-	cfg.APIOptions = append(slices.Clone(cfg.APIOptions), classifyErrors, checkReplies)
+	cfg.APIOptions = append(slices.Clone(cfg.APIOptions), classifyErrors, checkReplies, tolerateOlderAPI())
 	override := opts.overrides(c.region)
 	if c.ec2 == nil {
-		c.ec2 = ec2.NewFromConfig(cfg, func(o *ec2.Options) { override(ec2.ServiceID, &o.BaseEndpoint, &o.APIOptions) })
+		c.ec2 = ec2.NewFromConfig(cfg, func(o *ec2.Options) {
+			override(ec2.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+		})
 	}
-	c.autoscaling = autoscaling.NewFromConfig(cfg, func(o *autoscaling.Options) { override(autoscaling.ServiceID, &o.BaseEndpoint, &o.APIOptions) })
-	c.elb = elb.NewFromConfig(cfg, func(o *elb.Options) { override(elb.ServiceID, &o.BaseEndpoint, &o.APIOptions) })
-	c.elbv2 = elbv2.NewFromConfig(cfg, func(o *elbv2.Options) { override(elbv2.ServiceID, &o.BaseEndpoint, &o.APIOptions) })
-	c.sts = sts.NewFromConfig(cfg, func(o *sts.Options) { override(sts.ServiceID, &o.BaseEndpoint, &o.APIOptions) })
+	c.autoscaling = autoscaling.NewFromConfig(cfg, func(o *autoscaling.Options) {
+		override(autoscaling.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+	})
+	c.elb = elb.NewFromConfig(cfg, func(o *elb.Options) {
+		override(elb.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+	})
+	c.elbv2 = elbv2.NewFromConfig(cfg, func(o *elbv2.Options) {
+		override(elbv2.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+	})
+	c.sts = sts.NewFromConfig(cfg, func(o *sts.Options) {
+		override(sts.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+	})
 	return c, nil
 }
 
@@ -104,7 +115,7 @@ func loadConfig(ctx context.Context, given *aws.Config, region string) (cfg aws.
 	if given != nil {
 		cfg = given.Copy()
 		cfg.Region = cmp.Or(region, cfg.Region)
-	} else if cfg, err = config.LoadDefaultConfig(ctx, config.WithRegion(region)); err != nil {
+	} else if cfg, err = config.LoadDefaultConfig(ctx, config.WithRegion(region), config.WithCredentialsCacheOptions(renewEarly)); err != nil {
 		return cfg, fmt.Errorf("load the SDK's configuration: %w", err)
 	}
 	if cfg.Region != "" {
@@ -123,25 +134,32 @@ func loadConfig(ctx context.Context, given *aws.Config, region string) (cfg aws.
 
 func assumeRole(cfg aws.Config, opts Options) aws.CredentialsProvider {
 	client := sts.NewFromConfig(cfg, func(o *sts.Options) {
-		opts.overrides(cfg.Region)(sts.ServiceID, &o.BaseEndpoint, &o.APIOptions)
+		opts.overrides(cfg.Region)(sts.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
 		if role, err := arn.Parse(opts.RoleARN); err == nil && opts.SourceARN != "" {
 			o.APIOptions = append(o.APIOptions,
 				smithyhttp.SetHeaderValue("X-Amz-Source-Arn", opts.SourceARN),
 				smithyhttp.SetHeaderValue("X-Amz-Source-Account", role.AccountID))
 		}
 	})
-	return aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(client, opts.RoleARN))
+	return aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(client, opts.RoleARN), renewEarly)
 }
 
-// overrides returns a function that applies Endpoints to a service's options.
-func (o Options) overrides(region string) func(service string, url **string, options *[]apiOption) {
-	return func(service string, url **string, options *[]apiOption) {
+// renewEarly keeps a session from expiring while a request is on its way.
+func renewEarly(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 5 * time.Minute }
+
+// endpointOverride applies Endpoints to the fields of a service's options.
+type endpointOverride func(service string, url **string, options *[]apiOption, fips *aws.FIPSEndpointState, dualStack *aws.DualStackEndpointState)
+
+func (o Options) overrides(region string) endpointOverride {
+	return func(service string, url **string, options *[]apiOption, fips *aws.FIPSEndpointState, dualStack *aws.DualStackEndpointState) {
 		i := slices.IndexFunc(o.Endpoints, func(e Endpoint) bool { return e.isFor(service) && e.Region == region })
 		if i < 0 {
 			i = slices.IndexFunc(o.Endpoints, func(e Endpoint) bool { return e.isFor(service) && e.Region == "" })
 		}
 		if i >= 0 {
 			*url, *options = aws.String(o.Endpoints[i].URL), append(*options, o.Endpoints[i].sign)
+			// These only choose among AWS's own addresses, and the SDK refuses them beside a URL.
+			*fips, *dualStack = aws.FIPSEndpointStateDisabled, aws.DualStackEndpointStateDisabled
 		}
 	}
 }

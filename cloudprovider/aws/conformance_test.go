@@ -19,25 +19,29 @@ func TestConformance(t *testing.T) {
 	a.table(owned)
 	a.table(awsserver.Shared(cluster))
 	ids := map[string]string{}
+	launch := func(instanceType string) func(context.Context) (*v1.Node, error) {
+		return func(context.Context) (*v1.Node, error) {
+			instance := a.launch(awsserver.Instance{Type: instanceType})
+			ids[instance.PrivateDNSName] = instance.ID
+			return nodeOf(instance), nil
+		}
+	}
 	moveTo := func(state awsserver.InstanceState) func(context.Context, *v1.Node) error {
 		return func(_ context.Context, node *v1.Node) error { a.SetState(ids[node.Name], state); return nil }
 	}
 	codes := map[error]string{cloudprovider.ErrThrottled: awsserver.Throttled, cloudprovider.ErrDenied: awsserver.Denied, nil: awsserver.Internal}
 	noError(t, providertest.Check(t.Context(), a.provider, providertest.Harness{
-		ClusterName:  cluster,
-		ClusterCIDRs: []netip.Prefix{clusterCIDR, netip.MustParsePrefix("fd00:10:244::/56")},
-		Launch: func(context.Context) (*v1.Node, error) {
-			instance := a.launchNode()
-			ids[instance.PrivateDNSName] = instance.ID
-			return nodeOf(instance), nil
-		},
-		Terminate: moveTo(awsserver.Terminated),
-		Stop:      moveTo(awsserver.Stopped),
-		Start:     moveTo(awsserver.Running),
-		BeginStop: moveTo(awsserver.Stopping),
-		Suspend:   func(_ context.Context, node *v1.Node) error { a.Hibernate(ids[node.Name]); return nil },
-		Refuse:    func(kind error) func() { return a.Inject(awsserver.Fault{Code: codes[kind]}) },
-		Hang:      func() func() { return a.Inject(awsserver.Fault{Hang: true}) },
+		ClusterName:     cluster,
+		ClusterCIDRs:    []netip.Prefix{clusterCIDR, netip.MustParsePrefix("fd00:10:244::/56")},
+		Launch:          launch("m5.large"),
+		LaunchEphemeral: launch("m5d.large"),
+		Terminate:       moveTo(awsserver.Terminated),
+		Stop:            moveTo(awsserver.Stopped),
+		Start:           moveTo(awsserver.Running),
+		BeginStop:       moveTo(awsserver.Stopping),
+		Suspend:         func(_ context.Context, node *v1.Node) error { a.Hibernate(ids[node.Name]); return nil },
+		Refuse:          func(kind error) func() { return a.Inject(awsserver.Fault{Code: codes[kind]}) },
+		Hang:            func() func() { return a.Inject(awsserver.Fault{Hang: true}) },
 		CreateDisk: func(context.Context) (cloudprovider.DiskID, error) {
 			return cloudprovider.DiskID(a.AddVolume(awsserver.Volume{})), nil
 		},

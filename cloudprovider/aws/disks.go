@@ -37,6 +37,7 @@ var deviceSyntax = regexp.MustCompile(`^(?:/dev/)?(?:sd|xvd)([a-z]{1,2})$`)
 type disks struct {
 	ec2       *ec2.Client
 	instances *instances
+	cards     *cardPicker
 }
 
 // volumeID also reads the "aws://ZONE/vol-1" of an in-tree PersistentVolume.
@@ -67,7 +68,14 @@ func (d *disks) AttachDisk(ctx context.Context, req cloudprovider.AttachDiskRequ
 	if req.Device == "" {
 		return errorOfKind(cloudprovider.ErrInvalid, "attaching %s needs a device; choose one of the instance's DeviceNames", volume)
 	}
-	_, err = d.ec2.AttachVolume(ctx, &ec2.AttachVolumeInput{VolumeId: &volume, InstanceId: &instance, Device: &req.Device})
+	card, err := d.cards.pick(ctx, instance, volume)
+	if err != nil {
+		return err
+	}
+	_, err = d.ec2.AttachVolume(ctx, &ec2.AttachVolumeInput{VolumeId: &volume, InstanceId: &instance, Device: &req.Device, EbsCardIndex: card})
+	if cloudprovider.KindOf(err) != nil {
+		d.cards.release(instance, volume)
+	}
 	return err
 }
 
@@ -77,6 +85,7 @@ func (d *disks) DetachDisk(ctx context.Context, req cloudprovider.DetachDiskRequ
 	if err != nil {
 		return err
 	}
+	d.cards.release(instance, volume)
 	_, err = d.ec2.DetachVolume(ctx, &ec2.DetachVolumeInput{VolumeId: &volume, InstanceId: &instance})
 	return err
 }
@@ -152,6 +161,7 @@ func (d *disks) lookupInstances(ctx context.Context, asked []cloudprovider.Insta
 		if found[i].instance == nil || report[i].Status.State == cloudprovider.InstanceGone {
 			continue
 		}
+		d.cards.note(found[i].instance)
 		for _, mapping := range found[i].instance.BlockDeviceMappings {
 			if ebs := mapping.Ebs; ebs != nil {
 				report[i].Attachments = appendAttachment(report[i].Attachments, aws.ToString(ebs.VolumeId), key.id, aws.ToString(mapping.DeviceName), string(ebs.Status))

@@ -55,3 +55,28 @@ func TestTwentyDisksMoveThroughLagThrottlingAndLostReplies(t *testing.T) {
 		t.Log(a.CallCounts())
 	})
 }
+
+func TestVolumesAreSpreadOverAnInstancesCards(t *testing.T) {
+	inBubble(t, awsserver.Options{Delay: 2 * time.Second}, func(t *testing.T, a *account) {
+		engine, err := volumes.NewEngine(a.provider, volumes.EngineOptions{})
+		noError(t, err)
+		instance := cloudprovider.InstanceID(a.launch(awsserver.Instance{Type: "r8gb.48xlarge"}).ID)
+		var all errgroup.Group
+		var ids []string
+		for range 7 {
+			id := a.AddVolume(awsserver.Volume{})
+			ids = append(ids, id)
+			all.Go(func() error {
+				_, err := engine.Attach(t.Context(), volumes.AttachRequest{Disk: cloudprovider.DiskID(id), Instance: instance})
+				return err
+			})
+		}
+		noError(t, all.Wait())
+		load := map[int]int{}
+		for _, id := range ids {
+			load[a.Volume(id).Attachments[0].Card]++
+		}
+		same(t, "volumes on each card, beside the root volume on the first", load, map[int]int{0: 3, 1: 4})
+		same(t, "descriptions of the type", len(a.Calls("ec2:DescribeInstanceTypes")), 1)
+	})
+}

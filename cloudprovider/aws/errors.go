@@ -30,6 +30,7 @@ var kindOfCode = map[string]error{
 	"InvalidClientTokenId":  cloudprovider.ErrDenied,
 	"OperationNotPermitted": cloudprovider.ErrDenied,
 	"OptInRequired":         cloudprovider.ErrDenied,
+	"RequestExpired":        cloudprovider.ErrDenied,
 	"SignatureDoesNotMatch": cloudprovider.ErrDenied,
 	"UnauthorizedOperation": cloudprovider.ErrDenied,
 
@@ -46,6 +47,7 @@ var kindOfCode = map[string]error{
 	"CannotDelete":         cloudprovider.ErrInvalid,
 	"FilterLimitExceeded":  cloudprovider.ErrInvalid,
 	"MissingParameter":     cloudprovider.ErrInvalid,
+	"UnknownParameter":     cloudprovider.ErrInvalid,
 	"UnsupportedOperation": cloudprovider.ErrInvalid,
 	"ValidationError":      cloudprovider.ErrInvalid,
 
@@ -87,6 +89,8 @@ func (r *refusal) Error() string {
 		return fmt.Sprintf("%s; allow %s:%s in the IAM policy", text, prefix, r.operation)
 	case "AuthFailure", "ExpiredToken", "InvalidClientTokenId", "SignatureDoesNotMatch":
 		return text + "; check the credentials, the region and the clock"
+	case "RequestExpired":
+		return text + "; renew the credentials, which have expired, or correct the clock"
 	case "RouteLimitExceeded":
 		return text + `; raise the VPC quota "Routes per route table", or remove unused routes`
 	}

@@ -256,15 +256,17 @@ func (l located) status() cloudprovider.InstanceStatus {
 	return status
 }
 
-// mayHibernate reports whether a stopped instance may have kept its memory.
+// mayHibernate reports whether a stopped instance may have kept its memory. A Spot
+// request can have EC2 hibernate an instance whose own options do not say so.
 func mayHibernate(instance *types.Instance) bool {
 	if instance.StateReason != nil {
 		switch aws.ToString(instance.StateReason.Code) {
-		case "Client.UserInitiatedHibernate":
+		case "Client.UserInitiatedHibernate", "Server.SpotInstanceShutdown":
 			return true
 		case "Client.UserInitiatedShutdown":
 			return false
 		}
 	}
-	return instance.HibernationOptions != nil && aws.ToBool(instance.HibernationOptions.Configured)
+	return instance.InstanceLifecycle == types.InstanceLifecycleTypeSpot ||
+		instance.HibernationOptions != nil && aws.ToBool(instance.HibernationOptions.Configured)
 }

@@ -2,6 +2,7 @@ package aws
 
 import (
 	"context"
+	"errors"
 	"regexp"
 	"slices"
 	"strconv"
@@ -24,7 +25,8 @@ const (
 )
 
 // needsTopology matches the types whose workloads are scheduled by topology. A
-// Node of theirs waits for the labels, where others go without.
+// Node of theirs waits for the labels. So does one whose type is known to have
+// some, since labels are set only once.
 var needsTopology = regexp.MustCompile(`^(hpc|trn|p)[0-9]`)
 
 // labeler adds the labels that the vendor's manager gives a new Node.
@@ -35,9 +37,11 @@ type labeler struct {
 	sharedZones sharedRead[string, struct{}]
 
 	sharedTopology sharedRead[string, map[string][]string]
-	// lackTopology holds the types that EC2 has no topology for, and failing
-	// those for which asking has just failed.
-	lackTopology, failing memo[types.InstanceType, struct{}]
+	// These hold the types for which EC2 has shown a topology, and has shown none.
+	haveTopology, lackTopology memo[types.InstanceType, struct{}]
+	// failedOnce holds the types for which the last call failed without being
+	// throttled, and failing those for which it did so twice in a row.
+	failedOnce, failing memo[types.InstanceType, struct{}]
 }
 
 // labelJob is one Node that is to be labeled.
@@ -64,6 +68,8 @@ func newLabeler(client *ec2.Client) *labeler {
 		ec2:          client,
 		zoneIDs:      newMemo[string, string](forADay),
 		lackTopology: newMemo[types.InstanceType, struct{}](forADay),
+		haveTopology: newMemo[types.InstanceType, struct{}](forADay),
+		failedOnce:   newMemo[types.InstanceType, struct{}](briefly),
 		failing:      newMemo[types.InstanceType, struct{}](briefly),
 	}
 	l.sharedZones = newSharedRead(followUpWindow, l.fetchZones)
@@ -123,24 +129,34 @@ func (l *labeler) labelTopology(ctx context.Context, jobs []labelJob) {
 		return
 	}
 	layers, err := l.sharedTopology.get(ctx, mapSlice(jobs, func(job labelJob) string { return aws.ToString(job.instance.InstanceId) })...)
-	answered := map[types.InstanceType]bool{}
 	for _, job := range jobs {
 		for i, node := range layers[aws.ToString(job.instance.InstanceId)] {
 			job.set(labelLayerPrefix+strconv.Itoa(i+1), node)
-			answered[job.instance.InstanceType] = true
+			l.haveTopology.put(job.instance.InstanceType, struct{}{})
 		}
 	}
+	failed := map[types.InstanceType]bool{}
 	for _, job := range jobs {
 		kind := job.instance.InstanceType
-		switch needed := needsTopology.MatchString(string(kind)); {
+		switch needed := needsTopology.MatchString(string(kind)) || l.haveTopology.has(kind); {
 		case err != nil && (needed || ctx.Err() != nil):
 			job.fail(err)
 		case needed || kind == everyType:
 		case err != nil:
-			l.failing.put(kind, struct{}{})
-		case !answered[kind] && stateOf(job.instance) == types.InstanceStateNameRunning:
+			failed[kind] = true
+		case stateOf(job.instance) == types.InstanceStateNameRunning:
 			l.lackTopology.put(kind, struct{}{})
 		}
+	}
+	for kind := range failed {
+		klog.FromContext(ctx).Info("New Nodes go without any network topology labels of their type", "instanceType", kind, "reason", err)
+		if errors.Is(err, cloudprovider.ErrThrottled) {
+			continue
+		}
+		if l.failedOnce.has(kind) {
+			l.failing.put(kind, struct{}{})
+		}
+		l.failedOnce.put(kind, struct{}{})
 	}
 }
 
@@ -150,7 +166,7 @@ func (l *labeler) fetchTopology(ctx context.Context, ids []string) (map[string][
 	for chunk := range slices.Chunk(sortedSet(ids), maxTopologyIDs) {
 		found, err := allPages(ctx, ec2.NewDescribeInstanceTopologyPaginator(l.ec2, &ec2.DescribeInstanceTopologyInput{InstanceIds: chunk}),
 			func(page *ec2.DescribeInstanceTopologyOutput) []types.InstanceTopology { return page.Instances })
-		if _, unavailable := refusedWith(err, "UnauthorizedOperation", "UnsupportedOperation"); unavailable {
+		if _, unavailable := refusedWith(err, "UnauthorizedOperation", "UnsupportedOperation", "InvalidAction"); unavailable {
 			l.lackTopology.put(everyType, struct{}{})
 			klog.FromContext(ctx).Info("New Nodes get no network topology labels", "reason", err)
 			return nil, nil

@@ -82,3 +82,19 @@ func TestAFailedZoneLookupLeavesNoNodeHalfLabeled(t *testing.T) {
 		wantError(t, a.describe(nodeOf(a.launchNode()))[0].Err, cloudprovider.ErrDenied, "allow ec2:DescribeAvailabilityZones")
 	})
 }
+
+func TestAFailedTopologyCallCostsLaterNodesNoLabels(t *testing.T) {
+	for _, code := range []string{awsserver.Throttled, awsserver.Internal} {
+		inBubble(t, awsserver.Options{}, func(t *testing.T, a *account) {
+			describe := func() cloudprovider.InstanceMetadata {
+				return a.describe(nodeOf(a.launch(awsserver.Instance{Type: "g6e.48xlarge", Topology: []string{"nn-1"}})))[0]
+			}
+			a.Inject(awsserver.Fault{Action: "ec2:DescribeInstanceTopology", Code: code, Times: 1})
+			describe()
+			same(t, "the next Node's label", describe().Labels["topology.k8s.aws/network-node-layer-1"], "nn-1")
+
+			a.Inject(awsserver.Fault{Action: "ec2:DescribeInstanceTopology", Code: code, Times: 1})
+			same(t, "whether a Node waits once its type is known to have labels", describe().Err != nil, true)
+		})
+	}
+}

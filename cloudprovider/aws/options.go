@@ -82,7 +82,7 @@ type setting struct {
 }
 
 var (
-	regionSetting = setting{"Region", "Region", regexp.MustCompile(`^[a-z0-9]+(-[a-z0-9]+)*$`).MatchString, "a region, such as us-east-1"}
+	regionSetting = setting{"Region", "Region", isRegion, "a region, such as us-east-1"}
 	vpcSetting    = setting{"VPCID", "VPC", regexp.MustCompile(`^vpc-\w+$`).MatchString, "a VPC's ID, such as vpc-0a1b2c3d"}
 	tableSetting  = setting{"RouteTableIDs", "RouteTableID", regexp.MustCompile(`^rtb-\w+$`).MatchString, "a route table's ID, such as rtb-0a1b2c3d"}
 	roleSetting   = setting{"RoleARN", "RoleARN", arn.IsARN, "an ARN, such as arn:aws:iam::123456789012:role/ccm"}
@@ -97,6 +97,10 @@ func (s setting) check(name, value string) error {
 	}
 	return fmt.Errorf("%s is %q; it must be %s", name, value, s.want)
 }
+
+var regionSyntax = regexp.MustCompile(`^[a-z0-9]+(-[a-z0-9]+)*$`)
+
+func isRegion(value string) bool { return regionSyntax.MatchString(value) && !isZone(value) }
 
 func isURL(value string) bool {
 	u, err := url.Parse(value)

@@ -37,7 +37,7 @@ func policy(t *testing.T, file, sid string) []string {
 			actions = append(actions, statement.Action...)
 		}
 	}
-	return slices.Sorted(slices.Values(actions))
+	return slices.Compact(slices.Sorted(slices.Values(actions)))
 }
 
 func (a *account) useRoutes() {
@@ -52,8 +52,8 @@ func (a *account) useRoutes() {
 
 func (a *account) useVolumes() {
 	node, volume := a.launchNode(), a.AddVolume(awsserver.Volume{})
-	noError(a.t, a.attach(volume, node.ID, "/dev/xvdaa"))
 	noError(a.t, a.lookupDisks(node.ID, volume).Instances[0].Status.Err)
+	noError(a.t, a.attach(volume, node.ID, "/dev/xvdaa"))
 	noError(a.t, a.detach(volume, node.ID))
 }
 
@@ -76,6 +76,7 @@ func TestEachPolicyHasExactlyTheCallsThatAreMade(t *testing.T) {
 	}{
 		{"manager.json", "", (*account).useRoutes},
 		{"volumes.json", "", (*account).useVolumes},
+		{"power.json", "", (*account).usePower},
 		{"teardown.json", "Plan", (*account).planEverything},
 		{"teardown.json", "", (*account).tearDownEverything},
 	} {

@@ -1,5 +1,5 @@
 // Package aws is the cloud provider for Amazon EC2: Pod routes, instance states
-// and metadata, EBS attachments, and the resources that a cluster owns.
+// and metadata, EBS attachments, stops, and the resources that a cluster owns.
 //
 // It uses the provider IDs, tags, labels and config file of
 // kubernetes/cloud-provider-aws, so either can take over from the other.
@@ -33,6 +33,9 @@ func New(ctx context.Context, opts Options) (*Provider, error) {
 	if err != nil {
 		return nil, fmt.Errorf("aws: %w", err)
 	}
+	if isZone(api.region) {
+		return nil, fmt.Errorf("aws: the region is %q, which is a zone; use %s", api.region, regionOf(api.region))
+	}
 	opts.RouteTableIDs = sortedSet(opts.RouteTableIDs)
 	families := slices.Clone(opts.NodeIPFamilies)
 	if len(families) == 0 {
@@ -42,11 +45,13 @@ func New(ctx context.Context, opts Options) (*Provider, error) {
 	describer := &describer{ec2: api.ec2}
 	cluster := &clusterResolver{id: opts.ClusterID, name: opts.ClusterName, imds: api.imds, describer: describer}
 	instances := newInstances(describer, cluster, api.region, opts.VPCID)
+	instanceTypes := newInstanceTypes(api.ec2)
 	p := &Provider{region: api.region, capabilities: cloudprovider.Capabilities{
 		Routes:    newRoutes(api.ec2, instances, newTableFinder(api.ec2, cluster, opts)),
 		Instances: instances,
 		Metadata:  newMetadata(api.ec2, instances, families),
-		Disks:     &disks{ec2: api.ec2, instances: instances},
+		Disks:     &disks{ec2: api.ec2, instances: instances, cards: newCardPicker(instanceTypes)},
+		Power:     &power{ec2: api.ec2, instances: instances, types: instanceTypes},
 		MaxBatch:  maxInstanceIDs,
 	}}
 	if api.sts != nil {

@@ -180,14 +180,14 @@ func TestEachErrorHasItsKind(t *testing.T) {
 	inBubble(t, awsserver.Options{}, func(t *testing.T, a *account) {
 		for kind, codes := range map[error]string{
 			cloudprovider.ErrThrottled:     awsserver.Throttled + " Throttling RequestThrottled DependencyThrottle",
-			cloudprovider.ErrDenied:        awsserver.Denied + " AuthFailure AccessDenied OperationNotPermitted InvalidClientTokenId",
+			cloudprovider.ErrDenied:        awsserver.Denied + " AuthFailure AccessDenied OperationNotPermitted InvalidClientTokenId RequestExpired",
 			cloudprovider.ErrQuota:         "RouteLimitExceeded AttachmentLimitExceeded",
 			cloudprovider.ErrNotFound:      "InvalidInstanceID.NotFound InvalidRoute.NotFound InvalidVolume.NotFound NatGatewayNotFound Gateway.NotAttached",
 			cloudprovider.ErrAlreadyExists: "RouteAlreadyExists",
 			cloudprovider.ErrInUse:         "VolumeInUse DependencyViolation ResourceInUse InvalidIPAddress.InUse InvalidGroup.InUse InvalidNetworkInterface.InUse",
 			cloudprovider.ErrConflict:      "IncorrectState IncorrectInstanceState ScalingActivityInProgress",
 			cloudprovider.ErrInvalid:       "InvalidParameterValue InvalidVolume.ZoneMismatch InvalidInstanceID.Malformed CannotDelete FilterLimitExceeded",
-			nil:                            awsserver.Internal + " Unavailable RequestExpired InvalidPaginationToken SomethingNew",
+			nil:                            awsserver.Internal + " Unavailable InvalidPaginationToken SomethingNew",
 		} {
 			for code := range strings.FieldsSeq(codes) {
 				a.Inject(awsserver.Fault{Code: code, Times: 1})

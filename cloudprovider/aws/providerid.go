@@ -46,3 +46,6 @@ func formatProviderID(id, zone string) string {
 
 // regionOf returns "" for a name that is no zone's.
 func regionOf(zone string) string { return regionPrefix.FindString(zone) }
+
+// isZone tells "us-east-1a" from its region.
+func isZone(name string) bool { return regionOf(name) != "" && regionOf(name) != name }

@@ -37,8 +37,14 @@ type Instance struct {
 	SecurityGroups     []string
 	// Hibernated says that the instance, once stopped, has kept its memory.
 	Hibernated bool
-	// Protected refuses termination.
-	Protected bool
+	// StateReason is the code of the last change of state.
+	StateReason string
+	// Spot, unless nil, makes it a Spot Instance.
+	Spot *SpotRequest
+	// Hung keeps it stopping, unless the stop skips its operating system.
+	Hung bool
+	// Protected refuses termination, and StopProtected a stop.
+	Protected, StopProtected bool
 	// KeepsInterface gives it a primary interface that was made beforehand, which
 	// has no tags and outlives it.
 	KeepsInterface bool
@@ -179,6 +185,9 @@ func (w *world) instanceFields(i *Instance, interfaces []*Interface, volumes []*
 		element("instanceState", text("name", string(i.State))), element("placement", text("availabilityZone", i.Zone)),
 		{name: "privateDnsName", text: i.dnsName()},
 		when(i.Hibernated, element("stateReason", text("code", "Client.UserInitiatedHibernate"))),
+		when(i.StateReason != "" && !i.Hibernated, element("stateReason", text("code", i.StateReason))),
+		when(i.Spot != nil, text("instanceLifecycle", "spot")), text("spotInstanceRequestId", i.spotRequestID()),
+		when(i.Hidden, element("operator", flag("managed", true))),
 	}
 	primary := w.Interfaces[i.InterfaceID]
 	if primary == nil {
@@ -192,7 +201,7 @@ func (w *world) instanceFields(i *Instance, interfaces []*Interface, volumes []*
 		set("networkInterfaceSet", interfaces, w.interfaceFields),
 		set("blockDeviceMapping", volumes, func(v *Volume) []node {
 			a := v.attachment(i.ID)
-			return []node{text("deviceName", a.Device), element("ebs", text("volumeId", v.ID), text("status", a.State), flag("deleteOnTermination", a.DeleteOnTermination))}
+			return []node{text("deviceName", a.Device), element("ebs", v.attachmentFields(*a)...)}
 		}))
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -16,7 +17,9 @@ type Volume struct {
 	ID, Zone    string
 	Tags        Tags
 	MultiAttach bool
-	Attachments []Attachment
+	// StuckAttaches is how many attaches stay attaching until they are detached.
+	StuckAttaches int
+	Attachments   []Attachment
 	// Deleting is filled in.
 	Deleting bool
 }
@@ -25,6 +28,7 @@ type Volume struct {
 type Attachment struct {
 	InstanceID, Device, State string
 	DeleteOnTermination       bool
+	Card                      int
 }
 
 // AddVolume returns a new volume's ID.
@@ -70,7 +74,10 @@ func (v *Volume) state() string {
 }
 
 func (v *Volume) attachmentFields(a Attachment) []node {
-	return []node{text("volumeId", v.ID), text("instanceId", a.InstanceID), text("device", a.Device), text("status", a.State), flag("deleteOnTermination", a.DeleteOnTermination)}
+	return []node{
+		text("volumeId", v.ID), text("instanceId", a.InstanceID), text("device", a.Device), text("status", a.State),
+		flag("deleteOnTermination", a.DeleteOnTermination), number("ebsCardIndex", a.Card),
+	}
 }
 
 func describeVolumes(r *request) ([]node, *refusal) {
@@ -94,6 +101,7 @@ func attachVolume(r *request) ([]node, *refusal) {
 		return nil, err
 	}
 	device := r.form.Get("Device")
+	card, _ := strconv.Atoi(r.form.Get("EbsCardIndex"))
 	slot := func(name string) string { return strings.Replace(name, "/sd", "/xvd", 1) }
 	held := where(r.world.Volumes, func(v *Volume) bool { return v.attachment(instance.ID) != nil })
 	switch {
@@ -109,11 +117,17 @@ func attachVolume(r *request) ([]node, *refusal) {
 		return nil, refuse("InvalidParameterValue", "Invalid value '%s' for unixDevice. Attachment point %[1]s is already in use", device)
 	case !deviceSyntax.MatchString(device):
 		return nil, refuse("InvalidParameterValue", "Value (%s) for parameter device is invalid. %[1]s is not a valid EBS device name.", device)
+	case card >= ebsCards(instance.Type):
+		return nil, refuse("InvalidParameterValue", "Instance '%s' has no EBS card %d", instance.ID, card)
 	case len(held) >= r.opts.MaxAttachments:
 		return nil, refuse("AttachmentLimitExceeded", "You've reached the limit on the number of volumes that can be attached to '%s'", instance.ID)
 	}
-	attaching := Attachment{InstanceID: instance.ID, Device: device, State: "attaching"}
+	attaching := Attachment{InstanceID: instance.ID, Device: device, State: "attaching", Card: card}
 	volume.Attachments = append(volume.Attachments, attaching)
+	if volume.StuckAttaches > 0 {
+		volume.StuckAttaches--
+		return volume.attachmentFields(attaching), nil
+	}
 	r.later(func() {
 		if a := volume.attachment(instance.ID); a != nil && *a == attaching {
 			a.State = "attached"

@@ -1,6 +1,7 @@
 package awsserver
 
 import (
+	"cmp"
 	"encoding/xml"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 )
@@ -32,6 +34,10 @@ type service struct {
 var services = map[string]service{
 	"2016-11-15": {"ec2", map[string]handler{
 		"DescribeInstances":               describeInstances,
+		"DescribeInstanceTypes":           describeInstanceTypes,
+		"DescribeInstanceAttribute":       describeInstanceAttribute,
+		"DescribeSpotInstanceRequests":    describeSpotRequests,
+		"StopInstances":                   stopInstance,
 		"DescribeInstanceTopology":        describeTopology,
 		"DescribeAvailabilityZones":       describeZones,
 		"ModifyInstanceAttribute":         modifyInstance,
@@ -88,9 +94,11 @@ var services = map[string]service{
 	}},
 	"2011-06-15": {"sts", map[string]handler{
 		"GetCallerIdentity": func(*request) ([]node, *refusal) { return []node{text("Account", Account)}, nil },
-		"AssumeRole": func(*request) ([]node, *refusal) {
+		"AssumeRole": func(r *request) ([]node, *refusal) {
+			seconds, _ := strconv.Atoi(r.form.Get("DurationSeconds"))
+			expiry := time.Now().Add(cmp.Or(time.Duration(seconds)*time.Second, time.Hour))
 			return []node{element("Credentials", text("AccessKeyId", RoleAccessKey), text("SecretAccessKey", "secret"),
-				text("SessionToken", "token"), text("Expiration", "2999-01-01T00:00:00Z"))}, nil
+				text("SessionToken", "token"), text("Expiration", expiry.UTC().Format(time.RFC3339)))}, nil
 		},
 	}},
 }
