@@ -57,6 +57,7 @@ linters:
             - "${base-path}/nodelifecycle/**"
             - "${base-path}/cloudnode/**"
             - "${base-path}/volumes/**"
+            - "${base-path}/loadbalancers/**"
             - "${base-path}/teardown/**"
             - "!$test"
           deny:
@@ -66,6 +67,7 @@ linters:
             - {pkg: github.com/ccmkit/ccmkit/nodelifecycle, desc: *apart}
             - {pkg: github.com/ccmkit/ccmkit/cloudnode, desc: *apart}
             - {pkg: github.com/ccmkit/ccmkit/volumes, desc: *apart}
+            - {pkg: github.com/ccmkit/ccmkit/loadbalancers, desc: *apart}
             - {pkg: github.com/ccmkit/ccmkit/teardown, desc: *apart}
             - {pkg: github.com/ccmkit/ccmkit/cloudprovider/aws, desc: &sdk it would compile a cloud SDK}
             - {pkg: github.com/ccmkit/ccmkit/cloudprovider/gce, desc: *sdk}
