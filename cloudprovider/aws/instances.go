@@ -32,6 +32,8 @@ type instances struct {
 	hops memo[string, nextHop]
 	// nodes tells a listing which Node an instance ID or an interface ID means.
 	nodes memo[string, nodeIdentity]
+	// spotStops says of a Spot request whether it is known to stop its instance.
+	spotStops memo[string, bool]
 }
 
 type nodeIdentity struct {
@@ -56,6 +58,7 @@ func newInstances(d *describer, cluster *clusterResolver, region, vpcID string) 
 		forRoutes:  newSharedRead(routeWindow, fetch),
 		hops:       newMemo[string, nextHop](briefly),
 		nodes:      newMemo[string, nodeIdentity](forADay),
+		spotStops:  newMemo[string, bool](briefly),
 	}
 }
 
@@ -74,7 +77,9 @@ func (s *instances) LookupInstances(ctx context.Context, req cloudprovider.Looku
 	if err != nil {
 		return nil, err
 	}
-	return mapSlice(found, located.status), nil
+	statuses := mapSlice(found, located.status)
+	s.ruleOutHibernation(ctx, found, statuses)
+	return statuses, nil
 }
 
 func targetsOf(nodes []*v1.Node) []cloudprovider.RouteTarget {
@@ -259,14 +264,19 @@ func (l located) status() cloudprovider.InstanceStatus {
 // mayHibernate reports whether a stopped instance may have kept its memory. A Spot
 // request can have EC2 hibernate an instance whose own options do not say so.
 func mayHibernate(instance *types.Instance) bool {
-	if instance.StateReason != nil {
-		switch aws.ToString(instance.StateReason.Code) {
-		case "Client.UserInitiatedHibernate", "Server.SpotInstanceShutdown":
-			return true
-		case "Client.UserInitiatedShutdown":
-			return false
-		}
-	}
-	return instance.InstanceLifecycle == types.InstanceLifecycleTypeSpot ||
+	reason := stateReasonOf(instance)
+	spot := instance.InstanceLifecycle == types.InstanceLifecycleTypeSpot || reason == "Server.SpotInstanceShutdown"
+	return reason != "Client.UserInitiatedShutdown" && (spot || mayHibernateItself(instance))
+}
+
+func mayHibernateItself(instance *types.Instance) bool {
+	return stateReasonOf(instance) == "Client.UserInitiatedHibernate" ||
 		instance.HibernationOptions != nil && aws.ToBool(instance.HibernationOptions.Configured)
+}
+
+func stateReasonOf(instance *types.Instance) string {
+	if instance.StateReason == nil {
+		return ""
+	}
+	return aws.ToString(instance.StateReason.Code)
 }

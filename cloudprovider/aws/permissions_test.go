@@ -45,6 +45,7 @@ func (a *account) useRoutes() {
 	a.AddInterface(awsserver.Interface{SubnetID: a.subnet, InstanceID: dual.ID, DeviceIndex: 1})
 	a.table(owned)
 	noError(a.t, a.describe(nodeOf(plain))[0].Err)
+	a.status(nodeOf(a.launchInterrupted()))
 	a.route(cidr, plain)
 	a.route(cidr, dual)
 	a.unroute(a.listed()[0])

@@ -9,7 +9,7 @@ import (
 	"github.com/ccmkit/ccmkit/internal/emulator/awsserver"
 )
 
-var persistentSpot = &awsserver.SpotRequest{Type: "persistent", State: "active"}
+var persistentSpot = &awsserver.SpotRequest{Type: "persistent", State: "active", OnInterruption: "hibernate"}
 
 func (a *account) checkStop(i awsserver.Instance) error {
 	return a.Power.CheckStop(a.t.Context(), cloudprovider.StopInstanceRequest{Node: nodeOf(i)})
@@ -95,5 +95,22 @@ func TestASpotInstanceThatEC2StoppedMayBeHibernating(t *testing.T) {
 			stopped := a.launch(awsserver.Instance{State: awsserver.Stopped, Spot: tc.spot, StateReason: tc.reason})
 			same(t, "MayResume after "+tc.reason, a.status(nodeOf(stopped)).MayResume, tc.want)
 		}
+	})
+}
+
+func (a *account) launchInterrupted() awsserver.Instance {
+	return a.launch(awsserver.Instance{
+		State: awsserver.Stopped, StateReason: "Server.SpotInstanceShutdown", Spot: &awsserver.SpotRequest{OnInterruption: "stop"},
+	})
+}
+
+func TestASpotInstanceMayBeFencedOnceItsRequestIsSeenToStopIt(t *testing.T) {
+	inBubble(t, awsserver.Options{}, func(t *testing.T, a *account) {
+		node := nodeOf(a.launchInterrupted())
+		allow := a.Inject(awsserver.Fault{Action: "ec2:DescribeSpotInstanceRequests", Code: awsserver.Denied})
+		same(t, "MayResume without the permission", a.status(node).MayResume, true)
+		allow()
+		time.Sleep(2 * time.Minute)
+		same(t, "status", a.status(node), cloudprovider.InstanceStatus{State: cloudprovider.InstanceStopped, Detail: "stopped"})
 	})
 }

@@ -2,6 +2,7 @@ package awsserver
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -9,6 +10,8 @@ import (
 type SpotRequest struct {
 	// Type is "one-time" or "persistent", and State "active" or "cancelled".
 	Type, State, LaunchGroup string
+	// OnInterruption is "terminate", "stop" or "hibernate".
+	OnInterruption string
 }
 
 // withInstanceStore matches families such as m5d, i3 and d3.
@@ -39,9 +42,13 @@ func (i *Instance) spotRequestID() string {
 }
 
 func describeSpotRequests(r *request) ([]node, *refusal) {
-	found := where(r.world.Instances, func(i *Instance) bool { return i.spotRequestID() == r.form.Get("SpotInstanceRequestId.1") })
+	ids := append(r.values("SpotInstanceRequestId"), r.values("Filter.1.Value")...)
+	found := where(r.world.Instances, func(i *Instance) bool { return slices.Contains(ids, i.spotRequestID()) })
 	return []node{set("spotInstanceRequestSet", sorted(found), func(i *Instance) []node {
-		return []node{text("type", i.Spot.Type), text("state", i.Spot.State), text("launchGroup", i.Spot.LaunchGroup)}
+		return []node{
+			text("spotInstanceRequestId", i.spotRequestID()), text("type", i.Spot.Type), text("state", i.Spot.State),
+			text("launchGroup", i.Spot.LaunchGroup), text("instanceInterruptionBehavior", i.Spot.OnInterruption),
+		}
 	})}, nil
 }
 
@@ -66,7 +73,7 @@ func stopInstance(r *request) ([]node, *refusal) {
 		return nil, err
 	case instance.StopProtected:
 		return nil, refuse("OperationNotPermitted", "The instance '%s' may not be stopped. Modify its 'disableApiStop' instance attribute.", instance.ID)
-	case instance.Spot != nil && *instance.Spot != SpotRequest{Type: "persistent", State: "active"}:
+	case instance.Spot != nil && (instance.Spot.Type != "persistent" || instance.Spot.State != "active" || instance.Spot.LaunchGroup != ""):
 		return nil, refuse("UnsupportedOperation", "You can't stop the Spot Instance '%s'.", instance.ID)
 	case instance.State == Stopped:
 		return nil, nil
