@@ -11,7 +11,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/internal/call"
-	"github.com/ccmkit/ccmkit/internal/timing"
+	"github.com/ccmkit/ccmkit/internal/loop"
 )
 
 const (
@@ -22,30 +22,51 @@ const (
 	maxWitnesses = 5
 )
 
+// periodic is work that is repeated.
+type periodic struct {
+	period time.Duration
+	do     func(context.Context)
+}
+
+// runPeriodic resyncs and measures until ctx is done.
+func (a *attacher) runPeriodic(ctx context.Context) {
+	defer a.metrics.pending.Reset()
+	defer a.metrics.oldest.Reset()
+	var l *loop.Loop[*periodic]
+	l = loop.New(loop.Options{}, func(ctx context.Context, p *periodic) error {
+		p.do(ctx)
+		l.AddAfter(p, p.period)
+		return nil
+	})
+	l.Add(&periodic{measurePeriod, a.measure})
+	l.AddAfter(&periodic{a.opts.ResyncPeriod, a.resync}, a.opts.ResyncPeriod)
+	l.Run(ctx)
+}
+
 // resync queues the attached VolumeAttachments whose disk the cloud shows detached.
 func (a *attacher) resync(ctx context.Context) {
 	ctx = call.With(ctx, call.Options{Class: call.Background})
-	suspects := map[string]bool{}
-	for attachments := range slices.Chunk(a.attachments.By(byState, string(stateAttached)), resyncBatch) {
-		if err := a.findSuspects(ctx, attachments, suspects); err != nil && ctx.Err() == nil {
+	found := map[string]bool{}
+	for attachments := range slices.Chunk(a.inState(stateAttached), resyncBatch) {
+		if err := a.findDetached(ctx, attachments, found); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Could not compare attached disks with the cloud")
 		}
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for name := range suspects {
+	for name := range found {
 		// A dry run cures nothing, and would report the same loss for ever.
-		if !a.opts.DryRun || !a.suspects[name] {
-			a.attachmentQueue.Add(name)
+		if !a.opts.DryRun || !a.unconfirmed[name] {
+			a.attachmentLoop.Add(name)
 		}
 	}
-	a.suspects = suspects
+	a.unconfirmed = found
 }
 
-func (a *attacher) findSuspects(ctx context.Context, attachments []*storagev1.VolumeAttachment, suspects map[string]bool) error {
+func (a *attacher) findDetached(ctx context.Context, batch []*storagev1.VolumeAttachment, found map[string]bool) error {
 	var names []string
 	var pairs []pair
-	for _, va := range attachments {
+	for _, va := range batch {
 		if places, err := a.pairsOf(va); err == nil {
 			names, pairs = append(names, va.Name), append(pairs, places[0])
 		}
@@ -56,26 +77,26 @@ func (a *attacher) findSuspects(ctx context.Context, attachments []*storagev1.Vo
 	answers, err := lookUp(ctx, a.engine.disks, pairs)
 	for i, answer := range answers {
 		if a.engine.showsLoss(answer) {
-			suspects[names[i]] = true
+			found[names[i]] = true
 		}
 	}
 	return err
 }
 
-func (a *attacher) suspected(name string) bool {
+func (a *attacher) isUnconfirmed(name string) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.suspects[name]
+	return a.unconfirmed[name]
 }
 
-// confirmLoss asks about a suspect once more, and records a loss as an attach
+// confirmLoss asks about an unconfirmed disk once more, and records a loss as an attach
 // error, which also tells a successor to attach the disk again.
 //
 // The status stays attached. Otherwise kube-controller-manager forgets the
 // VolumeAttachment, and never deletes it if its Pod has gone meanwhile.
 func (a *attacher) confirmLoss(ctx context.Context, va *storagev1.VolumeAttachment) (bool, error) {
 	places, err := a.pairsOf(va)
-	if err != nil || !a.suspected(va.Name) {
+	if err != nil || !a.isUnconfirmed(va.Name) {
 		return false, err
 	}
 	answer := a.engine.poller.ask(ctx, places[0])
@@ -102,7 +123,7 @@ func (a *attacher) confirmLoss(ctx context.Context, va *storagev1.VolumeAttachme
 // word of the wrong account would leave the disk attached, with no record of it.
 func (a *attacher) confirmAbsence(ctx context.Context, absent pair) error {
 	pairs := []pair{absent}
-	for _, va := range a.attachments.By(byState, string(stateAttached)) {
+	for _, va := range a.inState(stateAttached) {
 		if places, err := a.pairsOf(va); err == nil && places[0] != absent {
 			if pairs = append(pairs, places[0]); len(pairs) > maxWitnesses {
 				break
@@ -137,21 +158,17 @@ func (e *Engine) showsLoss(a answer) bool {
 
 // measure keeps the gauges current. Ages come from the objects, so that a
 // restart does not hide a detach that is stuck.
-func (a *attacher) measure(ctx context.Context) {
-	defer a.metrics.pending.Reset()
-	defer a.metrics.oldest.Reset()
-	for running := true; running; running = timing.Sleep(ctx, measurePeriod) {
-		for _, s := range []state{stateNeedsAttach, stateNeedsDetach} {
-			pending := a.attachments.By(byState, string(s))
-			var oldest time.Duration
-			for _, va := range pending {
-				if since := pendingSince(va); !since.IsZero() {
-					oldest = max(oldest, time.Since(since))
-				}
+func (a *attacher) measure(context.Context) {
+	for _, s := range []state{stateNeedsAttach, stateNeedsDetach} {
+		pending := a.inState(s)
+		var oldest time.Duration
+		for _, va := range pending {
+			if since := pendingSince(va); !since.IsZero() {
+				oldest = max(oldest, time.Since(since))
 			}
-			a.metrics.pending.WithLabelValues(string(s)).Set(float64(len(pending)))
-			a.metrics.oldest.WithLabelValues(string(s)).Set(oldest.Seconds())
 		}
+		a.metrics.pending.WithLabelValues(string(s)).Set(float64(len(pending)))
+		a.metrics.oldest.WithLabelValues(string(s)).Set(oldest.Seconds())
 	}
 }
 

@@ -42,11 +42,24 @@ const (
 
 func (s state) pending() bool { return s == stateNeedsAttach || s == stateNeedsDetach }
 
+// key is the key in the index byState.
+func (s state) key(driver string) string { return driver + "/" + string(s) }
+
+func (a *attacher) inState(s state) []*storagev1.VolumeAttachment {
+	return a.attachments.By(byState, s.key(a.opts.AttacherName))
+}
+
+// stateOf ignores nil, and the VolumeAttachments of other drivers.
 func (a *attacher) stateOf(va *storagev1.VolumeAttachment) state {
-	switch {
-	case va == nil || va.Spec.Attacher != a.opts.AttacherName:
+	if va == nil || va.Spec.Attacher != a.opts.AttacherName {
 		return stateIgnored
-	case va.DeletionTimestamp != nil && slices.Contains(va.Finalizers, a.finalizer):
+	}
+	return stateOf(va)
+}
+
+func stateOf(va *storagev1.VolumeAttachment) state {
+	switch {
+	case va.DeletionTimestamp != nil && slices.Contains(va.Finalizers, finalizerFor(va.Spec.Attacher)):
 		return stateNeedsDetach // Even if never marked attached: an attach may have begun.
 	case va.DeletionTimestamp != nil:
 		return stateIgnored
@@ -57,8 +70,11 @@ func (a *attacher) stateOf(va *storagev1.VolumeAttachment) state {
 }
 
 func (a *attacher) sync(ctx context.Context, name string) error {
-	if !a.stateOf(a.attachments.Get(name)).pending() && !a.suspected(name) {
+	if !a.stateOf(a.attachments.Get(name)).pending() && !a.isUnconfirmed(name) {
 		return nil
+	}
+	if a.attachmentLoop.Failures(name) > 0 {
+		ctx = call.With(ctx, call.Options{Class: call.Retry})
 	}
 	// The cache may show a namesake that is long gone, whose detach would pull
 	// the disk from under its successor.
@@ -193,8 +209,10 @@ func (a *attacher) announce(ctx context.Context, va *storagev1.VolumeAttachment,
 // wantedByAnother reports whether another VolumeAttachment stands for the same
 // attachment, as when a machine rejoins under a new Node name.
 func (a *attacher) wantedByAnother(va *storagev1.VolumeAttachment, target pair) bool {
-	return slices.ContainsFunc(a.attachments.By(byID, string(target.disk)), func(other *storagev1.VolumeAttachment) bool {
-		return other.Name != va.Name && other.DeletionTimestamp == nil && other.Spec.Attacher == va.Spec.Attacher && recordedPair(other, "") == target
+	others := a.attachments.By(byRecordedDisk, string(target.disk))
+	return slices.ContainsFunc(others, func(other *storagev1.VolumeAttachment) bool {
+		return other.Name != va.Name && other.DeletionTimestamp == nil &&
+			other.Spec.Attacher == va.Spec.Attacher && recordedPair(other, "") == target
 	})
 }
 

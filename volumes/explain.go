@@ -31,14 +31,15 @@ type Snapshot struct {
 // while another Node holds it, in order of Pod and volume.
 func Explain(s Snapshot) []Conflict {
 	c := cluster{
-		pods:        storeFrom(s.Pods, informer.TrimPod, podIndexes()),
-		claims:      storeFrom(s.Claims, trimClaim, claimIndexes()),
-		volumes:     storeFrom(s.Volumes, trimVolume, volumeIndexes()),
-		attachments: storeFrom(s.Attachments, trimAttachment, holderIndexes()),
-		nodes:       storeFrom(s.Nodes, func(node *v1.Node) *v1.Node { return node }, nil),
+		pods:        storeFrom(s.Pods, informer.TrimPod),
+		claims:      storeFrom(s.Claims, trimClaim),
+		volumes:     storeFrom(s.Volumes, trimVolume),
+		attachments: storeFrom(s.Attachments, trimAttachment),
+		nodes:       storeFrom(s.Nodes, func(node *v1.Node) *v1.Node { return node }),
 	}
+	c.index()
 	var conflicts []Conflict
-	for _, id := range c.volumes.Keys(byID) {
+	for _, id := range c.volumes.Keys(byVolumeID) {
 		conflicts = append(conflicts, c.explain(id)...)
 	}
 	slices.SortFunc(conflicts, func(a, b Conflict) int {
@@ -57,22 +58,22 @@ type cluster struct {
 	nodes       informer.Store[*v1.Node]
 }
 
-func podIndexes() indexes[*informer.Pod] {
-	return indexes[*informer.Pod]{byClaim: func(p *informer.Pod) []string { return p.Claims }}
+func (c cluster) index() {
+	c.pods.Index(byClaim, func(p *informer.Pod) []string { return p.Claims })
+	index(c.claims, byVolume, func(c *claim) string { return c.volume })
+	index(c.volumes, byVolumeID, func(v *volume) string { return v.id.String() })
+	indexAttachments(c.attachments)
 }
 
-func claimIndexes() indexes[*claim] {
-	return indexes[*claim]{byVolume: func(c *claim) []string { return keyIf(c.volume) }}
-}
-
-func volumeIndexes() indexes[*volume] {
-	return indexes[*volume]{byID: func(v *volume) []string { return []string{v.id.String()} }}
-}
-
-func holderIndexes() indexes[*storagev1.VolumeAttachment] {
-	x := attachmentIndexes()
-	x[byID] = func(va *storagev1.VolumeAttachment) []string { return keyIf(inlineID(va)) }
-	return x
+// storeFrom holds a list of objects, as an informer with the same trim would.
+func storeFrom[In any, T informer.Object](objects []*In, trim func(*In) T) informer.Store[T] {
+	var trimmed []T
+	for _, obj := range objects {
+		if obj != nil {
+			trimmed = append(trimmed, trim(obj))
+		}
+	}
+	return informer.StoreOf(trimmed...)
 }
 
 // inlineID returns the ID of an attachment's inline volume, or "".
@@ -92,11 +93,11 @@ type use struct {
 // explain returns the conflicts over one disk. Several PersistentVolumes can
 // name it, which is how Pods of different namespaces come to block each other.
 func (c cluster) explain(id string) []Conflict {
-	volumes := c.volumes.By(byID, id)
+	volumes := c.volumes.By(byVolumeID, id)
 	if !slices.ContainsFunc(volumes, func(v *volume) bool { return v.exclusive }) {
 		return nil
 	}
-	attachments := c.attachments.By(byID, id)
+	attachments := c.attachments.By(byVolumeID, id)
 	var uses []use
 	for _, v := range volumes {
 		attachments = append(attachments, c.attachments.By(byVolume, v.Name)...)

@@ -104,8 +104,9 @@ type wait struct {
 func (c *MultiAttachController) Run(ctx context.Context) error {
 	const claimResource = "persistentvolumeclaims"
 	claims := c.client.CoreV1().PersistentVolumeClaims(metav1.NamespaceAll)
-	rules := append(volumeRules(c.client), access.List(claimResource, claims.List), access.Watch(claimResource, claims.Watch))
-	if err := checkAccess(ctx, append(rules, access.PodRules(c.client)...)); err != nil {
+	rules := append(access.PodRules(c.client),
+		access.List(claimResource, claims.List), access.Watch(claimResource, claims.Watch))
+	if err := checkAccess(ctx, c.client, rules...); err != nil {
 		return err
 	}
 	e := &explainer{MultiAttachController: c, queue: workqueue.NewTypedDelayingQueue[string](), waits: map[string]map[waiter]wait{}}
@@ -134,16 +135,27 @@ func (e *explainer) work(ctx context.Context) {
 // watch starts the informers that the controller owns.
 func (e *explainer) watch(w *informer.Watch) {
 	pods, volumes, attachments := informer.Pods(w, e.client), openVolumes(w, e.client), openAttachments(w, e.client)
-	claims := informer.Open(w, coreinformers.NewPersistentVolumeClaimInformer(e.client, metav1.NamespaceAll, 0, cache.Indexers{}), trimClaim)
-	e.cluster = cluster{
-		pods: indexed(pods.Store, podIndexes()), claims: indexed(claims.Store, claimIndexes()), volumes: indexed(volumes.Store, volumeIndexes()),
-		attachments: indexed(attachments.Store, holderIndexes()), nodes: e.nodes.Store,
-	}
+	allClaims := coreinformers.NewPersistentVolumeClaimInformer(e.client, metav1.NamespaceAll, 0, cache.Indexers{})
+	claims := informer.Open(w, allClaims, trimClaim)
+	e.cluster = cluster{pods.Store, claims.Store, volumes.Store, attachments.Store, e.nodes.Store}
+	e.cluster.index()
 	informer.OnChange(w, pods, onEach(e.podTouched))
 	informer.OnChange(w, claims, onEach(func(c *claim) { e.enqueue(c.volume) }))
 	informer.OnChange(w, volumes, onEach(func(v *volume) { e.queue.Add(v.id.String()) }))
 	informer.OnChange(w, attachments, onEach(e.attachmentTouched))
 	informer.OnChange(w, e.nodes, e.nodeChanged)
+}
+
+// onEach returns a handler that passes on every version that a change involves.
+func onEach[T informer.Object](touched func(T)) func(before, after T) {
+	return func(before, after T) {
+		var none T
+		for _, obj := range []T{before, after} {
+			if obj != none {
+				touched(obj)
+			}
+		}
+	}
 }
 
 func (e *explainer) enqueue(volumeName string) {

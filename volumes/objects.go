@@ -84,6 +84,15 @@ func trimAttachment(va *storagev1.VolumeAttachment) *storagev1.VolumeAttachment 
 	return t
 }
 
+// trimCSINode keeps the node ID of each driver.
+func trimCSINode(node *storagev1.CSINode) *storagev1.CSINode {
+	trimmed := &storagev1.CSINode{ObjectMeta: informer.Identity(node)}
+	for _, d := range node.Spec.Drivers {
+		trimmed.Spec.Drivers = append(trimmed.Spec.Drivers, storagev1.CSINodeDriver{Name: d.Name, NodeID: d.NodeID})
+	}
+	return trimmed
+}
+
 // volumeName returns the attachment's PersistentVolume, or "" if it is inline.
 func volumeName(va *storagev1.VolumeAttachment) string {
 	if name := va.Spec.Source.PersistentVolumeName; name != nil {
