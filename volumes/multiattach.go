@@ -17,12 +17,12 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
-	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/internal/access"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
+	"github.com/ccmkit/ccmkit/internal/loop"
 	"github.com/ccmkit/ccmkit/internal/option"
 )
 
@@ -57,21 +57,28 @@ type MultiAttachController struct {
 
 // NewMultiAttachController returns a controller that has not started. The caller
 // starts the Node informer.
-func NewMultiAttachController(client kubernetes.Interface, nodes coreinformers.NodeInformer, opts MultiAttachOptions) (*MultiAttachController, error) {
+func NewMultiAttachController(
+	client kubernetes.Interface, nodes coreinformers.NodeInformer, opts MultiAttachOptions,
+) (*MultiAttachController, error) {
 	if client == nil || nodes == nil {
 		return nil, errors.New("the Kubernetes client or the Node informer is nil; pass both")
 	}
-	if err := errors.Join(option.OrDefault("Delay", &opts.Delay, 5*time.Second), option.OrDefault("RenewPeriod", &opts.RenewPeriod, events.RepeatPeriod)); err != nil {
+	if err := errors.Join(
+		option.OrDefault("Delay", &opts.Delay, 5*time.Second),
+		option.OrDefault("RenewPeriod", &opts.RenewPeriod, events.RepeatPeriod),
+	); err != nil {
 		return nil, err
 	}
 	if opts.RenewPeriod < opts.Delay {
-		return nil, fmt.Errorf("the RenewPeriod of %v is shorter than the Delay of %v; make it longer", opts.RenewPeriod, opts.Delay)
+		return nil, fmt.Errorf("the RenewPeriod of %v is shorter than the Delay of %v; make it longer",
+			opts.RenewPeriod, opts.Delay)
 	}
 	conflicts, err := newConflictGauge(opts.Registerer)
 	if err != nil {
 		return nil, err
 	}
-	return &MultiAttachController{client: client, nodes: informer.CacheOf[*v1.Node](nodes.Informer()), opts: opts, conflicts: conflicts}, nil
+	nodeCache := informer.CacheOf[*v1.Node](nodes.Informer())
+	return &MultiAttachController{client: client, nodes: nodeCache, opts: opts, conflicts: conflicts}, nil
 }
 
 // explainer is one run of a MultiAttachController.
@@ -79,23 +86,23 @@ type explainer struct {
 	*MultiAttachController
 	cluster cluster
 	events  events.Recorder
-	// queue holds the IDs of volumes. One worker is enough, since it makes no request.
-	queue workqueue.TypedDelayingInterface[string]
+	// loop is keyed by volumeID. It runs one key at a time, so waits needs no lock.
+	loop  *loop.Loop[string]
 	waits map[string]map[waiter]wait
 }
 
+// waiter is a Pod that waits for one PersistentVolume.
 type waiter struct {
-	pod    types.NamespacedName
-	uid    types.UID
-	volume string
+	pod    v1.ObjectReference
+	volume events.Topic
 }
 
 // wait is what a Pod has been told about one volume.
 type wait struct {
 	cause Cause
-	// told is the subject of the last Event, or nil.
+	// told is the subject of the last news, or nil.
 	told *Conflict
-	// since is when that Event was sent, or else when the wait was first seen.
+	// since is when that was sent, or else when the wait was first seen.
 	since time.Time
 }
 
@@ -109,27 +116,21 @@ func (c *MultiAttachController) Run(ctx context.Context) error {
 	if err := checkAccess(ctx, c.client, rules...); err != nil {
 		return err
 	}
-	e := &explainer{MultiAttachController: c, queue: workqueue.NewTypedDelayingQueue[string](), waits: map[string]map[waiter]wait{}}
-	defer e.queue.ShutDown()
-	defer context.AfterFunc(ctx, e.queue.ShutDown)()
+	e := &explainer{MultiAttachController: c, waits: map[string]map[waiter]wait{}}
+	e.loop = loop.New(loop.Options{Name: "multi-attach", Limit: 1}, e.sync)
 	var stopEvents func()
-	e.events, stopEvents = events.Start(ctx, events.Config{Recorder: c.opts.Recorder, Client: c.client, Component: "multi-attach-controller", DryRun: c.opts.DryRun})
+	e.events, stopEvents = events.Start(ctx, events.Config{
+		Recorder: c.opts.Recorder, Client: c.client, Component: "multi-attach-controller", DryRun: c.opts.DryRun,
+	})
 	defer stopEvents()
+	defer c.conflicts.Reset()
 
 	w := informer.NewWatch(ctx)
 	defer w.Stop()
 	if e.watch(w); w.Sync() {
-		e.work(ctx)
+		e.loop.Run(ctx)
 	}
 	return w.Err()
-}
-
-func (e *explainer) work(ctx context.Context) {
-	defer e.conflicts.Reset()
-	for id, down := e.queue.Get(); !down && ctx.Err() == nil; id, down = e.queue.Get() {
-		e.sync(ctx, id)
-		e.queue.Done(id)
-	}
 }
 
 // watch starts the informers that the controller owns.
@@ -141,7 +142,7 @@ func (e *explainer) watch(w *informer.Watch) {
 	e.cluster.index()
 	informer.OnChange(w, pods, onEach(e.podTouched))
 	informer.OnChange(w, claims, onEach(func(c *claim) { e.enqueue(c.volume) }))
-	informer.OnChange(w, volumes, onEach(func(v *volume) { e.queue.Add(v.id.String()) }))
+	informer.OnChange(w, volumes, onEach(func(v *volume) { e.loop.Add(v.id.String()) }))
 	informer.OnChange(w, attachments, onEach(e.attachmentTouched))
 	informer.OnChange(w, e.nodes, e.nodeChanged)
 }
@@ -160,7 +161,7 @@ func onEach[T informer.Object](touched func(T)) func(before, after T) {
 
 func (e *explainer) enqueue(volumeName string) {
 	if v := e.cluster.volumes.Get(volumeName); v != nil {
-		e.queue.Add(v.id.String())
+		e.loop.Add(v.id.String())
 	}
 }
 
@@ -174,7 +175,7 @@ func (e *explainer) podTouched(p *informer.Pod) {
 
 func (e *explainer) attachmentTouched(va *storagev1.VolumeAttachment) {
 	if id := inlineID(va); id != "" {
-		e.queue.Add(id)
+		e.loop.Add(id)
 	}
 	e.enqueue(volumeName(va))
 }
@@ -189,44 +190,53 @@ func (e *explainer) nodeChanged(before, after *v1.Node) {
 }
 
 // sync tells the Pods that wait for one volume what they do not know yet.
-func (e *explainer) sync(ctx context.Context, id string) {
+func (e *explainer) sync(ctx context.Context, id string) error {
 	before, after := e.waits[id], map[waiter]wait{}
-	for _, conflict := range e.cluster.explain(id) {
-		key := waiter{conflict.Pod, conflict.PodUID, conflict.Volume}
+	for _, c := range e.cluster.explain(id) {
+		pod := v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: c.Pod.Namespace, Name: c.Pod.Name, UID: c.PodUID}
+		key := waiter{pod, events.Topic(c.Volume)}
 		w, known := before[key]
 		if !known {
 			w.since = time.Now()
 		}
-		if e.untilEvent(w, conflict) <= 0 {
-			e.tell(ctx, conflict)
-			w.told, w.since = &conflict, time.Now()
+		notice := events.Notice{Topic: key.volume, Reason: reasonBlocked, Message: c.Message(), Repeat: e.opts.RenewPeriod}
+		switch early := e.opts.Delay - time.Since(w.since); {
+		case !w.isNews(c):
+			e.events.Raise(&pod, notice) // It only changes what is repeated.
+		case early > 0:
+			e.loop.AddAfter(id, early)
+		default:
+			e.events.Clear(&pod, key.volume)
+			e.events.Raise(&pod, notice)
+			logConflict(ctx, c)
+			w.told, w.since = &c, time.Now()
 		}
-		e.queue.AddAfter(id, e.untilEvent(w, conflict))
-		w.cause = conflict.Cause
+		w.cause = c.Cause
 		after[key] = w
 		e.conflicts.WithLabelValues(string(w.cause)).Inc()
 	}
-	for _, w := range before {
+	for key, w := range before {
+		if _, waits := after[key]; !waits {
+			e.events.Clear(&key.pod, key.volume)
+		}
 		e.conflicts.WithLabelValues(string(w.cause)).Dec()
 	}
 	if e.waits[id] = after; len(after) == 0 {
 		delete(e.waits, id)
 	}
+	return nil
 }
 
-// untilEvent returns how long it is until the Pod's next Event. A blocker that
-// leaves is no news, but a new one is.
-func (e *explainer) untilEvent(w wait, now Conflict) time.Duration {
-	unheardOf := func(blocker types.NamespacedName) bool { return !slices.Contains(w.told.Blockers, blocker) }
-	if w.told == nil || w.told.Cause != now.Cause || slices.ContainsFunc(now.Blockers, unheardOf) && w.told.Message() != now.Message() {
-		return e.opts.Delay - time.Since(w.since)
-	}
-	return e.opts.RenewPeriod - time.Since(w.since)
+// isNews reports whether the Pod needs a new Event. A blocker that leaves is no
+// news, but a new one is.
+func (w wait) isNews(now Conflict) bool {
+	isNew := func(blocker types.NamespacedName) bool { return !slices.Contains(w.told.Blockers, blocker) }
+	return w.told == nil || w.told.Cause != now.Cause ||
+		slices.ContainsFunc(now.Blockers, isNew) && w.told.Message() != now.Message()
 }
 
-func (e *explainer) tell(ctx context.Context, c Conflict) {
-	about := &v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: c.Pod.Namespace, Name: c.Pod.Name, UID: c.PodUID}
-	e.events.Warning(about, reasonBlocked, c.Message())
-	klog.FromContext(ctx).Info("A Pod waits for a volume that another Node holds", "pod", c.Pod, "node", c.Node, "persistentVolume", c.Volume,
-		"holder", c.Holder, "volumeAttachment", c.Attachment, "blockers", c.Blockers, "cause", c.Cause, "detachError", c.DetachError)
+func logConflict(ctx context.Context, c Conflict) {
+	klog.FromContext(ctx).Info("A Pod waits for a volume that another Node holds",
+		"pod", c.Pod, "node", c.Node, "persistentVolume", c.Volume, "holder", c.Holder,
+		"volumeAttachment", c.Attachment, "blockers", c.Blockers, "cause", c.Cause, "detachError", c.DetachError)
 }
