@@ -9,19 +9,19 @@ import (
 )
 
 func TestADiskDetachedBySomeoneElseIsReportedAndAttachedAgain(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.attached()
-		cure := w.cloud.Inject(fake.Fault{Operations: attaches, Err: cp.ErrDenied})
-		w.cloud.FreeDisk("d")
-		pass(15 * time.Second)
-		w.wantAttachError("pv-a", "no longer attached to instance a")
-		pass(time.Minute)
-		w.wantAttachError("pv-a", "denied")
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
+		cure := r.Cloud.Inject(fake.Fault{Operations: attaches, Err: cp.ErrDenied})
+		r.Cloud.FreeDisk("d")
+		r.Pass(15 * time.Second)
+		r.wantAttachError("pv-a", "no longer attached to instance a")
+		r.Pass(time.Minute)
+		r.wantAttachError("pv-a", "denied")
 		cure()
-		pass(2 * time.Minute)
-		w.wantAttached("pv-a", "a")
-		if events, n := w.events(w.cluster, "VolumeLost"), metric(w.T, w.registry, "ccmkit_volume_attachments_lost_total"); len(events) != 1 || n != 1 {
-			w.Errorf("got %d Events and a count of %v, want one", len(events), n)
+		r.Pass(2 * time.Minute)
+		r.wantAttached("pv-a", "a")
+		if events, n := r.events(r.Cluster, "VolumeLost"), r.Metric("ccmkit_volume_attachments_lost_total"); len(events) != 1 || n != 1 {
+			r.Errorf("got %d Events and a count of %v, want one", len(events), n)
 		}
 	})
 }
@@ -34,13 +34,13 @@ func TestDoubtfulAnswersAreNoLoss(t *testing.T) {
 		"a missing disk that its instance claims": {KnowsNobody: true, Target: "d"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withAttacher(t, func(w *attachWorld) {
-				w.attached()
-				w.client.ResetRequests()
-				w.cloud.Inject(fault)
-				pass(10 * time.Minute)
-				if writes := w.client.Requests(fake.Writes()...); len(writes) > 0 {
-					w.Errorf("got the writes %v", writes)
+			withAttacher(t, func(r *diskRig) {
+				r.attached()
+				r.Client.ResetRequests()
+				r.Cloud.Inject(fault)
+				r.Pass(10 * time.Minute)
+				if writes := r.Client.Requests(fake.Writes()...); len(writes) > 0 {
+					r.Errorf("got the writes %v", writes)
 				}
 			})
 		})
@@ -48,22 +48,22 @@ func TestDoubtfulAnswersAreNoLoss(t *testing.T) {
 }
 
 func TestAnswersFromBeforeAnAttachAreNoLoss(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		pass(time.Minute - maxLag - 5*time.Second) // Just before a resync.
-		w.cluster.Add(newAttachment("pv", "a"))
-		pass(4 * time.Second)
-		w.cloud.Inject(fake.Fault{Lag: maxLag})
-		pass(5 * time.Second)
-		w.wantAttached("pv-a", "a")
+	withAttacher(t, func(r *diskRig) {
+		r.Pass(time.Minute - maxLag - 5*time.Second) // Just before a resync.
+		r.Cluster.Add(newAttachment("pv", "a"))
+		r.Pass(4 * time.Second)
+		r.Cloud.Inject(fake.Fault{Lag: maxLag})
+		r.Pass(5 * time.Second)
+		r.wantAttached("pv-a", "a")
 	})
 }
 
 func TestAnswersFromBeforeALossDoNotUndoIt(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.attached()
-		w.cloud.FreeDisk("d")
-		w.cloud.Inject(fake.Fault{Lag: maxLag, When: func(fake.Call) bool { return w.attachment("pv-a").Status.AttachError != nil }})
-		pass(time.Minute + 5*time.Second)
-		w.wantAttached("pv-a", "a")
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
+		r.Cloud.FreeDisk("d")
+		r.Cloud.Inject(fake.Fault{Lag: maxLag, When: func(fake.Call) bool { return r.attachment("pv-a").Status.AttachError != nil }})
+		r.Pass(time.Minute + 5*time.Second)
+		r.wantAttached("pv-a", "a")
 	})
 }

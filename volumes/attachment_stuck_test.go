@@ -12,76 +12,76 @@ import (
 )
 
 func TestANewVolumeDoesNotWaitForAPredecessor(t *testing.T) {
-	inWorld(t, func(base *world) {
-		w := newAttachWorld(base)
-		w.cluster.Add(newAttachment("pv", "a"))
-		w.start(w.Context(), w.client, volumes.AttachmentOptions{})
-		pass(4 * time.Second)
-		w.wantAttached("pv-a", "a")
+	withEngine(t, func(r *diskRig) {
+		r.addCluster()
+		r.Cluster.Add(newAttachment("pv", "a"))
+		r.start(r.Client, volumes.AttachmentOptions{})
+		r.Pass(4 * time.Second)
+		r.wantAttached("pv-a", "a")
 	})
 }
 
 func TestAnAnswerFromBeforeAPredecessorsDetachIsNotAttached(t *testing.T) {
-	inWorld(t, func(base *world) {
-		w := newAttachWorld(base)
-		w.hold()
-		w.ok(w.detach("d", "a"))
-		w.afterWrite(fake.Fault{Lag: maxLag, Times: 1})
+	withEngine(t, func(r *diskRig) {
+		r.addCluster()
+		r.hold()
+		r.Check(r.detach("d", "a"))
+		r.afterWrite(fake.Fault{Lag: maxLag, Times: 1})
 		used := newVolume("used", "d")
 		used.Finalizers = []string{finalizer}
-		w.cluster.Add(used, newAttachment("used", "a"))
-		w.start(w.Context(), w.client, volumes.AttachmentOptions{})
-		for start := time.Now(); !w.attachment("used-a").Status.Attached && time.Since(start) < time.Minute; {
-			pass(100 * time.Millisecond)
+		r.Cluster.Add(used, newAttachment("used", "a"))
+		r.start(r.Client, volumes.AttachmentOptions{})
+		for start := time.Now(); !r.attachment("used-a").Status.Attached && time.Since(start) < time.Minute; {
+			r.Pass(100 * time.Millisecond)
 		}
-		w.wantAttached("used-a", "a")
+		r.wantAttached("used-a", "a")
 	})
 }
 
 func TestAnExclusiveVolumeHasOneHolderWhateverItsDiskAllows(t *testing.T) {
 	for mode, want := range map[v1.PersistentVolumeAccessMode]string{v1.ReadWriteOnce: "a:Attached", v1.ReadWriteMany: "a:Attached b:Attached"} {
-		withAttacher(t, func(w *attachWorld) {
-			w.cloud.AddDisk(fake.Disk{ID: "shared", MultiAttach: true})
-			w.ok(w.attach("shared", "a"))
-			w.cluster.Add(newVolume("shared", "shared", mode), newAttachment("shared", "b"))
-			pass(10 * time.Minute)
-			w.wantTruth("shared", want)
+		withAttacher(t, func(r *diskRig) {
+			r.Cloud.AddDisk(fake.Disk{ID: "shared", MultiAttach: true})
+			r.Check(r.attach("shared", "a"))
+			r.Cluster.Add(newVolume("shared", "shared", mode), newAttachment("shared", "b"))
+			r.Pass(10 * time.Minute)
+			r.wantTruth("shared", want)
 		})
 	}
 }
 
 func TestAMistypedIDKeepsNoFinalizer(t *testing.T) {
-	for name, remedy := range map[string]func(*attachWorld){
-		"deleted": func(w *attachWorld) {
-			w.deleteAttachment("pv-a")
-			pass(5 * time.Second)
-			w.wantGone()
+	for name, remedy := range map[string]func(*diskRig){
+		"deleted": func(r *diskRig) {
+			r.deleteAttachment("pv-a")
+			r.Pass(5 * time.Second)
+			r.wantGone()
 		},
-		"corrected": func(w *attachWorld) {
-			w.replaceNode("a")
-			pass(5 * time.Second)
-			w.wantAttached("pv-a", "a")
+		"corrected": func(r *diskRig) {
+			r.replaceNode("a")
+			r.Pass(5 * time.Second)
+			r.wantAttached("pv-a", "a")
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withAttacher(t, func(w *attachWorld) {
-				w.replaceNode("fkae:///a")
-				w.cluster.Add(newAttachment("pv", "a"))
-				pass(time.Hour)
-				w.wantAttachError("pv-a", "invalid")
-				remedy(w)
+			withAttacher(t, func(r *diskRig) {
+				r.replaceNode("fkae:///a")
+				r.Cluster.Add(newAttachment("pv", "a"))
+				r.Pass(time.Hour)
+				r.wantAttachError("pv-a", "invalid")
+				remedy(r)
 			})
 		})
 	}
 }
 
 func TestAnAttachedDiskIsNotGivenUpForAnIDThatTurnsInvalid(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.attached()
-		w.cloud.Inject(fake.Fault{Operations: lookups, Target: "d", Err: cp.ErrInvalid})
-		w.deleteAttachment("pv-a")
-		pass(time.Hour)
-		w.wantAttached("pv-a", "a")
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Target: "d", Err: cp.ErrInvalid})
+		r.deleteAttachment("pv-a")
+		r.Pass(time.Hour)
+		r.wantAttached("pv-a", "a")
 	})
 }
 
@@ -91,15 +91,15 @@ func TestADiskIsNotGivenUpOnTheWordOfACloudThatKnowsNobody(t *testing.T) {
 		"one wrong answer": {KnowsNobody: true, Times: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withAttacher(t, func(w *attachWorld) {
-				w.addDisk("e")
-				w.cluster.Add(newVolume("other", "e"), newAttachment("other", "b"))
-				w.attached()
-				w.cloud.Inject(fault)
-				w.deleteAttachment("pv-a")
-				pass(2 * time.Hour)
-				w.wantGone()
-				w.wantTruth("d", "")
+			withAttacher(t, func(r *diskRig) {
+				r.addDisk("e")
+				r.Cluster.Add(newVolume("other", "e"), newAttachment("other", "b"))
+				r.attached()
+				r.Cloud.Inject(fault)
+				r.deleteAttachment("pv-a")
+				r.Pass(2 * time.Hour)
+				r.wantGone()
+				r.wantTruth("d", "")
 			})
 		})
 	}
@@ -107,16 +107,16 @@ func TestADiskIsNotGivenUpOnTheWordOfACloudThatKnowsNobody(t *testing.T) {
 
 func TestADeletedDiskOnAVanishedInstanceIsDetached(t *testing.T) {
 	for _, alone := range []bool{false, true} {
-		withAttacher(t, func(w *attachWorld) {
-			if w.addDisk("e"); !alone {
-				w.cluster.Add(newVolume("other", "e"), newAttachment("other", "b"))
+		withAttacher(t, func(r *diskRig) {
+			if r.addDisk("e"); !alone {
+				r.Cluster.Add(newVolume("other", "e"), newAttachment("other", "b"))
 			}
-			w.attached()
-			w.cloud.SetState("a", fake.Vanished)
-			w.cloud.RemoveDisk("d")
-			w.deleteAttachment("pv-a")
-			pass(time.Second)
-			w.wantGone()
+			r.attached()
+			r.Cloud.SetState("a", fake.Vanished)
+			r.Cloud.RemoveDisk("d")
+			r.deleteAttachment("pv-a")
+			r.Pass(time.Second)
+			r.wantGone()
 		})
 	}
 }
@@ -127,15 +127,15 @@ func TestAFailedAttachGoesOnOnceItsWayIsFree(t *testing.T) {
 		node string
 	}{"the disk was held": {"d", "b"}, "the instance was full": {"e", "a"}} {
 		t.Run(name, func(t *testing.T) {
-			withAttacher(t, func(w *attachWorld) {
-				w.attached()
-				w.addDisk("e")
-				w.cloud.SetDiskLimits("a", fake.DiskLimits{MaxAttachments: 1})
-				w.cluster.Add(newVolume("next", string(tc.disk)), newAttachment("next", tc.node))
-				pass(time.Hour)
-				w.deleteAttachment("pv-a")
-				pass(10 * time.Second)
-				w.wantTruth(tc.disk, tc.node+":Attached")
+			withAttacher(t, func(r *diskRig) {
+				r.attached()
+				r.addDisk("e")
+				r.Cloud.SetDiskLimits("a", fake.DiskLimits{MaxAttachments: 1})
+				r.Cluster.Add(newVolume("next", string(tc.disk)), newAttachment("next", tc.node))
+				r.Pass(time.Hour)
+				r.deleteAttachment("pv-a")
+				r.Pass(10 * time.Second)
+				r.wantTruth(tc.disk, tc.node+":Attached")
 			})
 		})
 	}

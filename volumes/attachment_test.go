@@ -1,6 +1,7 @@
 package volumes_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,147 +21,143 @@ import (
 
 	cp "github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/rig"
 	"github.com/ccmkit/ccmkit/volumes"
 )
 
-// attachWorld adds a cluster with the CSINodes a and b, and the volume pv on disk d.
-type attachWorld struct {
-	*world
-	cluster  *fake.Cluster
-	client   *fake.Client
-	registry *prometheus.Registry
+// addCluster adds the CSINodes a and b, and the volume pv on disk d.
+func (r *diskRig) addCluster() {
+	r.Cluster.Add(newCSINode("a", "a"), newCSINode("b", "b"), newVolume("pv", "d"))
 }
 
-func newAttachWorld(w *world) *attachWorld {
-	cluster := fake.NewCluster(newCSINode("a", "a"), newCSINode("b", "b"), newVolume("pv", "d"))
-	return &attachWorld{w, cluster, cluster.NewClient(), prometheus.NewRegistry()}
+func (r *diskRig) newAttacher(client kubernetes.Interface, opts volumes.AttachmentOptions) rig.Controller {
+	opts.Registerer, opts.AttacherName = r.Registry, cmp.Or(opts.AttacherName, driver)
+	return rig.Must(volumes.NewAttachmentController(client, r.edited(), opts))
 }
 
-func (w *attachWorld) start(ctx context.Context, client kubernetes.Interface, opts volumes.AttachmentOptions) {
-	if opts.Registerer = w.registry; opts.AttacherName == "" {
-		opts.AttacherName = driver
-	}
-	c, err := volumes.NewAttachmentController(client, w.cloud, opts)
-	w.ok(err)
-	w.run(ctx, c.Run)
+func (r *diskRig) start(client kubernetes.Interface, opts volumes.AttachmentOptions) {
+	r.Start(func(rig.Nodes) (rig.Controller, error) { return r.newAttacher(client, opts), nil })
 }
+
+// successor returns the rig of a second process.
+func (r *diskRig) successor() *diskRig { return &diskRig{Rig: r.Successor()} }
 
 // withAttacher runs a test against a controller that is past its first MaxLag.
-func withAttacher(t *testing.T, test func(*attachWorld)) {
-	inWorld(t, func(base *world) {
-		w := newAttachWorld(base)
-		w.start(w.Context(), w.client, volumes.AttachmentOptions{})
-		pass(maxLag)
-		w.client.ResetRequests()
-		test(w)
+func withAttacher(t *testing.T, test func(*diskRig)) {
+	withEngine(t, func(r *diskRig) {
+		r.addCluster()
+		r.start(r.Client, volumes.AttachmentOptions{})
+		r.Pass(maxLag)
+		r.Client.ResetRequests()
+		test(r)
 	})
 }
 
 // attached has the controller attach pv to a, and lets MaxLag pass.
-func (w *attachWorld) attached() {
-	w.Helper()
-	w.cluster.Add(newAttachment("pv", "a"))
-	pass(30 * time.Second)
-	w.wantAttached("pv-a", "a")
+func (r *diskRig) attached() {
+	r.Helper()
+	r.Cluster.Add(newAttachment("pv", "a"))
+	r.Pass(30 * time.Second)
+	r.wantAttached("pv-a", "a")
 }
 
 // attachment returns a VolumeAttachment, or nil if it is gone.
-func (w *attachWorld) attachment(name string) *storagev1.VolumeAttachment {
-	va, err := w.cluster.StorageV1().VolumeAttachments().Get(w.Context(), name, metav1.GetOptions{})
+func (r *diskRig) attachment(name string) *storagev1.VolumeAttachment {
+	va, err := r.Cluster.StorageV1().VolumeAttachments().Get(r.Context(), name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
-	w.ok(err)
+	r.Check(err)
 	return va
 }
 
-func (w *attachWorld) volumeFinalizers() []string {
-	pv, err := w.cluster.CoreV1().PersistentVolumes().Get(w.Context(), "pv", metav1.GetOptions{})
-	w.ok(err)
+func (r *diskRig) volumeFinalizers() []string {
+	pv, err := r.Cluster.CoreV1().PersistentVolumes().Get(r.Context(), "pv", metav1.GetOptions{})
+	r.Check(err)
 	return pv.Finalizers
 }
 
-func (w *attachWorld) remove(del func(context.Context, string, metav1.DeleteOptions) error, name string) {
-	w.Helper()
-	w.ok(del(w.Context(), name, metav1.DeleteOptions{}))
+func (r *diskRig) remove(del func(context.Context, string, metav1.DeleteOptions) error, name string) {
+	r.Helper()
+	r.Check(del(r.Context(), name, metav1.DeleteOptions{}))
 }
 
-func (w *attachWorld) deleteAttachment(name string) {
-	w.Helper()
-	w.remove(w.cluster.StorageV1().VolumeAttachments().Delete, name)
+func (r *diskRig) deleteAttachment(name string) {
+	r.Helper()
+	r.remove(r.Cluster.StorageV1().VolumeAttachments().Delete, name)
 }
 
 // dropFinalizers does to a VolumeAttachment what an impatient administrator might.
-func (w *attachWorld) dropFinalizers(name string) {
-	_, err := w.cluster.StorageV1().VolumeAttachments().Patch(w.Context(), name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
-	w.ok(err)
+func (r *diskRig) dropFinalizers(name string) {
+	_, err := r.Cluster.StorageV1().VolumeAttachments().Patch(r.Context(), name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
+	r.Check(err)
 }
 
-func (w *attachWorld) wantAttached(name, instance string) {
-	w.Helper()
-	if w.wantTruth("d", instance+":Attached"); w.Failed() {
-		w.FailNow()
+func (r *diskRig) wantAttached(name, instance string) {
+	r.Helper()
+	if r.wantTruth("d", instance+":Attached"); r.Failed() {
+		r.FailNow()
 	}
-	va := w.attachment(name)
+	va := r.attachment(name)
 	if !va.Status.Attached || va.Status.AttachError != nil || va.Annotations[nodeIDKey] != instance || !slices.Contains(va.Finalizers, finalizer) {
-		w.Fatalf("%s is not attached to %s: %v", name, instance, va)
+		r.Fatalf("%s is not attached to %s: %v", name, instance, va)
 	}
-	if got, want := va.Status.AttachmentMetadata["devicePath"], w.cloud.Disk("d").Attachments[0].DevicePath; got != want {
-		w.Errorf("the device path is %q, want %q", got, want)
+	if got, want := va.Status.AttachmentMetadata["devicePath"], r.Cloud.Disk("d").Attachments[0].DevicePath; got != want {
+		r.Errorf("the device path is %q, want %q", got, want)
 	}
 }
 
 // wantGone wants pv-a gone.
-func (w *attachWorld) wantGone() {
-	w.Helper()
-	if va := w.attachment("pv-a"); va != nil {
-		w.Errorf("it is still there: %v", va)
+func (r *diskRig) wantGone() {
+	r.Helper()
+	if va := r.attachment("pv-a"); va != nil {
+		r.Errorf("it is still there: %v", va)
 	}
 }
 
-func (w *attachWorld) wantAttachError(name string, phrases ...string) *storagev1.VolumeError {
-	w.Helper()
-	failure := w.attachment(name).Status.AttachError
+func (r *diskRig) wantAttachError(name string, phrases ...string) *storagev1.VolumeError {
+	r.Helper()
+	failure := r.attachment(name).Status.AttachError
 	if failure == nil {
-		w.Fatalf("%s has no attach error", name)
+		r.Fatalf("%s has no attach error", name)
 	}
-	wantPhrases(w.T, failure.Message, phrases...)
+	wantPhrases(r.TB, failure.Message, phrases...)
 	return failure
 }
 
 func TestADiskFollowsItsVolumeAttachments(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.cloud.Inject(fake.Fault{Operations: attaches, When: func(call fake.Call) bool {
-			if va := w.attachment("pv-" + call.Targets[1]); len(va.Finalizers) == 0 || va.Annotations[nodeIDKey] == "" || len(w.volumeFinalizers()) == 0 {
-				w.Error("the cloud was called before the finalizers and the node ID were saved")
+	withAttacher(t, func(r *diskRig) {
+		r.Cloud.Inject(fake.Fault{Operations: attaches, When: func(call fake.Call) bool {
+			if va := r.attachment("pv-" + call.Targets[1]); len(va.Finalizers) == 0 || va.Annotations[nodeIDKey] == "" || len(r.volumeFinalizers()) == 0 {
+				r.Error("the cloud was called before the finalizers and the node ID were saved")
 			}
 			return false
 		}})
-		w.attached()
-		w.cloud.SetDiskTimes("d", 0, 0)
-		w.deleteAttachment("pv-a")
-		pass(time.Second)
-		w.wantGone()
-		w.cluster.Add(newAttachment("pv", "b"))
-		pass(time.Second)
-		w.wantAttached("pv-b", "b")
+		r.attached()
+		r.Cloud.SetDiskTimes("d", 0, 0)
+		r.deleteAttachment("pv-a")
+		r.Pass(time.Second)
+		r.wantGone()
+		r.Cluster.Add(newAttachment("pv", "b"))
+		r.Pass(time.Second)
+		r.wantAttached("pv-b", "b")
 	})
 }
 
 func TestAnIdleHourWritesNothing(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.attached()
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
 		theirs := newAttachment("pv", "b")
 		theirs.Spec.Attacher = "other.example.com"
-		w.client.ResetRequests()
-		w.cloud.ResetCalls()
-		w.cluster.Add(theirs)
-		pass(time.Hour)
-		if requests := w.client.Requests(append(fake.Writes(), fake.Get)...); len(requests) > 0 {
-			w.Errorf("got the requests %v", requests)
+		r.Client.ResetRequests()
+		r.Cloud.ResetCalls()
+		r.Cluster.Add(theirs)
+		r.Pass(time.Hour)
+		if requests := r.Client.Requests(append(fake.Writes(), fake.Get)...); len(requests) > 0 {
+			r.Errorf("got the requests %v", requests)
 		}
-		if got := w.cloud.CallCount(); got != 60 || w.cloud.CallCount(fake.LookupDisks) != 60 {
-			w.Errorf("got %d cloud calls, want a lookup a minute", got)
+		if got := r.Cloud.CallCount(); got != 60 || r.Cloud.CallCount(fake.LookupDisks) != 60 {
+			r.Errorf("got %d cloud calls, want a lookup a minute", got)
 		}
 	})
 }
@@ -169,99 +165,99 @@ func TestAnIdleHourWritesNothing(t *testing.T) {
 func TestADetachNeedsNeitherCSINodeNorVolume(t *testing.T) {
 	for _, state := range []fake.State{fake.Running, fake.Stopped, fake.Terminated, fake.Vanished} {
 		t.Run(state.String(), func(t *testing.T) {
-			withAttacher(t, func(w *attachWorld) {
-				w.attached()
-				w.cloud.SetState("a", state)
-				w.remove(w.cluster.StorageV1().CSINodes().Delete, "a")
-				_, err := w.cluster.CoreV1().PersistentVolumes().Patch(w.Context(), "pv", types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
-				w.ok(err)
-				w.remove(w.cluster.CoreV1().PersistentVolumes().Delete, "pv")
-				pass(time.Second)
-				w.deleteAttachment("pv-a")
-				pass(5 * time.Second)
-				w.wantGone()
-				w.wantTruth("d", "")
+			withAttacher(t, func(r *diskRig) {
+				r.attached()
+				r.Cloud.SetState("a", state)
+				r.remove(r.Cluster.StorageV1().CSINodes().Delete, "a")
+				_, err := r.Cluster.CoreV1().PersistentVolumes().Patch(r.Context(), "pv", types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
+				r.Check(err)
+				r.remove(r.Cluster.CoreV1().PersistentVolumes().Delete, "pv")
+				r.Pass(time.Second)
+				r.deleteAttachment("pv-a")
+				r.Pass(5 * time.Second)
+				r.wantGone()
+				r.wantTruth("d", "")
 			})
 		})
 	}
 }
 
 func TestTakingOverFromTheExternalAttacher(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.hold()
+	withAttacher(t, func(r *diskRig) {
+		r.hold()
 		va := newAttachment("pv", "gone")
 		va.Finalizers, va.Annotations, va.Status.Attached = []string{"theirs/keep", finalizer}, map[string]string{nodeIDKey: "a"}, true
-		w.cluster.Add(va)
-		w.deleteAttachment(va.Name)
-		pass(5 * time.Second)
-		w.wantTruth("d", "")
-		if va = w.attachment(va.Name); va.Status.Attached || !slices.Equal(va.Finalizers, []string{"theirs/keep"}) {
-			w.Errorf("got %v", va)
+		r.Cluster.Add(va)
+		r.deleteAttachment(va.Name)
+		r.Pass(5 * time.Second)
+		r.wantTruth("d", "")
+		if va = r.attachment(va.Name); va.Status.Attached || !slices.Equal(va.Finalizers, []string{"theirs/keep"}) {
+			r.Errorf("got %v", va)
 		}
 	})
 }
 
 // replaceNode makes the Node a another instance.
-func (w *attachWorld) replaceNode(instance string) {
-	w.remove(w.cluster.StorageV1().CSINodes().Delete, "a")
-	w.cluster.Add(newCSINode("a", instance))
-	pass(time.Second)
+func (r *diskRig) replaceNode(instance string) {
+	r.remove(r.Cluster.StorageV1().CSINodes().Delete, "a")
+	r.Cluster.Add(newCSINode("a", instance))
+	r.Pass(time.Second)
 }
 
 func TestANamesakeNodeDoesNotStrandTheDisk(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.attached()
-		w.replaceNode("b")
-		pass(10 * time.Minute)
-		w.wantAttachError("pv-a", "the Node is now instance b", "attached to fake:///a")
-		w.wantTruth("d", "a:Attached")
-		w.deleteAttachment("pv-a")
-		pass(30 * time.Second)
-		w.wantGone()
-		w.wantTruth("d", "")
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
+		r.replaceNode("b")
+		r.Pass(10 * time.Minute)
+		r.wantAttachError("pv-a", "the Node is now instance b", "attached to fake:///a")
+		r.wantTruth("d", "a:Attached")
+		r.deleteAttachment("pv-a")
+		r.Pass(30 * time.Second)
+		r.wantGone()
+		r.wantTruth("d", "")
 	})
 }
 
 func TestADiskFollowsItsNodeToANewMachine(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.attached()
-		w.cloud.SetState("a", fake.Terminated)
-		w.replaceNode("b")
-		pass(2 * time.Minute)
-		w.wantAttached("pv-a", "b")
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
+		r.Cloud.SetState("a", fake.Terminated)
+		r.replaceNode("b")
+		r.Pass(2 * time.Minute)
+		r.wantAttached("pv-a", "b")
 	})
 }
 
 func TestAMachineWithANewNameKeepsItsDisk(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.attached()
-		w.cluster.Add(newCSINode("renamed", "a"), newAttachment("pv", "renamed"))
-		pass(5 * time.Second)
-		w.deleteAttachment("pv-a")
-		pass(5 * time.Second)
-		w.wantGone()
-		w.wantAttached("pv-renamed", "a")
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
+		r.Cluster.Add(newCSINode("renamed", "a"), newAttachment("pv", "renamed"))
+		r.Pass(5 * time.Second)
+		r.deleteAttachment("pv-a")
+		r.Pass(5 * time.Second)
+		r.wantGone()
+		r.wantAttached("pv-renamed", "a")
 	})
 }
 
 func TestAStaleCacheDetachesNothing(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.attached()
-		denied := w.cloud.Inject(fake.Fault{Operations: detaches, Err: cp.ErrDenied})
-		w.deleteAttachment("pv-a")
-		pass(time.Hour)
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
+		denied := r.Cloud.Inject(fake.Fault{Operations: detaches, Err: cp.ErrDenied})
+		r.deleteAttachment("pv-a")
+		r.Pass(time.Hour)
 		// While the controller backs off and sees nothing, the attachment is wanted anew.
-		defer w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true})()
-		for n := w.cloud.CallCount(fake.LookupDisks); ; n = w.cloud.CallCount(fake.LookupDisks) {
-			if pass(10 * time.Second); n == w.cloud.CallCount(fake.LookupDisks) {
+		defer r.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true})()
+		for n := r.Cloud.CallCount(fake.LookupDisks); ; n = r.Cloud.CallCount(fake.LookupDisks) {
+			if r.Pass(10 * time.Second); n == r.Cloud.CallCount(fake.LookupDisks) {
 				break
 			}
 		}
-		w.dropFinalizers("pv-a")
-		w.cluster.Add(newAttachment("pv", "a"))
+		r.dropFinalizers("pv-a")
+		r.Cluster.Add(newAttachment("pv", "a"))
 		denied()
-		pass(time.Hour)
-		w.wantAttached("pv-a", "a")
+		r.Pass(time.Hour)
+		r.wantAttached("pv-a", "a")
 	})
 }
 
@@ -271,16 +267,16 @@ func TestDeletionEndsAnAttachButNotItsCall(t *testing.T) {
 		"invisible until its end": {Operations: attaches, Latency: 2 * maxLag, GoesOn: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withAttacher(t, func(w *attachWorld) {
-				w.cloud.Inject(fault)
-				w.cluster.Add(newAttachment("pv", "a"))
-				pass(time.Second)
-				w.deleteAttachment("pv-a")
-				pass(3*maxLag + 5*time.Second)
-				w.wantGone()
-				w.wantTruth("d", "")
-				if events := w.events(w.cluster, "VolumeAttachFailed"); len(events) > 0 {
-					w.Errorf("got the Events %v", events)
+			withAttacher(t, func(r *diskRig) {
+				r.Cloud.Inject(fault)
+				r.Cluster.Add(newAttachment("pv", "a"))
+				r.Pass(time.Second)
+				r.deleteAttachment("pv-a")
+				r.Pass(3*maxLag + 5*time.Second)
+				r.wantGone()
+				r.wantTruth("d", "")
+				if events := r.events(r.Cluster, "VolumeAttachFailed"); len(events) > 0 {
+					r.Errorf("got the Events %v", events)
 				}
 			})
 		})
@@ -288,129 +284,130 @@ func TestDeletionEndsAnAttachButNotItsCall(t *testing.T) {
 }
 
 func TestAnAttachErrorIsWrittenOnceAndBacksOff(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		cure := w.cloud.Inject(fake.Fault{Operations: attaches, Err: fmt.Errorf("%w: \x1b[2J%s", cp.ErrQuota, strings.Repeat("é", 2000))})
-		w.cluster.Add(newAttachment("pv", "a"))
-		pass(time.Hour)
-		failure := w.wantAttachError("pv-a", "attach disk d to instance a", `\x1b[2J`)
+	withAttacher(t, func(r *diskRig) {
+		cure := r.Cloud.Inject(fake.Fault{Operations: attaches, Err: fmt.Errorf("%r: \x1b[2J%s", cp.ErrQuota, strings.Repeat("é", 2000))})
+		r.Cluster.Add(newAttachment("pv", "a"))
+		r.Pass(time.Hour)
+		failure := r.wantAttachError("pv-a", "attach disk d to instance a", `\x1b[2J`)
 		if len(failure.Message) > 1024 || failure.ErrorCode == nil || *failure.ErrorCode != 8 || failure.Time.IsZero() {
-			w.Errorf("got %v", failure)
+			r.Errorf("got %v", failure)
 		}
-		if calls, patches := w.cloud.CallCount(fake.AttachDisk), w.client.RequestCount(fake.Patch); calls > 20 || patches != 3 {
-			w.Errorf("got %d attaches and %d patches, want at most 20, and two finalizers and an error", calls, patches)
+		if calls, patches := r.Cloud.CallCount(fake.AttachDisk), r.Client.RequestCount(fake.Patch); calls > 20 || patches != 3 {
+			r.Errorf("got %d attaches and %d patches, want at most 20, and two finalizers and an error", calls, patches)
 		}
-		if events := w.events(w.cluster, "VolumeAttachFailed"); len(events) != 1 {
-			w.Errorf("got the Events %v", events)
+		if events := r.events(r.Cluster, "VolumeAttachFailed"); len(events) != 1 {
+			r.Errorf("got the Events %v", events)
 		}
 		cure()
-		pass(6 * time.Minute)
-		w.wantAttached("pv-a", "a")
+		r.Pass(6 * time.Minute)
+		r.wantAttached("pv-a", "a")
 	})
 }
 
 func TestMissingInputsAreNamedAndAwaited(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.cluster.Add(newAttachment("late", "new"))
-		pass(time.Hour)
-		w.wantAttachError("late-new", "PersistentVolume late does not exist")
-		w.cluster.Add(newVolume("late", "d"))
-		pass(time.Second)
-		w.wantAttachError("late-new", "CSINode new has no node ID for driver "+driver)
-		pass(time.Hour)
-		w.cluster.Add(newCSINode("new", "b"))
-		pass(5 * time.Second)
-		w.wantAttached("late-new", "b")
+	withAttacher(t, func(r *diskRig) {
+		r.Cluster.Add(newAttachment("late", "new"))
+		r.Pass(time.Hour)
+		r.wantAttachError("late-new", "PersistentVolume late does not exist")
+		r.Cluster.Add(newVolume("late", "d"))
+		r.Pass(time.Second)
+		r.wantAttachError("late-new", "CSINode new has no node ID for driver "+driver)
+		r.Pass(time.Hour)
+		r.Cluster.Add(newCSINode("new", "b"))
+		r.Pass(5 * time.Second)
+		r.wantAttached("late-new", "b")
 	})
 }
 
 func TestAStuckDetachShowsInStatusAndMetrics(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.attached()
-		cure := w.cloud.Inject(fake.Fault{Operations: detaches, Err: cp.ErrDenied})
-		w.deleteAttachment("pv-a")
-		pass(15 * time.Minute)
-		if status := w.attachment("pv-a").Status; !status.Attached || status.DetachError == nil || !strings.Contains(status.DetachError.Message, "denied") {
-			w.Errorf("got %v", status)
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
+		cure := r.Cloud.Inject(fake.Fault{Operations: detaches, Err: cp.ErrDenied})
+		r.deleteAttachment("pv-a")
+		r.Pass(15 * time.Minute)
+		if status := r.attachment("pv-a").Status; !status.Attached || status.DetachError == nil || !strings.Contains(status.DetachError.Message, "denied") {
+			r.Errorf("got %v", status)
 		}
 		gauges := func() (pending, oldest float64) {
-			return metric(w.T, w.registry, "ccmkit_volume_attachments_pending", "detach"), metric(w.T, w.registry, "ccmkit_volume_attachment_oldest_pending_seconds", "detach")
+			return r.Metric("ccmkit_volume_attachments_pending", "detach"), r.Metric("ccmkit_volume_attachment_oldest_pending_seconds", "detach")
 		}
 		if pending, oldest := gauges(); pending != 1 || oldest < 890 || oldest > 900 {
-			w.Errorf("got %v pending for %v s", pending, oldest)
+			r.Errorf("got %v pending for %v s", pending, oldest)
 		}
 		cure()
-		pass(6 * time.Minute)
-		w.wantGone()
+		r.Pass(6 * time.Minute)
+		r.wantGone()
 		if pending, oldest := gauges(); pending != 0 || oldest != 0 {
-			w.Errorf("got %v pending for %v s", pending, oldest)
+			r.Errorf("got %v pending for %v s", pending, oldest)
 		}
 	})
 }
 
 func TestAVolumeIsHeldUntilItsAttachmentsAreGone(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.attached()
-		w.deleteAttachment("pv-a")
-		pass(time.Minute)
-		if got := w.volumeFinalizers(); !slices.Equal(got, []string{finalizer}) {
-			w.Fatalf("after an ordinary detach the finalizers are %q", got)
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
+		r.deleteAttachment("pv-a")
+		r.Pass(time.Minute)
+		if got := r.volumeFinalizers(); !slices.Equal(got, []string{finalizer}) {
+			r.Fatalf("after an ordinary detach the finalizers are %q", got)
 		}
-		w.attached()
-		w.remove(w.cluster.CoreV1().PersistentVolumes().Delete, "pv")
-		pass(time.Second)
-		w.cluster.Add(newAttachment("pv", "b"))
-		pass(time.Minute)
-		w.wantAttachError("pv-b", "is being deleted")
-		w.deleteAttachment("pv-b")
-		w.deleteAttachment("pv-a")
-		pass(time.Minute)
-		if _, err := w.cluster.CoreV1().PersistentVolumes().Get(w.Context(), "pv", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
-			w.Errorf("the volume is still there: %v", err)
+		r.attached()
+		r.remove(r.Cluster.CoreV1().PersistentVolumes().Delete, "pv")
+		r.Pass(time.Second)
+		r.Cluster.Add(newAttachment("pv", "b"))
+		r.Pass(time.Minute)
+		r.wantAttachError("pv-b", "is being deleted")
+		r.deleteAttachment("pv-b")
+		r.deleteAttachment("pv-a")
+		r.Pass(time.Minute)
+		if _, err := r.Cluster.CoreV1().PersistentVolumes().Get(r.Context(), "pv", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+			r.Errorf("the volume is still there: %v", err)
 		}
 	})
 }
 
 func TestInlineAndInTreeVolumes(t *testing.T) {
-	inWorld(t, func(base *world) {
+	withEngine(t, func(r *diskRig) {
 		const ebs = "ebs.csi.aws.com"
-		w := newAttachWorld(base)
-		w.addDisk("vol-0123")
+		r.addCluster()
+		r.addDisk("vol-0123")
 		node, inline, inTree, pv := newCSINode("n", "a"), newAttachment("inline", "n"), newAttachment("old", "n"), newVolume("old", "")
 		node.Spec.Drivers[1].Name, inline.Spec.Attacher, inTree.Spec.Attacher = ebs, ebs, ebs
 		inline.Spec.Source = storagev1.VolumeAttachmentSource{InlineVolumeSpec: &newVolume("", "d", v1.ReadOnlyMany).Spec}
+		inline.Spec.Source.InlineVolumeSpec.CSI.ReadOnly = true
 		pv.Spec.PersistentVolumeSource = v1.PersistentVolumeSource{AWSElasticBlockStore: &v1.AWSElasticBlockStoreVolumeSource{VolumeID: "aws://us-east-1a/vol-0123"}}
-		w.cluster.Add(node, inline, inTree, pv)
-		w.start(w.Context(), w.client, volumes.AttachmentOptions{AttacherName: ebs})
-		pass(time.Minute)
-		w.wantTruth("vol-0123", "a:Attached")
-		if got := w.cloud.Disk("d").Attachments; len(got) != 1 || !got[0].ReadOnly {
-			w.Errorf("the inline volume has %+v, want it attached read-only", got)
+		r.Cluster.Add(node, inline, inTree, pv)
+		r.start(r.Client, volumes.AttachmentOptions{AttacherName: ebs})
+		r.Pass(time.Minute)
+		r.wantTruth("vol-0123", "a:Attached")
+		if got := r.Cloud.Disk("d").Attachments; len(got) != 1 || !got[0].ReadOnly {
+			r.Errorf("the inline volume has %+v, want it attached read-only", got)
 		}
 
 		// The volume is not marked as migrated, so nothing else would free it.
-		w.deleteAttachment("old-n")
-		pass(time.Minute)
-		if pv, err := w.cluster.CoreV1().PersistentVolumes().Get(w.Context(), "old", metav1.GetOptions{}); err != nil || len(pv.Finalizers) > 0 {
-			w.Errorf("got %v and %v, want no finalizer", pv, err)
+		r.deleteAttachment("old-n")
+		r.Pass(time.Minute)
+		if pv, err := r.Cluster.CoreV1().PersistentVolumes().Get(r.Context(), "old", metav1.GetOptions{}); err != nil || len(pv.Finalizers) > 0 {
+			r.Errorf("got %v and %v, want no finalizer", pv, err)
 		}
 	})
 }
 
 func TestAStatusNeverLandsOnANamesake(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
-		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Times: 1, When: func(r fake.Request) bool {
-			if r.Subresource != "status" {
+	withAttacher(t, func(r *diskRig) {
+		r.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Times: 1, When: func(req fake.Request) bool {
+			if req.Subresource != "status" {
 				return false
 			}
-			w.dropFinalizers(r.Name)
-			w.deleteAttachment(r.Name)
-			w.cluster.Add(&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: r.Name}})
+			r.dropFinalizers(req.Name)
+			r.deleteAttachment(req.Name)
+			r.Cluster.Add(&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: req.Name}})
 			return true
 		}})
-		w.cluster.Add(newAttachment("pv", "a"))
-		pass(time.Minute)
-		if va := w.attachment("pv-a"); va.Spec.Attacher != "" || va.Status.Attached {
-			w.Errorf("got %v", va)
+		r.Cluster.Add(newAttachment("pv", "a"))
+		r.Pass(time.Minute)
+		if va := r.attachment("pv-a"); va.Spec.Attacher != "" || va.Status.Attached {
+			r.Errorf("got %v", va)
 		}
 	})
 }
@@ -419,7 +416,7 @@ func TestKilledBetweenAnyTwoCalls(t *testing.T) {
 	for _, deleteAt := range []time.Duration{time.Second, 2 * time.Minute} {
 		for limit, killed := int32(1), true; killed; limit++ {
 			t.Run(fmt.Sprintf("deleted after %v, killed at call %d", deleteAt, limit), func(t *testing.T) {
-				inWorld(t, func(w *world) { killed = killAt(newAttachWorld(w), limit, deleteAt) })
+				withEngine(t, func(r *diskRig) { killed = killAt(r, limit, deleteAt) })
 			})
 		}
 	}
@@ -427,8 +424,9 @@ func TestKilledBetweenAnyTwoCalls(t *testing.T) {
 
 // killAt attaches and detaches a disk with a controller that dies once its nth
 // call has taken effect. A successor starts at once.
-func killAt(w *attachWorld, n int32, deleteAt time.Duration) (killed bool) {
-	life, kill := context.WithCancel(w.Context())
+func killAt(r *diskRig, n int32, deleteAt time.Duration) (killed bool) {
+	r.addCluster()
+	life, kill := context.WithCancel(r.Context())
 	defer kill()
 	var calls atomic.Int32
 	dead := func() bool {
@@ -438,93 +436,93 @@ func killAt(w *attachWorld, n int32, deleteAt time.Duration) (killed bool) {
 		}
 		return count > n
 	}
-	w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get, fake.Patch}, Err: errLost, When: func(r fake.Request) bool {
-		return strings.HasPrefix(r.Name, "pv") && dead()
+	r.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get, fake.Patch}, Err: errLost, When: func(req fake.Request) bool {
+		return strings.HasPrefix(req.Name, "pv") && dead()
 	}})
-	w.cloud.Inject(fake.Fault{Lag: 5 * time.Second, When: func(fake.Call) bool { dead(); return true }})
-	w.cluster.Add(newAttachment("pv", "a"))
-	w.start(life, w.client, volumes.AttachmentOptions{})
-	successor, err := volumes.NewAttachmentController(w.cluster, w.cloud, volumes.AttachmentOptions{AttacherName: driver})
-	w.ok(err)
-	w.run(w.Context(), func(ctx context.Context) error {
-		<-life.Done()
-		return successor.Run(ctx)
+	r.Cloud.Inject(fake.Fault{Lag: 5 * time.Second, When: func(fake.Call) bool { dead(); return true }})
+	r.Cluster.Add(newAttachment("pv", "a"))
+	first, next := r.newAttacher(r.Client, volumes.AttachmentOptions{}), r.newAttacher(r.Cluster, volumes.AttachmentOptions{})
+	r.Start(func(rig.Nodes) (rig.Controller, error) {
+		return rig.RunFunc(func(ctx context.Context) error {
+			defer context.AfterFunc(ctx, kill)()
+			return errors.Join(first.Run(life), next.Run(ctx))
+		}), nil
 	})
 
-	for start := time.Now(); time.Since(start) < deleteAt+2*time.Minute; pass(250 * time.Millisecond) {
-		va := w.attachment("pv-a")
+	for start := time.Now(); time.Since(start) < deleteAt+2*time.Minute; r.Pass(250 * time.Millisecond) {
+		va := r.attachment("pv-a")
 		switch {
 		case va == nil:
-			w.wantTruth("d", "")
+			r.wantTruth("d", "")
 		case time.Since(start) == deleteAt:
 			if deleteAt > time.Minute {
-				w.wantAttached("pv-a", "a")
+				r.wantAttached("pv-a", "a")
 			}
-			w.deleteAttachment("pv-a")
+			r.deleteAttachment("pv-a")
 		case va.Status.Attached && va.DeletionTimestamp == nil:
-			w.wantTruth("d", "a:Attached")
+			r.wantTruth("d", "a:Attached")
 		}
 	}
-	w.wantGone()
+	r.wantGone()
 	return life.Err() != nil
 }
 
 func TestADryRunChangesNothing(t *testing.T) {
-	inWorld(t, func(base *world) {
-		w := newAttachWorld(base)
-		w.addDisk("held", "a")
-		w.addDisk("lost")
+	withEngine(t, func(r *diskRig) {
+		r.addCluster()
+		r.addDisk("held", "a")
+		r.addDisk("lost")
 		leaving, lost := newAttachment("held", "a"), newAttachment("lost", "a")
 		leaving.Finalizers, leaving.DeletionTimestamp, lost.Status.Attached = []string{finalizer}, new(metav1.Now()), true
 		doomed := newVolume("doomed", "x")
 		doomed.Finalizers, doomed.DeletionTimestamp = leaving.Finalizers, leaving.DeletionTimestamp
-		w.cluster.Add(newVolume("held", "held"), newVolume("lost", "lost"), doomed, leaving, lost, newAttachment("pv", "b"), newAttachment("missing", "b"))
-		w.start(w.Context(), w.client, volumes.AttachmentOptions{DryRun: true})
-		pass(time.Hour)
-		for _, r := range w.client.Requests(fake.Writes()...) {
-			if r.Resource != "events" {
-				w.Errorf("got the write %v", r)
+		r.Cluster.Add(newVolume("held", "held"), newVolume("lost", "lost"), doomed, leaving, lost, newAttachment("pv", "b"), newAttachment("missing", "b"))
+		r.start(r.Client, volumes.AttachmentOptions{DryRun: true})
+		r.Pass(time.Hour)
+		for _, req := range r.Client.Requests(fake.Writes()...) {
+			if req.Resource != "events" {
+				r.Errorf("got the write %v", req)
 			}
 		}
-		w.wantCalls(fake.AttachDisk, 0)
-		w.wantCalls(fake.DetachDisk, 0)
+		r.WantCalls(0, fake.AttachDisk)
+		r.WantCalls(0, fake.DetachDisk)
 		for reason, want := range map[string]string{
 			"AttachingVolume": "(dry run) Would attach disk d to instance b",
 			"DetachingVolume": "(dry run) Would detach disk held from instance a",
 			"VolumeLost":      "(dry run) disk lost is no longer attached",
 		} {
-			if events := w.events(w.cluster, reason); len(events) == 0 || events[0].Count != 1 || !strings.HasPrefix(events[0].Message, want) {
-				w.Errorf("got the Events %v, want %q once", events, want)
+			if events := r.events(r.Cluster, reason); len(events) == 0 || events[0].Count != 1 || !strings.HasPrefix(events[0].Message, want) {
+				r.Errorf("got the Events %v, want %q once", events, want)
 			}
 		}
 	})
 }
 
 func TestTheAttacherWorksOnAPlainFakeClientset(t *testing.T) {
-	inWorld(t, func(base *world) {
+	withEngine(t, func(r *diskRig) {
 		client := clientfake.NewSimpleClientset(newCSINode("a", "a"), newVolume("pv", "d"), newAttachment("pv", "a"))
-		w := newAttachWorld(base)
-		w.start(w.Context(), client, volumes.AttachmentOptions{})
-		pass(time.Minute)
-		va, err := client.StorageV1().VolumeAttachments().Get(w.Context(), "pv-a", metav1.GetOptions{})
+		r.addCluster()
+		r.start(client, volumes.AttachmentOptions{})
+		r.Pass(time.Minute)
+		va, err := client.StorageV1().VolumeAttachments().Get(r.Context(), "pv-a", metav1.GetOptions{})
 		if err != nil || !va.Status.Attached {
-			w.Fatalf("got %v and %v", va, err)
+			r.Fatalf("got %v and %v", va, err)
 		}
 		va.DeletionTimestamp = new(metav1.Now())
-		_, err = client.StorageV1().VolumeAttachments().Update(w.Context(), va, metav1.UpdateOptions{})
-		w.ok(err)
-		pass(time.Minute)
-		w.wantTruth("d", "")
+		_, err = client.StorageV1().VolumeAttachments().Update(r.Context(), va, metav1.UpdateOptions{})
+		r.Check(err)
+		r.Pass(time.Minute)
+		r.wantTruth("d", "")
 	})
 }
 
 func TestTheAttacherNamesAMissingPermission(t *testing.T) {
-	inWorld(t, func(base *world) {
-		w := newAttachWorld(base)
-		w.client.Inject(fake.APIFault{Resource: "csinodes", Err: apierrors.NewForbidden(storagev1.Resource("csinodes"), "", errLost)})
-		c, err := volumes.NewAttachmentController(w.client, w.cloud, volumes.AttachmentOptions{AttacherName: driver})
-		w.ok(err)
-		w.wantError(c.Run(w.Context()), nil, `resources: ["csinodes"], verbs: ["watch"]`)
+	withEngine(t, func(r *diskRig) {
+		r.addCluster()
+		r.Client.Inject(fake.APIFault{Resource: "csinodes", Err: apierrors.NewForbidden(storagev1.Resource("csinodes"), "", errLost)})
+		c, err := volumes.NewAttachmentController(r.Client, r.Cloud, volumes.AttachmentOptions{AttacherName: driver})
+		r.Check(err)
+		r.WantError(c.Run(r.Context()), nil, `resources: ["csinodes"], verbs: ["watch"]`)
 	})
 }
 

@@ -9,31 +9,31 @@ import (
 )
 
 func TestALostReplyDoesNotUndoAStatus(t *testing.T) {
-	withAttacher(t, func(w *attachWorld) {
+	withAttacher(t, func(r *diskRig) {
 		// loseNext loses the reply to the next status, and stops at the report of that.
 		loseNext := func() {
-			isStatus := func(r fake.Request) bool { return r.Subresource == "status" }
-			w.client.ResetRequests()
-			w.client.Inject(fake.APIFault{When: isStatus, Times: 1, Err: errors.New("connection reset"), AfterEffect: true})
+			isStatus := func(req fake.Request) bool { return req.Subresource == "status" }
+			r.Client.ResetRequests()
+			r.Client.Inject(fake.APIFault{When: isStatus, Times: 1, Err: errors.New("connection reset"), AfterEffect: true})
 			for lost := false; !lost; {
-				pass(100 * time.Millisecond)
-				for _, r := range w.client.Requests(fake.Patch) {
-					lost = lost || r.Err != nil
+				r.Pass(100 * time.Millisecond)
+				for _, req := range r.Client.Requests(fake.Patch) {
+					lost = lost || req.Err != nil
 				}
 			}
 		}
-		w.cluster.Add(newAttachment("pv", "a"))
-		if loseNext(); !w.attachment("pv-a").Status.Attached {
-			w.Error("an attached disk is called detached again")
+		r.Cluster.Add(newAttachment("pv", "a"))
+		if loseNext(); !r.attachment("pv-a").Status.Attached {
+			r.Error("an attached disk is called detached again")
 		}
-		pass(30 * time.Second)
-		w.wantAttached("pv-a", "a")
+		r.Pass(30 * time.Second)
+		r.wantAttached("pv-a", "a")
 
-		w.deleteAttachment("pv-a")
-		if loseNext(); w.attachment("pv-a").Status.Attached {
-			w.Error("a detached disk is called attached again")
+		r.deleteAttachment("pv-a")
+		if loseNext(); r.attachment("pv-a").Status.Attached {
+			r.Error("a detached disk is called attached again")
 		}
-		pass(30 * time.Second)
-		w.wantGone()
+		r.Pass(30 * time.Second)
+		r.wantGone()
 	})
 }

@@ -1,10 +1,7 @@
 package volumes_test
 
 import (
-	"context"
 	"slices"
-	"testing/synctest"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -42,28 +39,10 @@ func newCSINode(name, instance string) *storagev1.CSINode {
 	}
 }
 
-// run runs a controller until ctx or the test ends.
-func (w *world) run(ctx context.Context, run func(context.Context) error) {
-	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan error)
-	go func() { done <- run(ctx) }()
-	w.Cleanup(func() {
-		cancel()
-		if err := <-done; err != nil {
-			w.Error(err)
-		}
-	})
-}
-
-func pass(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
-
 // events returns the Events with a reason, oldest first.
-func (w *world) events(client kubernetes.Interface, reason string) []v1.Event {
-	list, err := client.CoreV1().Events("").List(w.Context(), metav1.ListOptions{})
-	w.ok(err)
+func (r *diskRig) events(client kubernetes.Interface, reason string) []v1.Event {
+	list, err := client.CoreV1().Events("").List(r.Context(), metav1.ListOptions{})
+	r.Check(err)
 	slices.SortFunc(list.Items, func(a, b v1.Event) int { return a.FirstTimestamp.Compare(b.FirstTimestamp.Time) })
 	return slices.DeleteFunc(list.Items, func(e v1.Event) bool { return e.Reason != reason })
 }

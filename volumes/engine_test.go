@@ -11,92 +11,90 @@ import (
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	cp "github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/fake"
 	"github.com/ccmkit/ccmkit/volumes"
 )
 
 func TestAMoveOnAQuickCloudTakesTwoSeconds(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.hold()
-		w.cloud.SetDiskTimes("d", 0, 0)
-		w.cloud.SetState("a", fake.Stopped)
-		w.takes(0, 2*time.Second, func() {
-			w.ok(w.detach("d", "a"))
-			w.ok(w.attach("d", "b"))
+	withEngine(t, func(r *diskRig) {
+		r.hold()
+		r.Cloud.SetDiskTimes("d", 0, 0)
+		r.Cloud.SetState("a", fake.Stopped)
+		r.Takes(0, 2*time.Second, func() {
+			r.Check(r.detach("d", "a"))
+			r.Check(r.attach("d", "b"))
 		})
-		w.wantTruth("d", "b:Attached")
+		r.wantTruth("d", "b:Attached")
 	})
 }
 
 func TestRepeatingAnOperationWritesNothing(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.hold()
-		got, err := w.engine.Attach(w.Context(), volumes.AttachRequest{Disk: "d", Instance: "a"})
-		if want := w.cloud.Disk("d").Attachments[0]; err != nil || got != want {
-			w.Errorf("got %+v and %v, want %+v", got, err, want)
+	withEngine(t, func(r *diskRig) {
+		r.hold()
+		got, err := r.engine.Attach(r.Context(), volumes.AttachRequest{Disk: "d", Instance: "a"})
+		if want := r.Cloud.Disk("d").Attachments[0]; err != nil || got != want {
+			r.Errorf("got %+v and %v, want %+v", got, err, want)
 		}
-		w.ok(w.detach("d", "b"))
-		w.wantCalls(fake.AttachDisk, 0)
-		w.wantCalls(fake.DetachDisk, 0)
+		r.Check(r.detach("d", "b"))
+		r.WantCalls(0, fake.AttachDisk)
+		r.WantCalls(0, fake.DetachDisk)
 	})
 }
 
 func TestPollsStartAfterADelayAndBackOff(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.cloud.SetDiskTimes("d", time.Minute, 0)
-		w.ok(w.attach("d", "a"))
-		calls := w.cloud.Calls()[1:] // The write, and the polls after it.
+	withEngine(t, func(r *diskRig) {
+		r.Cloud.SetDiskTimes("d", time.Minute, 0)
+		r.Check(r.attach("d", "a"))
+		calls := r.Cloud.Calls()[1:] // The write, and the polls after it.
 		gap := 500 * time.Millisecond
 		for i := 1; i < len(calls); i++ {
 			next := calls[i].Start.Sub(calls[i-1].Start)
 			if next <= gap {
-				w.Fatalf("poll %d came after %v, want more than %v", i, next, gap)
+				r.Fatalf("poll %d came after %v, want more than %v", i, next, gap)
 			}
 			gap = next
 		}
 		if len(calls) > 30 {
-			w.Errorf("a minute took %d calls", len(calls))
+			r.Errorf("a minute took %d calls", len(calls))
 		}
 	})
 }
 
 func TestAHeldDiskIsNeverTaken(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.hold()
-		w.wantError(w.attach("d", "b"), cp.ErrInUse, "expected the disk attached to fake:///b", "found it attached to fake:///a as /dev/vda")
-		w.wantTruth("d", "a:Attached")
-		w.wantCalls(fake.DetachDisk, 0)
-		w.wantCalls(fake.AttachDisk, 0) // Some emulators would obey.
+	withEngine(t, func(r *diskRig) {
+		r.hold()
+		r.WantError(r.attach("d", "b"), cp.ErrInUse, "expected the disk attached to fake:///b", "found it attached to fake:///a as /dev/vda")
+		r.wantTruth("d", "a:Attached")
+		r.WantCalls(0, fake.DetachDisk)
+		r.WantCalls(0, fake.AttachDisk) // Some emulators would obey.
 	})
 }
 
 func TestAMultiAttachDiskHasSeveralHolders(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.cloud.AddDisk(fake.Disk{ID: "shared", MultiAttach: true, AttachTime: time.Second})
-		w.ok(w.attach("shared", "a"))
-		w.ok(w.attach("shared", "b"))
-		w.wantTruth("shared", "a:Attached b:Attached")
-		w.ok(w.detach("shared", "a"))
-		w.wantTruth("shared", "b:Attached")
+	withEngine(t, func(r *diskRig) {
+		r.Cloud.AddDisk(fake.Disk{ID: "shared", MultiAttach: true, AttachTime: time.Second})
+		r.Check(r.attach("shared", "a"))
+		r.Check(r.attach("shared", "b"))
+		r.wantTruth("shared", "a:Attached b:Attached")
+		r.Check(r.detach("shared", "a"))
+		r.wantTruth("shared", "b:Attached")
 	})
 }
 
 func TestNothingToDetachSucceedsAtOnce(t *testing.T) {
-	for name, prepare := range map[string]func(*world){
-		"terminated instance": func(w *world) { w.cloud.SetState("a", fake.Terminated); w.restart(volumes.EngineOptions{}) },
-		"deleted disk":        func(w *world) { w.cloud.RemoveDisk("d"); w.restart(volumes.EngineOptions{}) },
-		"vanished instance":   func(w *world) { w.cloud.SetState("a", fake.Vanished) },
-		"free disk":           func(w *world) { w.cloud.FreeDisk("d") },
+	for name, prepare := range map[string]func(*diskRig){
+		"terminated instance": func(r *diskRig) { r.Cloud.SetState("a", fake.Terminated); r.restart(volumes.EngineOptions{}) },
+		"deleted disk":        func(r *diskRig) { r.Cloud.RemoveDisk("d"); r.restart(volumes.EngineOptions{}) },
+		"vanished instance":   func(r *diskRig) { r.Cloud.SetState("a", fake.Vanished) },
+		"free disk":           func(r *diskRig) { r.Cloud.FreeDisk("d") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(w *world) {
-				w.hold()
-				prepare(w)
-				w.takes(0, time.Second, func() { w.ok(w.detach("d", "a")) })
-				w.wantCalls(fake.DetachDisk, 0)
+			withEngine(t, func(r *diskRig) {
+				r.hold()
+				prepare(r)
+				r.Takes(0, time.Second, func() { r.Check(r.detach("d", "a")) })
+				r.WantCalls(0, fake.DetachDisk)
 			})
 		})
 	}
@@ -109,10 +107,10 @@ func TestAFailedLookupIsNotDetached(t *testing.T) {
 		"instance": {Operations: lookups, Err: errLost, Target: "a"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(w *world) {
-				w.hold()
-				w.cloud.Inject(fault)
-				w.wantError(w.detach("d", "a"), errLost, "expected the disk detached from a", "found no answer")
+			withEngine(t, func(r *diskRig) {
+				r.hold()
+				r.Cloud.Inject(fault)
+				r.WantError(r.detach("d", "a"), errLost, "expected the disk detached from a", "found no answer")
 			})
 		})
 	}
@@ -133,59 +131,59 @@ func TestHopelessRequestsFailAtOnce(t *testing.T) {
 		"full":             {"d", "a", cp.ErrQuota, cp.ErrQuota},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(w *world) {
-				w.cloud.Inject(fake.Fault{Operations: attaches, Err: tc.refusal})
-				w.takes(0, time.Second, func() { w.wantError(w.attach(tc.disk, tc.instance), tc.want, string(tc.instance)) })
+			withEngine(t, func(r *diskRig) {
+				r.Cloud.Inject(fake.Fault{Operations: attaches, Err: tc.refusal})
+				r.Takes(0, time.Second, func() { r.WantError(r.attach(tc.disk, tc.instance), tc.want, string(tc.instance)) })
 			})
 		})
 	}
 }
 
 func TestAFailedDetachIsStillVerified(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.hold()
-		w.cloud.Inject(fake.Fault{Operations: detaches, Err: errLost, AfterEffect: true})
-		w.cloud.Inject(fake.Fault{Operations: lookups, Lag: maxLag})
-		w.ok(w.detach("d", "a"))
-		w.wantTruth("d", "")
+	withEngine(t, func(r *diskRig) {
+		r.hold()
+		r.Cloud.Inject(fake.Fault{Operations: detaches, Err: errLost, AfterEffect: true})
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Lag: maxLag})
+		r.Check(r.detach("d", "a"))
+		r.wantTruth("d", "")
 	})
 }
 
 func TestADetachIsRepeatedABoundedNumberOfTimes(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.hold()
-		w.cloud.Inject(fake.Fault{Operations: detaches, Err: errLost, Times: 9})
-		w.takes(0, time.Minute, func() { w.wantError(w.detach("d", "a"), errLost, "5 calls failed", "found it attached to fake:///a") })
-		w.wantCalls(fake.DetachDisk, 5)
-		w.ok(w.detach("d", "a"))
-		w.wantCalls(fake.DetachDisk, 10)
+	withEngine(t, func(r *diskRig) {
+		r.hold()
+		r.Cloud.Inject(fake.Fault{Operations: detaches, Err: errLost, Times: 9})
+		r.Takes(0, time.Minute, func() { r.WantError(r.detach("d", "a"), errLost, "5 calls failed", "found it attached to fake:///a") })
+		r.WantCalls(5, fake.DetachDisk)
+		r.Check(r.detach("d", "a"))
+		r.WantCalls(10, fake.DetachDisk)
 	})
 }
 
 func TestAStuckAttachIsEndedByADetach(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.cloud.SetDiskTimes("d", time.Hour, time.Second)
-		w.wantError(w.attach("d", "a"), context.DeadlineExceeded, "found it attaching to fake:///a")
-		w.takes(timeout/2, timeout, func() { w.ok(w.detach("d", "a")) })
-		w.wantTruth("d", "")
+	withEngine(t, func(r *diskRig) {
+		r.Cloud.SetDiskTimes("d", time.Hour, time.Second)
+		r.WantError(r.attach("d", "a"), context.DeadlineExceeded, "found it attaching to fake:///a")
+		r.Takes(timeout/2, timeout, func() { r.Check(r.detach("d", "a")) })
+		r.wantTruth("d", "")
 	})
 }
 
 func TestOperationsOnADiskTakeTurns(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.hold()
-		w.cloud.SetDiskTimes("d", time.Second, time.Minute)
-		w.addDisk("other")
+	withEngine(t, func(r *diskRig) {
+		r.hold()
+		r.Cloud.SetDiskTimes("d", time.Second, time.Minute)
+		r.addDisk("other")
 		var running sync.WaitGroup
-		running.Go(func() { w.ok(w.detach("d", "a")) })
+		running.Go(func() { r.Check(r.detach("d", "a")) })
 		time.Sleep(time.Second)
 
-		_, err := w.engine.Attach(w.within(time.Second), volumes.AttachRequest{Disk: "d", Instance: "b"})
-		w.wantError(err, context.DeadlineExceeded, "wait for another operation")
-		w.takes(0, 4*time.Second, func() { w.ok(w.attach("other", "b")) })
-		w.ok(w.attach("d", "b")) // On its own, it would give up on the holder.
+		_, err := r.engine.Attach(r.within(time.Second), volumes.AttachRequest{Disk: "d", Instance: "b"})
+		r.WantError(err, context.DeadlineExceeded, "wait for another operation")
+		r.Takes(0, 4*time.Second, func() { r.Check(r.attach("other", "b")) })
+		r.Check(r.attach("d", "b")) // On its own, it would give up on the holder.
 		running.Wait()
-		w.wantTruth("d", "b:Attached")
+		r.wantTruth("d", "b:Attached")
 	})
 }
 
@@ -209,63 +207,63 @@ func (a aliased) LookupDisks(ctx context.Context, req cp.LookupDisksRequest) (cp
 }
 
 func TestTwoSpellingsOfADiskShareATurn(t *testing.T) {
-	inWorld(t, func(w *world) {
+	withEngine(t, func(r *diskRig) {
 		var err error
-		w.engine, err = volumes.NewEngine(aliased{w.cloud.Capabilities().Disks}, volumes.EngineOptions{})
-		w.ok(err)
-		w.hold()
-		w.cloud.SetDiskTimes("d", time.Second, time.Minute)
-		go func() { w.ok(w.detach("d", "a")) }()
+		r.engine, err = volumes.NewEngine(aliased{r.Cloud.Capabilities().Disks}, volumes.EngineOptions{})
+		r.Check(err)
+		r.hold()
+		r.Cloud.SetDiskTimes("d", time.Second, time.Minute)
+		go func() { r.Check(r.detach("d", "a")) }()
 		time.Sleep(time.Second)
-		w.ok(w.attach("zones/z/d", "b"))
-		w.wantTruth("d", "b:Attached")
+		r.Check(r.attach("zones/z/d", "b"))
+		r.wantTruth("d", "b:Attached")
 	})
 }
 
 func TestWaitsWriteNothing(t *testing.T) {
-	inWorld(t, func(w *world) {
+	withEngine(t, func(r *diskRig) {
 		go func() {
 			time.Sleep(10 * time.Second)
-			w.ok(w.attach("d", "a"))
+			r.Check(r.attach("d", "a"))
 			time.Sleep(time.Minute)
-			w.cloud.FreeDisk("d")
+			r.Cloud.FreeDisk("d")
 		}()
-		_, err := w.engine.WaitAttached(w.Context(), volumes.AttachRequest{Disk: "d", Instance: "a"})
-		w.ok(err)
-		w.wantTruth("d", "a:Attached")
-		w.ok(w.engine.WaitDetached(w.Context(), volumes.DetachRequest{Disk: "d", Instance: "a"}))
-		w.wantTruth("d", "")
-		w.wantCalls(fake.AttachDisk, 1)
-		w.wantCalls(fake.DetachDisk, 0)
+		_, err := r.engine.WaitAttached(r.Context(), volumes.AttachRequest{Disk: "d", Instance: "a"})
+		r.Check(err)
+		r.wantTruth("d", "a:Attached")
+		r.Check(r.engine.WaitDetached(r.Context(), volumes.DetachRequest{Disk: "d", Instance: "a"}))
+		r.wantTruth("d", "")
+		r.WantCalls(1, fake.AttachDisk)
+		r.WantCalls(0, fake.DetachDisk)
 	})
 }
 
 func TestAFreedDeviceNameRests(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.addDisk("old", "a")
-		w.ok(w.detach("old", "a"))
-		devices := attachAll(w, 2)
+	withEngine(t, func(r *diskRig) {
+		r.addDisk("old", "a")
+		r.Check(r.detach("old", "a"))
+		devices := attachAll(r, 2)
 		if want := []string{"/dev/vdb", "/dev/vdc"}; !slices.Equal(devices, want) {
-			w.Errorf("got the devices %q, want %q", devices, want)
+			r.Errorf("got the devices %q, want %q", devices, want)
 		}
-		w.wantCalls(fake.AttachDisk, 2)
+		r.WantCalls(2, fake.AttachDisk)
 
 		// It is used once no other is left.
-		if devices = attachAll(w, 24); devices[0] != "/dev/vda" {
-			w.Errorf("got the devices %q", devices)
+		if devices = attachAll(r, 24); devices[0] != "/dev/vda" {
+			r.Errorf("got the devices %q", devices)
 		}
-		w.wantError(w.attach("d", "a"), cp.ErrQuota, "limit of 26 disks")
+		r.WantError(r.attach("d", "a"), cp.ErrQuota, "limit of 26 disks")
 	})
 }
 
 // attachAll attaches new disks to a at once, and returns the devices of those that succeed.
-func attachAll(w *world, n int) []string {
+func attachAll(r *diskRig, n int) []string {
 	devices := make([]string, n)
 	var running sync.WaitGroup
 	for i := range devices {
-		disk := w.cloud.AddDisk(fake.Disk{AttachTime: 2 * time.Second})
+		disk := r.Cloud.AddDisk(fake.Disk{AttachTime: 2 * time.Second})
 		running.Go(func() {
-			at, _ := w.engine.Attach(w.Context(), volumes.AttachRequest{Disk: disk.ID, Instance: "a"})
+			at, _ := r.engine.Attach(r.Context(), volumes.AttachRequest{Disk: disk.ID, Instance: "a"})
 			devices[i] = at.Device
 		})
 	}
@@ -275,34 +273,34 @@ func attachAll(w *world, n int) []string {
 }
 
 func TestSlotsAreNotOverbooked(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.cloud.SetDiskLimits("a", fake.DiskLimits{MaxAttachments: 3})
-		w.cloud.Inject(fake.Fault{Operations: lookups, Lag: 10 * time.Second})
-		if devices := attachAll(w, 5); len(devices) != 3 {
-			w.Errorf("got the devices %q, want three", devices)
+	withEngine(t, func(r *diskRig) {
+		r.Cloud.SetDiskLimits("a", fake.DiskLimits{MaxAttachments: 3})
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Lag: 10 * time.Second})
+		if devices := attachAll(r, 5); len(devices) != 3 {
+			r.Errorf("got the devices %q, want three", devices)
 		}
-		w.wantCalls(fake.AttachDisk, 3)
+		r.WantCalls(3, fake.AttachDisk)
 	})
 }
 
 func TestADeviceThatAnAnswerHidesIsSkipped(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.ok(w.attach("d", "a"))
-		w.restart(volumes.EngineOptions{})
-		w.cloud.Inject(fake.Fault{Operations: lookups, Lag: 10 * time.Second})
-		if devices := attachAll(w, 1); !slices.Equal(devices, []string{"/dev/vdb"}) {
-			w.Errorf("got the devices %q", devices)
+	withEngine(t, func(r *diskRig) {
+		r.Check(r.attach("d", "a"))
+		r.restart(volumes.EngineOptions{})
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Lag: 10 * time.Second})
+		if devices := attachAll(r, 1); !slices.Equal(devices, []string{"/dev/vdb"}) {
+			r.Errorf("got the devices %q", devices)
 		}
 	})
 }
 
 func TestAMissingDiskFailsAloneOnABusyInstance(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.cloud.SetDiskLimits("a", fake.DiskLimits{MaxInProgress: 1})
+	withEngine(t, func(r *diskRig) {
+		r.Cloud.SetDiskLimits("a", fake.DiskLimits{MaxInProgress: 1})
 		var running sync.WaitGroup
-		running.Go(func() { w.wantError(w.attach("missing", "a"), cp.ErrNotFound) })
-		if devices := attachAll(w, 19); len(slices.Compact(devices)) != 19 {
-			w.Errorf("got the devices %q, want 19", devices)
+		running.Go(func() { r.WantError(r.attach("missing", "a"), cp.ErrNotFound) })
+		if devices := attachAll(r, 19); len(slices.Compact(devices)) != 19 {
+			r.Errorf("got the devices %q, want 19", devices)
 		}
 		running.Wait()
 	})
@@ -310,23 +308,23 @@ func TestAMissingDiskFailsAloneOnABusyInstance(t *testing.T) {
 
 func TestCleanUpFollowsTheDevicePaths(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "vda")
-	inWorld(t, func(w *world) {
-		w.hold()
-		w.ok(os.WriteFile(path, nil, 0o600))
+	withEngine(t, func(r *diskRig) {
+		r.hold()
+		r.Check(os.WriteFile(path, nil, 0o600))
 		cleaned := 0
 		req := volumes.DetachRequest{
 			Disk: "d", Instance: "a", Check: volumes.DevicePathsGone(path+"-never", path),
 			CleanUp: func(context.Context) error { cleaned++; return nil },
 		}
-		w.wantError(w.engine.Detach(w.Context(), req), context.DeadlineExceeded, path+" still exists")
+		r.WantError(r.engine.Detach(r.Context(), req), context.DeadlineExceeded, path+" still exists")
 
 		time.AfterFunc(10*time.Second, func() { _ = os.Remove(path) })
-		w.takes(10*time.Second, 12*time.Second, func() { w.ok(w.engine.Detach(w.Context(), req)) })
+		r.Takes(10*time.Second, 12*time.Second, func() { r.Check(r.engine.Detach(r.Context(), req)) })
 		if cleaned != 1 {
-			w.Errorf("cleaned up %d times, want once", cleaned)
+			r.Errorf("cleaned up %d times, want once", cleaned)
 		}
 		req.CleanUp = func(context.Context) error { return errLost }
-		w.wantError(w.engine.Detach(w.Context(), req), errLost, "clean-up failed")
+		r.WantError(r.engine.Detach(r.Context(), req), errLost, "clean-up failed")
 	})
 }
 
@@ -341,16 +339,15 @@ func TestAPathThatCannotBeExaminedIsNotGone(t *testing.T) {
 }
 
 func TestOperationsAreCounted(t *testing.T) {
-	inWorld(t, func(w *world) {
-		registry := prometheus.NewRegistry()
-		w.restart(volumes.EngineOptions{Registerer: registry})
-		w.hold()
-		w.wantError(w.attach("missing", "a"), cp.ErrNotFound)
-		w.cloud.SetDiskTimes("d", 0, time.Hour)
-		w.wantError(w.detach("d", "a"), context.DeadlineExceeded)
+	withEngine(t, func(r *diskRig) {
+		r.restart(volumes.EngineOptions{Registerer: r.Registry})
+		r.hold()
+		r.WantError(r.attach("missing", "a"), cp.ErrNotFound)
+		r.Cloud.SetDiskTimes("d", 0, time.Hour)
+		r.WantError(r.detach("d", "a"), context.DeadlineExceeded)
 		for _, labels := range [][]string{{"attach", "success"}, {"attach", "error"}, {"detach", "timeout"}} {
-			if got := metric(w.T, registry, "ccmkit_volume_operations_total", labels...); got != 1 {
-				w.Errorf("%v is %v, want 1", labels, got)
+			if got := r.Metric("ccmkit_volume_operations_total", labels...); got != 1 {
+				r.Errorf("%v is %v, want 1", labels, got)
 			}
 		}
 	})

@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ccmkit/ccmkit/fake"
 	"github.com/ccmkit/ccmkit/volumes"
@@ -49,14 +50,35 @@ func ExampleEngine() {
 
 func ExampleExplain() {
 	// A program would list these objects from its cluster.
-	held := newAttachment("pv", "node-a")
-	held.Status.Attached = true
+	pod := func(name, node string, phase v1.PodPhase) *v1.Pod {
+		claim := &v1.PersistentVolumeClaimVolumeSource{ClaimName: "data"}
+		return &v1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name},
+			Spec: v1.PodSpec{
+				NodeName: node,
+				Volumes:  []v1.Volume{{VolumeSource: v1.VolumeSource{PersistentVolumeClaim: claim}}},
+			},
+			Status: v1.PodStatus{Phase: phase},
+		}
+	}
 	snapshot := volumes.Snapshot{
-		Pods:        []*v1.Pod{newPod("shop", "db-old", "node-a", v1.PodRunning), newPod("shop", "db-new", "node-b", v1.PodPending)},
-		Claims:      []*v1.PersistentVolumeClaim{newClaim("shop", "pv")},
-		Volumes:     []*v1.PersistentVolume{newVolume("pv", "data")},
-		Attachments: []*storagev1.VolumeAttachment{held},
-		Nodes:       []*v1.Node{newNode("node-a", v1.ConditionUnknown)},
+		Pods: []*v1.Pod{pod("db-old", "node-a", v1.PodRunning), pod("db-new", "node-b", v1.PodPending)},
+		Claims: []*v1.PersistentVolumeClaim{{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "data"},
+			Spec:       v1.PersistentVolumeClaimSpec{VolumeName: "pv"},
+		}},
+		Volumes: []*v1.PersistentVolume{{
+			ObjectMeta: metav1.ObjectMeta{Name: "pv"},
+			Spec:       v1.PersistentVolumeSpec{AccessModes: []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce}},
+		}},
+		Attachments: []*storagev1.VolumeAttachment{{
+			Spec: storagev1.VolumeAttachmentSpec{
+				NodeName: "node-a",
+				Source:   storagev1.VolumeAttachmentSource{PersistentVolumeName: new("pv")},
+			},
+			Status: storagev1.VolumeAttachmentStatus{Attached: true},
+		}},
+		// With no Nodes, node-a counts as unreachable.
 	}
 	for _, c := range volumes.Explain(snapshot) {
 		fmt.Println(c.Pod, "waits for", c.Blockers, "on", c.Holder, "because of", c.Cause)

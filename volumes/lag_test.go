@@ -12,33 +12,33 @@ import (
 )
 
 // afterWrite injects a fault into the lookups that follow the next write.
-func (w *world) afterWrite(fault fake.Fault) {
-	before := w.cloud.CallCount(fake.AttachDisk, fake.DetachDisk)
+func (r *diskRig) afterWrite(fault fake.Fault) {
+	before := r.Cloud.CallCount(fake.AttachDisk, fake.DetachDisk)
 	fault.Operations = lookups
-	fault.When = func(fake.Call) bool { return w.cloud.CallCount(fake.AttachDisk, fake.DetachDisk) > before }
-	w.cloud.Inject(fault)
+	fault.When = func(fake.Call) bool { return r.Cloud.CallCount(fake.AttachDisk, fake.DetachDisk) > before }
+	r.Cloud.Inject(fault)
 }
 
 func TestSuccessWaitsUntilTheCloudShowsIt(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.cloud.SetDiskTimes("d", 0, 0)
-		w.cloud.Inject(fake.Fault{Operations: lookups, Lag: 20 * time.Second})
-		w.takes(20*time.Second, 24*time.Second, func() { w.ok(w.attach("d", "a")) })
+	withEngine(t, func(r *diskRig) {
+		r.Cloud.SetDiskTimes("d", 0, 0)
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Lag: 20 * time.Second})
+		r.Takes(20*time.Second, 24*time.Second, func() { r.Check(r.attach("d", "a")) })
 		time.Sleep(time.Minute)
-		w.takes(20*time.Second, 24*time.Second, func() { w.ok(w.detach("d", "a")) })
+		r.Takes(20*time.Second, 24*time.Second, func() { r.Check(r.detach("d", "a")) })
 	})
 }
 
 func TestAStateThatNeverShowsEndsAtTheDeadline(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.hold()
-		w.addDisk("e")
-		w.cloud.Inject(fake.Fault{Operations: lookups, Lag: 30 * time.Minute})
-		w.takes(timeout, timeout, func() {
-			w.wantError(w.attach("e", "a"), context.DeadlineExceeded, "expected the disk attached to fake:///a as /dev/vdb, found it detached")
+	withEngine(t, func(r *diskRig) {
+		r.hold()
+		r.addDisk("e")
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Lag: 30 * time.Minute})
+		r.Takes(timeout, timeout, func() {
+			r.WantError(r.attach("e", "a"), context.DeadlineExceeded, "expected the disk attached to fake:///a as /dev/vdb, found it detached")
 		})
-		w.takes(timeout, timeout, func() {
-			w.wantError(w.detach("d", "a"), context.DeadlineExceeded, "expected the disk detached from fake:///a, found it attached to fake:///a")
+		r.Takes(timeout, timeout, func() {
+			r.WantError(r.detach("d", "a"), context.DeadlineExceeded, "expected the disk detached from fake:///a, found it attached to fake:///a")
 		})
 	})
 }
@@ -62,12 +62,12 @@ var oddAnswers = map[string]struct {
 }
 
 // spoilAnswers spoils the answers after the write for which odd, counting from 1, says so.
-func (w *world) spoilAnswers(spoil func(*cp.DiskStatus), odd func(poll int) bool) {
+func (r *diskRig) spoilAnswers(spoil func(*cp.DiskStatus), odd func(poll int) bool) {
 	polls := 0
-	w.edit = func(r *cp.DiskReport) {
-		if len(r.Disks[0].Attachments) > 0 {
+	r.edit = func(report *cp.DiskReport) {
+		if len(report.Disks[0].Attachments) > 0 {
 			if polls++; odd(polls) {
-				spoil(&r.Disks[0])
+				spoil(&report.Disks[0])
 			}
 		}
 	}
@@ -76,16 +76,16 @@ func (w *world) spoilAnswers(spoil func(*cp.DiskStatus), odd func(poll int) bool
 func TestTenOddAnswersInARowAreTolerated(t *testing.T) {
 	for name, tc := range oddAnswers {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(w *world) {
+			withEngine(t, func(r *diskRig) {
 				// The 11th answer shows it still attaching, and resets the count.
-				w.cloud.SetDiskTimes("d", 20*time.Second, 0)
-				w.spoilAnswers(tc.spoil, func(poll int) bool { return poll%11 != 0 })
-				got, err := w.engine.Attach(w.Context(), volumes.AttachRequest{Disk: "d", Instance: "a"})
+				r.Cloud.SetDiskTimes("d", 20*time.Second, 0)
+				r.spoilAnswers(tc.spoil, func(poll int) bool { return poll%11 != 0 })
+				got, err := r.engine.Attach(r.Context(), volumes.AttachRequest{Disk: "d", Instance: "a"})
 				if err != nil || got.Instance != "fake:///a" || got.Device != "/dev/vda" {
-					w.Errorf("got %+v and %v", got, err)
+					r.Errorf("got %+v and %v", got, err)
 				}
-				w.wantTruth("d", "a:Attached")
-				w.wantCalls(fake.LookupDisks, 1+22)
+				r.wantTruth("d", "a:Attached")
+				r.WantCalls(1+22, fake.LookupDisks)
 			})
 		})
 	}
@@ -94,9 +94,9 @@ func TestTenOddAnswersInARowAreTolerated(t *testing.T) {
 func TestTheEleventhOddAnswerIsAnError(t *testing.T) {
 	for name, tc := range oddAnswers {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(w *world) {
-				w.spoilAnswers(tc.spoil, func(poll int) bool { return poll <= 11 })
-				w.wantError(w.attach("d", "a"), nil, "expected the disk attached to fake:///a as /dev/vda", "11 polls in a row", tc.says)
+			withEngine(t, func(r *diskRig) {
+				r.spoilAnswers(tc.spoil, func(poll int) bool { return poll <= 11 })
+				r.WantError(r.attach("d", "a"), nil, "expected the disk attached to fake:///a as /dev/vda", "11 polls in a row", tc.says)
 			})
 		})
 	}
@@ -110,59 +110,59 @@ func TestAnUnclearAttachmentIsNeitherAttachedNorFree(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, func(w *world) {
-				w.spoilAnswers(spoil, func(int) bool { return true })
-				w.wantError(w.attach("d", "a"), context.DeadlineExceeded)
-				w.ok(w.detach("d", "a"))
-				w.wantTruth("d", "")
+			withEngine(t, func(r *diskRig) {
+				r.spoilAnswers(spoil, func(int) bool { return true })
+				r.WantError(r.attach("d", "a"), context.DeadlineExceeded)
+				r.Check(r.detach("d", "a"))
+				r.wantTruth("d", "")
 			})
 		})
 	}
 }
 
 func TestTheDeviceMayShowOnlyOnTheInstance(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.spoilAnswers(func(d *cp.DiskStatus) {
+	withEngine(t, func(r *diskRig) {
+		r.spoilAnswers(func(d *cp.DiskStatus) {
 			d.Attachments[0] = cp.Attachment{Disk: d.ID, Instance: d.Attachments[0].Instance, State: d.Attachments[0].State}
 		}, func(int) bool { return true })
-		got, err := w.engine.Attach(w.Context(), volumes.AttachRequest{Disk: "d", Instance: "a", ReadOnly: true})
+		got, err := r.engine.Attach(r.Context(), volumes.AttachRequest{Disk: "d", Instance: "a", ReadOnly: true})
 		if err != nil || got.DevicePath != "/dev/vda" || !got.ReadOnly {
-			w.Errorf("got %+v and %v", got, err)
+			r.Errorf("got %+v and %v", got, err)
 		}
-		w.wantError(w.attach("d", "a"), cp.ErrInUse, "read-only")
+		r.WantError(r.attach("d", "a"), cp.ErrInUse, "read-only")
 	})
 }
 
 func TestAClaimThatTheDiskDeniesFailsFast(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.hold()
-		w.cloud.FreeDisk("d")
-		remove := w.cloud.Inject(fake.Fault{Operations: lookups, Target: "a", Lag: time.Minute})
-		w.cloud.Inject(fake.Fault{Operations: attaches, Err: cp.ErrInUse, Times: 1})
-		w.takes(0, 2*time.Second, func() { w.wantError(w.attach("d", "a"), cp.ErrConflict, "the instance claims the disk") })
-		w.ok(w.attach("d", "a")) // Even while the claim lasts.
+	withEngine(t, func(r *diskRig) {
+		r.hold()
+		r.Cloud.FreeDisk("d")
+		remove := r.Cloud.Inject(fake.Fault{Operations: lookups, Target: "a", Lag: time.Minute})
+		r.Cloud.Inject(fake.Fault{Operations: attaches, Err: cp.ErrInUse, Times: 1})
+		r.Takes(0, 2*time.Second, func() { r.WantError(r.attach("d", "a"), cp.ErrConflict, "the instance claims the disk") })
+		r.Check(r.attach("d", "a")) // Even while the claim lasts.
 		remove()
-		w.wantTruth("d", "a:Attached")
+		r.wantTruth("d", "a:Attached")
 	})
 }
 
 func TestAMissingDiskThatIsClaimedIsNotDetached(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.hold()
-		w.cloud.Inject(fake.Fault{Operations: lookups, Target: "d", KnowsNobody: true, Times: 3})
-		w.ok(w.detach("d", "a"))
-		w.wantTruth("d", "")
+	withEngine(t, func(r *diskRig) {
+		r.hold()
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Target: "d", KnowsNobody: true, Times: 3})
+		r.Check(r.detach("d", "a"))
+		r.wantTruth("d", "")
 	})
 }
 
 // eachSuccessor runs a test with the same engine, and with a new one.
-func eachSuccessor(t *testing.T, opts volumes.EngineOptions, test func(w *world, succeed func())) {
+func eachSuccessor(t *testing.T, opts volumes.EngineOptions, test func(r *diskRig, succeed func())) {
 	for _, restart := range []bool{false, true} {
 		t.Run(fmt.Sprint("restart=", restart), func(t *testing.T) {
-			inWorld(t, func(w *world) {
-				test(w, func() {
+			withEngine(t, func(r *diskRig) {
+				test(r, func() {
 					if restart {
-						w.restart(opts)
+						r.restart(opts)
 					}
 				})
 			})
@@ -171,34 +171,34 @@ func eachSuccessor(t *testing.T, opts volumes.EngineOptions, test func(w *world,
 }
 
 func TestAnAnswerFromBeforeTheDetachIsNotAttached(t *testing.T) {
-	eachSuccessor(t, volumes.EngineOptions{}, func(w *world, succeed func()) {
-		w.hold()
-		w.ok(w.detach("d", "a"))
+	eachSuccessor(t, volumes.EngineOptions{}, func(r *diskRig, succeed func()) {
+		r.hold()
+		r.Check(r.detach("d", "a"))
 		succeed()
-		w.cloud.Inject(fake.Fault{Operations: lookups, Lag: maxLag})
-		w.ok(w.attach("d", "a"))
-		w.wantTruth("d", "a:Attached")
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Lag: maxLag})
+		r.Check(r.attach("d", "a"))
+		r.wantTruth("d", "a:Attached")
 	})
 }
 
 func TestAnAnswerThatGoesBackToBeforeTheDetachIsNotAttached(t *testing.T) {
-	eachSuccessor(t, volumes.EngineOptions{WaitForPredecessor: true}, func(w *world, succeed func()) {
-		w.hold()
-		w.ok(w.detach("d", "a"))
+	eachSuccessor(t, volumes.EngineOptions{WaitForPredecessor: true}, func(r *diskRig, succeed func()) {
+		r.hold()
+		r.Check(r.detach("d", "a"))
 		succeed()
-		w.afterWrite(fake.Fault{Lag: maxLag, Times: 1})
-		w.ok(w.attach("d", "a"))
-		w.wantTruth("d", "a:Attached")
+		r.afterWrite(fake.Fault{Lag: maxLag, Times: 1})
+		r.Check(r.attach("d", "a"))
+		r.wantTruth("d", "a:Attached")
 	})
 }
 
 func TestAnAnswerFromBeforeTheAttachIsNotDetached(t *testing.T) {
-	eachSuccessor(t, volumes.EngineOptions{}, func(w *world, succeed func()) {
-		w.ok(w.attach("d", "a"))
+	eachSuccessor(t, volumes.EngineOptions{}, func(r *diskRig, succeed func()) {
+		r.Check(r.attach("d", "a"))
 		succeed()
-		w.cloud.Inject(fake.Fault{Operations: lookups, Lag: maxLag})
-		w.ok(w.detach("d", "a"))
-		w.wantTruth("d", "")
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Lag: maxLag})
+		r.Check(r.detach("d", "a"))
+		r.wantTruth("d", "")
 	})
 }
 
@@ -212,17 +212,17 @@ var unknownOutcomes = map[string]fake.Fault{
 func TestAnAttachWaitsOutADetachOfUnknownOutcome(t *testing.T) {
 	for name, fault := range unknownOutcomes {
 		t.Run(name, func(t *testing.T) {
-			eachSuccessor(t, volumes.EngineOptions{}, func(w *world, succeed func()) {
-				w.hold()
-				w.cloud.SetDiskTimes("d", time.Second, time.Minute)
+			eachSuccessor(t, volumes.EngineOptions{}, func(r *diskRig, succeed func()) {
+				r.hold()
+				r.Cloud.SetDiskTimes("d", time.Second, time.Minute)
 				fault.Operations = detaches
-				w.cloud.Inject(fault)
-				w.wantError(w.engine.Detach(w.within(time.Second), volumes.DetachRequest{Disk: "d", Instance: "a"}), context.DeadlineExceeded)
+				r.Cloud.Inject(fault)
+				r.WantError(r.engine.Detach(r.within(time.Second), volumes.DetachRequest{Disk: "d", Instance: "a"}), context.DeadlineExceeded)
 				succeed()
-				w.takes(59*time.Second, 90*time.Second, func() { w.ok(w.attach("d", "a")) })
-				w.wantCalls(fake.AttachDisk, 1)
+				r.Takes(59*time.Second, 90*time.Second, func() { r.Check(r.attach("d", "a")) })
+				r.WantCalls(1, fake.AttachDisk)
 				time.Sleep(time.Hour)
-				w.wantTruth("d", "a:Attached")
+				r.wantTruth("d", "a:Attached")
 			})
 		})
 	}
@@ -231,72 +231,72 @@ func TestAnAttachWaitsOutADetachOfUnknownOutcome(t *testing.T) {
 func TestADetachWaitsOutAnAttachOfUnknownOutcome(t *testing.T) {
 	for name, fault := range unknownOutcomes {
 		t.Run(name, func(t *testing.T) {
-			eachSuccessor(t, volumes.EngineOptions{}, func(w *world, succeed func()) {
-				w.cloud.SetDiskTimes("d", time.Minute, time.Second)
+			eachSuccessor(t, volumes.EngineOptions{}, func(r *diskRig, succeed func()) {
+				r.Cloud.SetDiskTimes("d", time.Minute, time.Second)
 				fault.Operations = attaches
-				w.cloud.Inject(fault)
-				_, err := w.engine.Attach(w.within(time.Second), volumes.AttachRequest{Disk: "d", Instance: "a"})
-				w.wantError(err, context.DeadlineExceeded)
+				r.Cloud.Inject(fault)
+				_, err := r.engine.Attach(r.within(time.Second), volumes.AttachRequest{Disk: "d", Instance: "a"})
+				r.WantError(err, context.DeadlineExceeded)
 				succeed()
-				w.takes(59*time.Second, 90*time.Second, func() { w.ok(w.detach("d", "a")) })
+				r.Takes(59*time.Second, 90*time.Second, func() { r.Check(r.detach("d", "a")) })
 				time.Sleep(time.Hour)
-				w.wantTruth("d", "")
+				r.wantTruth("d", "")
 			})
 		})
 	}
 }
 
 func TestRepeatingAnInterruptedAttachConverges(t *testing.T) {
-	eachSuccessor(t, volumes.EngineOptions{}, func(w *world, succeed func()) {
-		w.cloud.SetDiskTimes("d", 10*time.Second, 0)
-		_, err := w.engine.Attach(w.within(time.Second), volumes.AttachRequest{Disk: "d", Instance: "a"})
-		w.wantError(err, context.DeadlineExceeded)
+	eachSuccessor(t, volumes.EngineOptions{}, func(r *diskRig, succeed func()) {
+		r.Cloud.SetDiskTimes("d", 10*time.Second, 0)
+		_, err := r.engine.Attach(r.within(time.Second), volumes.AttachRequest{Disk: "d", Instance: "a"})
+		r.WantError(err, context.DeadlineExceeded)
 		succeed()
-		w.ok(w.attach("d", "a"))
-		w.wantTruth("d", "a:Attached")
-		w.wantCalls(fake.AttachDisk, 1)
+		r.Check(r.attach("d", "a"))
+		r.wantTruth("d", "a:Attached")
+		r.WantCalls(1, fake.AttachDisk)
 	})
 }
 
 func TestARefusedAttachDoesNotDelayTheDetach(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.cloud.Inject(fake.Fault{Operations: attaches, Err: cp.ErrDenied})
-		w.wantError(w.attach("d", "a"), cp.ErrDenied)
-		w.takes(0, time.Second, func() { w.ok(w.detach("d", "a")) })
+	withEngine(t, func(r *diskRig) {
+		r.Cloud.Inject(fake.Fault{Operations: attaches, Err: cp.ErrDenied})
+		r.WantError(r.attach("d", "a"), cp.ErrDenied)
+		r.Takes(0, time.Second, func() { r.Check(r.detach("d", "a")) })
 	})
 }
 
 func TestTheWaitForLagIsOffTheClock(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.restart(volumes.EngineOptions{Timeout: 5 * time.Second, MaxLag: time.Minute})
-		w.takes(0, 4*time.Second, func() { w.ok(w.attach("d", "a")) })
-		w.takes(time.Minute, time.Minute+4*time.Second, func() { w.ok(w.detach("d", "a")) })
+	withEngine(t, func(r *diskRig) {
+		r.restart(volumes.EngineOptions{Timeout: 5 * time.Second, MaxLag: time.Minute})
+		r.Takes(0, 4*time.Second, func() { r.Check(r.attach("d", "a")) })
+		r.Takes(time.Minute, time.Minute+4*time.Second, func() { r.Check(r.detach("d", "a")) })
 	})
 }
 
 func TestAHungPollHoldsUpNoOther(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.addDisk("e")
-		w.cloud.Inject(fake.Fault{Operations: lookups, Hang: true, Times: 1})
+	withEngine(t, func(r *diskRig) {
+		r.addDisk("e")
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Hang: true, Times: 1})
 		done := make(chan error)
-		go func() { done <- w.attach("d", "a") }()
+		go func() { done <- r.attach("d", "a") }()
 		time.Sleep(time.Second)
-		w.takes(0, 6*time.Second, func() { w.ok(w.attach("e", "b")) })
-		w.ok(<-done)
+		r.Takes(0, 6*time.Second, func() { r.Check(r.attach("e", "b")) })
+		r.Check(<-done)
 	})
 }
 
 func TestAWaitEndsAlthoughTheOppositeGoesOn(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.cloud.Inject(fake.Fault{Operations: attaches, Err: errLost})
+	withEngine(t, func(r *diskRig) {
+		r.Cloud.Inject(fake.Fault{Operations: attaches, Err: errLost})
 		go func() {
-			for w.Context().Err() == nil {
-				_ = w.attach("d", "a")
+			for r.Context().Err() == nil {
+				_ = r.attach("d", "a")
 			}
 		}()
 		time.Sleep(time.Second)
-		w.takes(timeout, timeout+maxLag, func() {
-			w.wantError(w.engine.WaitDetached(w.Context(), volumes.DetachRequest{Disk: "d", Instance: "a"}), context.DeadlineExceeded)
+		r.Takes(timeout, timeout+maxLag, func() {
+			r.WantError(r.engine.WaitDetached(r.Context(), volumes.DetachRequest{Disk: "d", Instance: "a"}), context.DeadlineExceeded)
 		})
 	})
 }

@@ -38,17 +38,17 @@ func (d *dice) oneIn(n int) func(fake.Call) bool {
 	return func(fake.Call) bool { return d.n(n) == 0 }
 }
 
-func eachSeed(t *testing.T, test func(*world, *dice)) {
+func eachSeed(t *testing.T, test func(*diskRig, *dice)) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			inWorld(t, func(w *world) { test(w, &dice{random: rand.New(rand.NewPCG(seed, 0))}) })
+			withEngine(t, func(r *diskRig) { test(r, &dice{random: rand.New(rand.NewPCG(seed, 0))}) })
 		})
 	}
 }
 
 // misbehave makes the cloud as bad as MaxLag allows: answers of any age, in any
 // order, lost requests and replies, and writes that land after their caller left.
-func misbehave(w *world, d *dice) (stop func()) {
+func misbehave(r *diskRig, d *dice) (stop func()) {
 	lag := d.upTo(maxLag)
 	if d.n(2) == 0 {
 		lag = maxLag
@@ -65,7 +65,7 @@ func misbehave(w *world, d *dice) (stop func()) {
 		{Operations: writes, When: d.oneIn(10), Hang: true, AfterEffect: true},
 		{Operations: writes, When: d.oneIn(3), Latency: maxLag - lag, GoesOn: true},
 	} {
-		removes = append(removes, w.cloud.Inject(fault))
+		removes = append(removes, r.Cloud.Inject(fault))
 	}
 	return func() {
 		for _, remove := range removes {
@@ -77,7 +77,7 @@ func misbehave(w *world, d *dice) (stop func()) {
 // mover is the one caller for a disk. What it was last told about an instance
 // must stay true until it asks for the opposite.
 type mover struct {
-	*world
+	*diskRig
 	disk cp.DiskID
 	// told is true for attached, and has no entry while the outcome is open.
 	told map[cp.InstanceID]bool
@@ -92,7 +92,7 @@ func (m *mover) move(ctx context.Context, instance cp.InstanceID, attach bool) e
 	if attach {
 		var at cp.Attachment
 		at, err = m.engine.Attach(ctx, volumes.AttachRequest{Disk: m.disk, Instance: instance})
-		if truth := m.cloud.Disk(m.disk).Attachments; err == nil && !slices.Contains(truth, at) {
+		if truth := m.Cloud.Disk(m.disk).Attachments; err == nil && !slices.Contains(truth, at) {
 			m.Errorf("reported %+v, but the truth is %+v", at, truth)
 		}
 	} else {
@@ -117,7 +117,7 @@ func (m *mover) verify() {
 			holders++
 		}
 	}
-	if holders > 1 && !m.cloud.Disk(m.disk).MultiAttach {
+	if holders > 1 && !m.Cloud.Disk(m.disk).MultiAttach {
 		m.Errorf("%s was reported attached to %v", m.disk, m.told)
 	}
 }
@@ -125,22 +125,22 @@ func (m *mover) verify() {
 func TestReportsStayTrueThroughLagLostRepliesAndRestarts(t *testing.T) {
 	instances := []cp.InstanceID{"a", "b"}
 	reports := 0
-	eachSeed(t, func(w *world, d *dice) {
-		w.cloud.SetDiskLimits("a", fake.DiskLimits{MaxInProgress: 2})
+	eachSeed(t, func(r *diskRig, d *dice) {
+		r.Cloud.SetDiskLimits("a", fake.DiskLimits{MaxInProgress: 2})
 		var movers []*mover
 		for i := range 3 {
-			disk := w.cloud.AddDisk(fake.Disk{MultiAttach: i == 0})
-			movers = append(movers, &mover{w, disk.ID, map[cp.InstanceID]bool{}})
+			disk := r.Cloud.AddDisk(fake.Disk{MultiAttach: i == 0})
+			movers = append(movers, &mover{r, disk.ID, map[cp.InstanceID]bool{}})
 		}
-		stop := misbehave(w, d)
+		stop := misbehave(r, d)
 		for range 6 {
-			w.restart(volumes.EngineOptions{WaitForPredecessor: true})
-			life := w.within(d.upTo(4 * time.Minute))
+			r.restart(volumes.EngineOptions{WaitForPredecessor: true})
+			life := r.within(d.upTo(4 * time.Minute))
 			var running sync.WaitGroup
 			for _, m := range movers {
 				running.Go(func() {
 					for life.Err() == nil {
-						w.cloud.SetDiskTimes(m.disk, d.upTo(30*time.Second)/time.Duration(1+d.n(9)), d.upTo(30*time.Second)/time.Duration(1+d.n(9)))
+						r.Cloud.SetDiskTimes(m.disk, d.upTo(30*time.Second)/time.Duration(1+d.n(9)), d.upTo(30*time.Second)/time.Duration(1+d.n(9)))
 						ctx, cancel := context.WithTimeout(life, d.upTo(time.Minute))
 						_ = m.move(ctx, instances[d.n(2)], d.n(2) == 0)
 						cancel()
@@ -155,14 +155,14 @@ func TestReportsStayTrueThroughLagLostRepliesAndRestarts(t *testing.T) {
 
 		// Once the faults stop, one more request settles each disk.
 		stop()
-		w.restart(volumes.EngineOptions{WaitForPredecessor: true})
+		r.restart(volumes.EngineOptions{WaitForPredecessor: true})
 		for _, m := range movers {
-			w.ok(m.move(w.Context(), "a", false))
-			w.ok(m.move(w.Context(), "b", true))
+			r.Check(m.move(r.Context(), "a", false))
+			r.Check(m.move(r.Context(), "b", true))
 		}
 		time.Sleep(time.Hour)
 		for _, m := range movers {
-			w.wantTruth(m.disk, "b:Attached")
+			r.wantTruth(m.disk, "b:Attached")
 		}
 	})
 	if reports == 0 {

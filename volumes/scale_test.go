@@ -16,9 +16,9 @@ import (
 // burst attaches disks at once, five to an instance, on a new engine. Each takes
 // 2 to 10 s, and each call 0.1 s. It returns the longest time from the cloud
 // showing an attachment to its report.
-func burst(w *world, disks int) (worst time.Duration) {
-	w.cloud.Inject(fake.Fault{Latency: 100 * time.Millisecond})
-	w.restart(volumes.EngineOptions{})
+func burst(r *diskRig, disks int) (worst time.Duration) {
+	r.Cloud.Inject(fake.Fault{Latency: 100 * time.Millisecond})
+	r.restart(volumes.EngineOptions{})
 	random := rand.New(rand.NewPCG(1, 2))
 	var mu sync.Mutex
 	reported := map[string]time.Time{}
@@ -26,12 +26,12 @@ func burst(w *world, disks int) (worst time.Duration) {
 	for i := range disks {
 		instance := fmt.Sprint("node-", i/5)
 		if i%5 == 0 {
-			w.addInstance(instance)
+			r.addInstance(instance)
 		}
-		disk := w.cloud.AddDisk(fake.Disk{AttachTime: 2*time.Second + time.Duration(random.Int64N(int64(8*time.Second)))})
+		disk := r.Cloud.AddDisk(fake.Disk{AttachTime: 2*time.Second + time.Duration(random.Int64N(int64(8*time.Second)))})
 		running.Go(func() {
-			if err := w.attach(disk.ID, cp.InstanceID(instance)); err != nil {
-				w.Error(err)
+			if err := r.attach(disk.ID, cp.InstanceID(instance)); err != nil {
+				r.Error(err)
 			}
 			mu.Lock()
 			defer mu.Unlock()
@@ -39,12 +39,12 @@ func burst(w *world, disks int) (worst time.Duration) {
 		})
 	}
 	running.Wait()
-	w.wantCalls(fake.AttachDisk, disks)
-	for _, call := range w.cloud.Calls(fake.AttachDisk) {
-		shown := call.End.Add(w.cloud.Disk(cp.DiskID(call.Targets[0])).AttachTime)
+	r.WantCalls(disks, fake.AttachDisk)
+	for _, call := range r.Cloud.Calls(fake.AttachDisk) {
+		shown := call.End.Add(r.Cloud.Disk(cp.DiskID(call.Targets[0])).AttachTime)
 		late := reported[call.Targets[0]].Sub(shown)
 		if late < 0 {
-			w.Errorf("%s was reported %v early", call.Targets[0], -late)
+			r.Errorf("%s was reported %v early", call.Targets[0], -late)
 		}
 		worst = max(worst, late)
 	}
@@ -52,27 +52,27 @@ func burst(w *world, disks int) (worst time.Duration) {
 }
 
 func TestFiveHundredAttachesShareTheirPolls(t *testing.T) {
-	inWorld(t, func(w *world) {
-		worst := burst(w, 500)
+	withEngine(t, func(r *diskRig) {
+		worst := burst(r, 500)
 		// One disk a call would ask about each disk as often as we did.
-		polls, single := w.cloud.Calls(fake.LookupDisks), 0
+		polls, single := r.Cloud.Calls(fake.LookupDisks), 0
 		for _, poll := range polls {
-			single += len(slices.DeleteFunc(poll.Targets, func(id string) bool { return w.cloud.Disk(cp.DiskID(id)).ID == "" }))
+			single += len(slices.DeleteFunc(poll.Targets, func(id string) bool { return r.Cloud.Disk(cp.DiskID(id)).ID == "" }))
 		}
-		w.Logf("reported at most %v late, with %d polls in place of %d", worst, len(polls), single)
+		r.Logf("reported at most %v late, with %d polls in place of %d", worst, len(polls), single)
 		if worst > 2*time.Second || len(polls) > single/10 {
-			w.Error("want at most 2s, and a tenth of the polls")
+			r.Error("want at most 2s, and a tenth of the polls")
 		}
 	})
 }
 
 func TestASlowCloudGetsFewerPolls(t *testing.T) {
-	inWorld(t, func(w *world) {
-		w.cloud.Inject(fake.Fault{Operations: lookups, Latency: 2 * time.Second})
+	withEngine(t, func(r *diskRig) {
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Latency: 2 * time.Second})
 		start := time.Now()
-		burst(w, 200)
-		if polls, most := w.cloud.CallCount(fake.LookupDisks), int(time.Since(start)/time.Second); polls > most {
-			w.Errorf("got %d polls in %d s", polls, most)
+		burst(r, 200)
+		if polls, most := r.Cloud.CallCount(fake.LookupDisks), int(time.Since(start)/time.Second); polls > most {
+			r.Errorf("got %d polls in %d s", polls, most)
 		}
 	})
 }
