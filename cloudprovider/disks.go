@@ -24,6 +24,11 @@ type Disks interface {
 	// LookupDisks describes any number of disks and instances in as few
 	// requests as the cloud allows. Its answers may lag, and may go back in
 	// time. A partial or failed answer is never NotFound.
+	//
+	// A request that names no disk and no instance is an access check, which an
+	// attacher makes when it starts. It fails with [ErrDenied], and names the
+	// permission, if the provider lacks one that safety depends on, such as for
+	// seeing a detach that is under way. Otherwise its report is empty.
 	LookupDisks(ctx context.Context, req LookupDisksRequest) (DiskReport, error)
 }
 
@@ -55,7 +60,8 @@ type DetachDiskRequest struct {
 	Instance InstanceID
 }
 
-// LookupDisksRequest names what to describe. Either list may be empty.
+// LookupDisksRequest names what to describe. Either list may be empty. With both
+// empty, it is an access check.
 type LookupDisksRequest struct {
 	// Disks are described as the disks see it.
 	Disks []DiskID
@@ -79,6 +85,9 @@ type DiskStatus struct {
 	NotFound bool
 	// MultiAttach means that several instances may hold the disk at once.
 	MultiAttach bool
+	// MayMultiAttach means that the cloud does not say whether they may. If they
+	// may not, AttachDisk fails with [ErrInUse].
+	MayMultiAttach bool
 	// Attachments are the disk's holders.
 	Attachments []Attachment
 	// Err says why there is no answer.
@@ -127,7 +136,10 @@ const (
 	// AttachmentUnknown means that the cloud gave no state that we know. The
 	// disk is neither attached nor free.
 	AttachmentUnknown AttachmentState = iota
-	// AttachmentAttaching means that the cloud is attaching the disk.
+	// AttachmentAttaching means that the cloud is attaching the disk, and that the
+	// instance cannot use it yet. If this lasts, DetachDisk is called to cancel it,
+	// unless the attach is merely queued: it has no Device, and the instance does
+	// not list it.
 	AttachmentAttaching
 	// AttachmentAttached means that the instance can use the disk.
 	AttachmentAttached

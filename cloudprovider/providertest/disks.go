@@ -123,7 +123,7 @@ func (s *suite) mixedDiskLookup(ctx context.Context) error {
 		return fmt.Errorf("DetachDisk of a deleted disk failed: %w; return nil or ErrNotFound", err)
 	}
 	if report, err := s.lookupDisks(ctx, cloudprovider.LookupDisksRequest{}); err != nil {
-		return fmt.Errorf("a lookup of nothing returned %v and %w; return an empty report", report, err)
+		return fmt.Errorf("a lookup of nothing returned %v and %w; return an empty report, or grant what ErrDenied names", report, err)
 	}
 	return nil
 }
