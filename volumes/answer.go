@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -35,12 +34,15 @@ func (a answer) fault() error {
 	switch {
 	case a.err != nil:
 		return surprise{fmt.Errorf("the lookup failed: %w", a.err)}
+	case time.Since(a.asked) > maxAnswerAge:
+		return surprise{errors.New("the answer came too late to be trusted")}
 	case errors.Is(own, cloudprovider.ErrInvalid):
 		return badID{own}
 	case own != nil:
 		return surprise{fmt.Errorf("the lookup failed: %w", own)}
 	case status.State == cloudprovider.InstanceForeign:
-		return badID{fmt.Errorf("the instance is %w for this provider (%s); use the provider and region that it belongs to", cloudprovider.ErrInvalid, status.Detail)}
+		return badID{fmt.Errorf("the instance is %w for this provider (%s); use the provider and region that it belongs to",
+			cloudprovider.ErrInvalid, status.Detail)}
 	case status.State == cloudprovider.InstanceUnknown:
 		return surprise{errors.New("the lookup gave no state for the instance")}
 	}
@@ -70,20 +72,32 @@ func (a answer) attachment() (found cloudprovider.Attachment, listed bool) {
 
 // claim returns the pair's attachment as the instance sees it.
 func (a answer) claim() (cloudprovider.Attachment, bool) {
-	i := slices.IndexFunc(a.instance.Attachments, func(at cloudprovider.Attachment) bool { return at.Disk == a.pair.disk })
-	if i < 0 {
-		return cloudprovider.Attachment{}, false
+	for _, at := range a.instance.Attachments {
+		if at.Disk == a.pair.disk {
+			return at, true
+		}
 	}
-	return a.instance.Attachments[i], true
+	return cloudprovider.Attachment{}, false
 }
 
 // otherHolder returns another instance that holds the disk.
 func (a answer) otherHolder() (cloudprovider.InstanceID, bool) {
-	i := slices.IndexFunc(a.disk.Attachments, func(at cloudprovider.Attachment) bool { return at.Instance != a.pair.instance })
-	if i < 0 {
-		return "", false
+	for _, at := range a.disk.Attachments {
+		if at.Instance != a.pair.instance {
+			return at.Instance, true
+		}
 	}
-	return a.disk.Attachments[i].Instance, true
+	return "", false
+}
+
+// midAttach reports whether an attach has begun, and neither side shows it done. One
+// that is merely queued has no device yet, and a detach would not cancel it.
+func (a answer) midAttach() bool {
+	found, _ := a.attachment()
+	if claim, claimed := a.claim(); claimed {
+		return found.State == cloudprovider.AttachmentAttaching && claim.State == found.State
+	}
+	return found.State == cloudprovider.AttachmentAttaching && found.Device != ""
 }
 
 // String completes the phrase "found ...".

@@ -6,9 +6,14 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/klog/v2"
+
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/timing"
 )
+
+// stuckAfter is how long an attach may go on before it is canceled, as in the EBS CSI driver.
+const stuckAfter = 90 * time.Second
 
 // attaching is the goal of having a disk attached.
 type attaching struct {
@@ -18,6 +23,11 @@ type attaching struct {
 	exclusive bool
 	// hadPredecessor says that an earlier process may have just detached the disk.
 	hadPredecessor bool
+	// neverCancel says that the disk may be in use, or that one attach was canceled already.
+	neverCancel bool
+	// freeSince and attachingSince are since when every answer has shown the disk
+	// with no other holder, and in mid-attach.
+	freeSince, attachingSince time.Time
 
 	// slot is reserved on the instance, and device is the name that the cloud accepted.
 	slot   *slot
@@ -29,7 +39,9 @@ type attaching struct {
 }
 
 func (g *attaching) expected() string {
-	return describeAttachment(cloudprovider.Attachment{Instance: g.pair.instance, State: cloudprovider.AttachmentAttached, Device: g.device})
+	return describeAttachment(cloudprovider.Attachment{
+		Instance: g.pair.instance, State: cloudprovider.AttachmentAttached, Device: g.device,
+	})
 }
 
 func (g *attaching) conclude(a answer) (bool, error) {
@@ -51,13 +63,27 @@ func (g *attaching) horizon() time.Time {
 }
 
 func (g *attaching) advance(ctx context.Context, a answer) (bool, error) {
-	if holder, held := a.otherHolder(); held && (g.exclusive || !a.disk.MultiAttach) {
-		return false, surprise{fmt.Errorf("the disk is %w by instance %s, and is never taken from it; detach it there first", cloudprovider.ErrInUse, holder)}
+	holder, held := a.otherHolder()
+	if held {
+		g.freeSince = time.Time{}
+	}
+	// Guard: a disk that another instance holds is not attached.
+	if held && !g.mayShare(a) {
+		return false, surprise{fmt.Errorf("the disk is %w by instance %s, and is never taken from it; "+
+			"detach it there first", cloudprovider.ErrInUse, holder)}
+	}
+	if g.isStuck(a) {
+		return false, g.cancel(ctx, a)
 	}
 	found, listed := a.attachment()
-	switch {
+	switch horizon := g.soleHolderHorizon(a); {
+	// Guard: an exclusive volume waits until answers show every other holder.
+	case !listed && a.asked.Before(horizon):
+		g.sitOut(ctx, horizon)
+		return false, nil
 	case !listed:
 		return false, g.request(ctx, a)
+	// Guard: attached is reported only once the cloud shows it.
 	case found.State != cloudprovider.AttachmentAttached:
 		return false, nil
 	case !g.calls.accepted && a.asked.Before(g.inherited):
@@ -83,12 +109,69 @@ func (g *attaching) advance(ctx context.Context, a answer) (bool, error) {
 	return true, nil
 }
 
+// mayShare reports whether the disk may get a second holder. A cloud that does not
+// say is asked, once.
+func (g *attaching) mayShare(a answer) bool {
+	refused := errors.Is(g.calls.lastErr, cloudprovider.ErrInUse)
+	return !g.exclusive && (a.disk.MultiAttach || a.disk.MayMultiAttach && !refused)
+}
+
+// soleHolderHorizon is the time from which an answer that shows no other holder can
+// be believed. It matters only if the cloud might accept a second one, and we do not.
+func (g *attaching) soleHolderHorizon(a answer) time.Time {
+	if g.freeSince.IsZero() {
+		g.freeSince = a.asked
+	}
+	switch {
+	case g.exclusive && a.disk.MultiAttach:
+		return g.freeSince.Add(g.opts.MaxLag)
+	case g.exclusive && a.disk.MayMultiAttach:
+		// Most such disks take one holder, so only our own attaches are waited for.
+		return g.history.horizon(attach, g.pair.anywhere())
+	}
+	return time.Time{}
+}
+
+// isStuck reports whether the attach has gone on for so long that it is to be
+// canceled. Nobody has been told that the disk is attached, so nobody uses it.
+func (g *attaching) isStuck(a answer) bool {
+	if !a.midAttach() {
+		g.attachingSince = time.Time{}
+		return false
+	}
+	if g.attachingSince.IsZero() {
+		g.attachingSince = a.asked
+	}
+	limit := max(stuckAfter, g.opts.Timeout/2, g.opts.MaxLag)
+	return g.role == acting && !g.neverCancel && a.asked.Sub(g.attachingSince) >= limit
+}
+
+// cancel detaches the disk, and starts afresh with another device name.
+func (g *attaching) cancel(ctx context.Context, a answer) error {
+	g.history.begin(detach, g.pair)
+	sent, err := g.send(ctx, a, g.detachDisk)
+	if !sent || cloudprovider.KindOf(err) != nil {
+		g.history.end(detach, g.pair, time.Time{})
+		if sent {
+			return surprise{fmt.Errorf("cancel an attach that is stuck: %w", err)}
+		}
+		return err
+	}
+	g.history.end(detach, g.pair, time.Now().Add(g.opts.MaxLag))
+	klog.FromContext(ctx).Info("Canceled an attach that was stuck", "disk", g.asked.disk, "instance", g.asked.instance)
+	g.end()
+	g.neverCancel, g.device, g.calls = true, "", calls{issued: g.calls.issued, mayLand: g.calls.mayLand}
+	g.latest = time.Now().Add(g.opts.MaxLag + g.opts.Timeout)
+	return nil
+}
+
 // request asks the cloud to attach a disk that shows no attachment, if it is time.
 func (g *attaching) request(ctx context.Context, a answer) error {
-	if _, claimed := a.claim(); !g.calls.issued {
+	if _, claimed := a.claim(); g.calls.lastEnd.IsZero() {
 		g.disputed = claimed
 	} else if claimed && g.disputed {
-		return g.unmet(g, fmt.Errorf("%w: the instance claims the disk, which says that it is detached; try again", cloudprovider.ErrConflict))
+		return g.unmet(g, fmt.Errorf("%w: the instance claims the disk, which says that it is detached; try again",
+			cloudprovider.ErrConflict))
 	}
 	if due, err := g.due(g, a); !due {
 		return err
@@ -99,12 +182,14 @@ func (g *attaching) request(ctx context.Context, a answer) error {
 			return surprise{err}
 		}
 	}
-	err := g.issue(ctx, func(ctx context.Context) error {
+	sent, err := g.issue(ctx, a, func(ctx context.Context) error {
 		return g.disks.AttachDisk(ctx, cloudprovider.AttachDiskRequest{
 			Disk: g.asked.disk, Instance: g.asked.instance, Device: g.slot.device, ReadOnly: g.readOnly,
 		})
 	})
 	switch kind := cloudprovider.KindOf(err); {
+	case !sent:
+		return err
 	case err == nil:
 		g.device = g.slot.device
 	case errors.Is(kind, cloudprovider.ErrAlreadyExists):

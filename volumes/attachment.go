@@ -7,9 +7,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	storageinformers "k8s.io/client-go/informers/storage/v1"
@@ -96,12 +98,16 @@ type attacher struct {
 	engine    *Engine
 	events    events.Recorder
 	finalizer string
+	requests  *semaphore.Weighted
+	rewrites  rewrites
+	// providerChecked means that the provider has passed its access check.
+	providerChecked atomic.Bool
 
 	attachments informer.Store[*storagev1.VolumeAttachment]
 	volumes     informer.Store[*volume]
 	csiNodes    informer.Store[*storagev1.CSINode]
 	// These loops are keyed by the object's name.
-	attachmentLoop, volumeLoop *loop.Loop[string]
+	attachmentLoop, adoptionLoop, volumeLoop *loop.Loop[string]
 
 	mu sync.Mutex
 	// unconfirmed are the attached VolumeAttachments whose disk the last resync found detached.
@@ -109,12 +115,19 @@ type attacher struct {
 }
 
 // Run works until ctx is done, and returns once its goroutines have ended. It
-// returns an error only if it lacks a permission. In its first
-// [EngineOptions.MaxLag], while the work of a predecessor comes to light, it
-// moves only volumes that were never attached.
+// returns an error only if it lacks a permission, in the cluster or the cloud. In
+// its first [EngineOptions.MaxLag], while the work of a predecessor comes to light,
+// it moves only volumes that were never attached.
 func (c *AttachmentController) Run(ctx context.Context) error {
-	a := &attacher{AttachmentController: c, engine: c.config.start(), finalizer: finalizerFor(c.opts.AttacherName)}
+	a := &attacher{
+		AttachmentController: c, engine: c.config.start(),
+		finalizer: finalizerFor(c.opts.AttacherName), requests: semaphore.NewWeighted(requestsAtOnce),
+	}
 	if err := checkAccess(ctx, c.client, c.rules()...); err != nil {
+		return err
+	}
+	// After any other error, the check is repeated before a disk moves.
+	if err := a.checkProvider(ctx); errors.Is(err, cloudprovider.ErrDenied) {
 		return err
 	}
 	var stopEvents func()
@@ -123,6 +136,7 @@ func (c *AttachmentController) Run(ctx context.Context) error {
 	})
 	defer stopEvents()
 	a.attachmentLoop = loop.New(loop.Options{Name: "csi-attacher-va", Limit: c.opts.MaxInFlight}, logged(a.sync))
+	a.adoptionLoop = loop.New(loop.Options{Name: "csi-attacher-adopt", Limit: adoptionsAtOnce}, logged(a.adopt))
 	a.volumeLoop = loop.New(loop.Options{Name: "csi-attacher-pv", Limit: c.opts.MaxInFlight}, logged(a.syncVolume))
 
 	w := informer.NewWatch(ctx)
@@ -132,6 +146,7 @@ func (c *AttachmentController) Run(ctx context.Context) error {
 	}
 	var running sync.WaitGroup
 	running.Go(func() { a.attachmentLoop.Run(ctx) })
+	running.Go(func() { a.adoptionLoop.Run(ctx) })
 	running.Go(func() { a.volumeLoop.Run(ctx) })
 	a.runPeriodic(ctx)
 	running.Wait()
@@ -190,10 +205,17 @@ func (a *attacher) attachmentChanged(before, after *storagev1.VolumeAttachment) 
 		// Its disk, and its slot on the Node, may be what another attach failed for.
 		others := a.attachments.By(byRecordedDisk, before.Annotations[diskAnnotation])
 		others = append(others, a.attachments.By(byNode, before.Spec.NodeName)...)
-		a.retry(slices.DeleteFunc(others, func(va *storagev1.VolumeAttachment) bool { return va.Status.AttachError == nil }))
+		hasNoError := func(va *storagev1.VolumeAttachment) bool { return va.Status.AttachError == nil }
+		a.retry(slices.DeleteFunc(others, hasNoError))
 	}
-	if a.stateOf(after).pending() && (!same || a.stateOf(before) != a.stateOf(after)) {
+	switch state := a.stateOf(after); {
+	case state.pending() && !same:
 		a.attachmentLoop.Add(after.Name)
+	case state.pending() && state != a.stateOf(before):
+		a.attachmentLoop.AddAfter(after.Name, a.rewrites.wait(after))
+	}
+	if a.needsAdoption(after) {
+		a.adoptionLoop.AddAfter(after.Name, a.rewrites.wait(after))
 	}
 }
 
@@ -202,7 +224,7 @@ func (a *attacher) volumeChanged(before, after *volume) {
 		return
 	}
 	if a.outlivedFinalizer(after) {
-		a.volumeLoop.Add(after.Name)
+		a.volumeLoop.AddAfter(after.Name, a.rewrites.wait(after))
 	}
 	if before == nil || before.UID != after.UID {
 		a.retry(a.attachments.By(byVolume, after.Name))
@@ -221,6 +243,9 @@ func (a *attacher) retry(attachments []*storagev1.VolumeAttachment) {
 		if a.stateOf(va).pending() {
 			a.attachmentLoop.Cancel(va.Name)
 			a.attachmentLoop.Add(va.Name)
+		}
+		if a.needsAdoption(va) {
+			a.adoptionLoop.Add(va.Name)
 		}
 	}
 }

@@ -18,8 +18,6 @@ const (
 	// resyncBatch keeps each lookup of a resync well within pollTimeout.
 	resyncBatch   = 500
 	measurePeriod = 10 * time.Second
-	// maxWitnesses is how many attached disks confirmAbsence asks about.
-	maxWitnesses = 5
 )
 
 // periodic is work that is repeated.
@@ -46,6 +44,7 @@ func (a *attacher) runPeriodic(ctx context.Context) {
 // resync queues the attached VolumeAttachments whose disk the cloud shows detached.
 func (a *attacher) resync(ctx context.Context) {
 	ctx = call.With(ctx, call.Options{Class: call.Background})
+	a.rewrites.dropSettled()
 	found := map[string]bool{}
 	for attachments := range slices.Chunk(a.inState(stateAttached), resyncBatch) {
 		if err := a.findDetached(ctx, attachments, found); err != nil && ctx.Err() == nil {
@@ -75,11 +74,14 @@ func (a *attacher) findDetached(ctx context.Context, batch []*storagev1.VolumeAt
 		return nil
 	}
 	answers, err := lookUp(ctx, a.engine.disks, pairs)
+	pause := err
 	for i, answer := range answers {
+		pause = cmp.Or(pause, answer.disk.Err, answer.instance.Status.Err)
 		if a.engine.showsLoss(answer) {
 			found[names[i]] = true
 		}
 	}
+	a.warnOfPause(batch[0], pause)
 	return err
 }
 
@@ -106,7 +108,8 @@ func (a *attacher) confirmLoss(ctx context.Context, va *storagev1.VolumeAttachme
 	// Someone's detach has just shown, and answers from before it may follow.
 	a.engine.history.end(detach, answer.pair, time.Now().Add(a.engine.opts.MaxLag))
 
-	message := fmt.Sprintf("disk %s is no longer attached to instance %s; attaching it again, but restart the Pods that had it mounted", places[0].disk, places[0].instance)
+	message := fmt.Sprintf("disk %s is no longer attached to instance %s; "+
+		"attaching it again, but restart the Pods that had it mounted", places[0].disk, places[0].instance)
 	status := va.Status
 	status.AttachError = volumeError(message)
 	if err := a.setStatus(ctx, va, status); err != nil {
@@ -114,34 +117,9 @@ func (a *attacher) confirmLoss(ctx context.Context, va *storagev1.VolumeAttachme
 	}
 	a.metrics.lost.Inc()
 	a.events.Warning(va, reasonLost, message)
-	klog.FromContext(ctx).Info("A disk was detached by someone else", "volumeAttachment", va.Name, "disk", places[0].disk, "node", va.Spec.NodeName)
+	klog.FromContext(ctx).Info("A disk was detached by someone else",
+		"volumeAttachment", va.Name, "disk", places[0].disk, "node", va.Spec.NodeName)
 	return true, nil
-}
-
-// confirmAbsence asks once more about a disk and instance that were not found,
-// in one call with a few that should be. Letting their VolumeAttachment go on the
-// word of the wrong account would leave the disk attached, with no record of it.
-func (a *attacher) confirmAbsence(ctx context.Context, absent pair) error {
-	pairs := []pair{absent}
-	for _, va := range a.inState(stateAttached) {
-		if places, err := a.pairsOf(va); err == nil && places[0] != absent {
-			if pairs = append(pairs, places[0]); len(pairs) > maxWitnesses {
-				break
-			}
-		}
-	}
-	answers, err := lookUp(ctx, a.engine.disks, pairs)
-	found := func(witness answer) bool { return witness.fault() == nil && !witness.knowsNeither() }
-	switch {
-	case err != nil:
-		return fmt.Errorf("confirm that disk %s is deleted: %w", absent.disk, err)
-	case !answers[0].knowsNeither():
-		return fmt.Errorf("a second answer did not confirm that disk %s is deleted", absent.disk)
-	case len(answers) > 1 && !slices.ContainsFunc(answers[1:], found):
-		return fmt.Errorf("the cloud finds neither disk %s nor instance %s, nor those of other VolumeAttachments; "+
-			"check the account and region of the cloud credentials, or delete those VolumeAttachments too", absent.disk, absent.instance)
-	}
-	return nil
 }
 
 // showsLoss reports whether an answer proves that an attachment has ended.

@@ -8,8 +8,6 @@ import (
 	"slices"
 
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
@@ -26,6 +24,7 @@ const (
 	reasonAttachFailed events.Reason = "VolumeAttachFailed"
 	reasonDetachFailed events.Reason = "VolumeDetachFailed"
 	reasonLost         events.Reason = "VolumeLost"
+	reasonThrottled    events.Reason = "VolumeThrottled"
 	reasonAttaching    events.Reason = "AttachingVolume"
 	reasonDetaching    events.Reason = "DetachingVolume"
 )
@@ -78,13 +77,10 @@ func (a *attacher) sync(ctx context.Context, name string) error {
 	}
 	// The cache may show a namesake that is long gone, whose detach would pull
 	// the disk from under its successor.
-	va, err := a.client.StorageV1().VolumeAttachments().Get(ctx, name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	} else if err != nil {
-		return fmt.Errorf("read VolumeAttachment %s: %w", name, err)
+	va, _, err := a.read(ctx, name)
+	if err != nil {
+		return err
 	}
-
 	switch a.stateOf(va) {
 	case stateNeedsDetach:
 		return a.report(ctx, va, detach, a.detach(ctx, va))
@@ -94,6 +90,7 @@ func (a *attacher) sync(ctx context.Context, name string) error {
 		}
 		fallthrough
 	case stateNeedsAttach:
+		a.rewrites.note(va)
 		return a.report(ctx, va, attach, a.attach(a.whileWanted(ctx, va), va))
 	case stateIgnored:
 	}
@@ -123,26 +120,32 @@ func (a *attacher) attach(ctx context.Context, va *storagev1.VolumeAttachment) e
 	}
 	instance := a.instanceOf(a.csiNodes.Get(va.Spec.NodeName))
 	if instance == "" {
-		return fmt.Errorf("CSINode %s has no node ID for driver %s; run the driver's node plugin on that Node", va.Spec.NodeName, a.opts.AttacherName)
+		return fmt.Errorf("CSINode %s has no node ID for driver %s; run the driver's node plugin on that Node",
+			va.Spec.NodeName, a.opts.AttacherName)
 	}
 	target := pair{src.id.disk, instance}
 	if a.opts.DryRun {
 		a.announce(ctx, va, reasonAttaching, attach.describe(target))
 		return nil
 	}
+	if err := a.checkProvider(ctx); err != nil {
+		return err
+	}
 	if former := recordedPair(va, target.disk); former.instance != "" && former != target {
 		// The record is our only way back to that attachment, so it stays until
 		// the attachment is gone.
 		if err := a.free(ctx, va, former, watching); err != nil {
-			return fmt.Errorf("the Node is now instance %s, and the disk was last attached elsewhere: %w; delete this VolumeAttachment to detach it", instance, err)
+			return fmt.Errorf("the Node is now instance %s, and the disk was last attached elsewhere: %w; "+
+				"delete this VolumeAttachment to detach it", instance, err)
 		}
 	}
 	if err := a.protect(ctx, va, pv, target); err != nil {
 		return err
 	}
 	goal := &attaching{
-		operation: a.engine.newOperation(attach, acting, target), readOnly: src.readOnly, exclusive: src.exclusive,
+		operation: a.newOperation(va, attach, acting, target), readOnly: src.readOnly, exclusive: src.exclusive,
 		hadPredecessor: a.mayHaveBeenAttached(va, pv),
+		neverCancel:    isAttached(va) || slices.ContainsFunc(a.othersFor(va, target), isAttached),
 	}
 	if err := goal.run(ctx, goal, nil, nil); err != nil {
 		return err
@@ -151,14 +154,16 @@ func (a *attacher) attach(ctx context.Context, va *storagev1.VolumeAttachment) e
 	if err := a.markAttached(ctx, va, path); err != nil {
 		return err
 	}
-	klog.FromContext(ctx).Info("Attached a disk", "volumeAttachment", va.Name, "disk", target.disk, "node", va.Spec.NodeName, "devicePath", path)
+	klog.FromContext(ctx).Info("Attached a disk",
+		"volumeAttachment", va.Name, "disk", target.disk, "node", va.Spec.NodeName, "devicePath", path)
 	return nil
 }
 
 // mayHaveBeenAttached judges objects from before protect. An attacher's finalizer
 // comes before its first attach, and stays on a CSI volume after the detach.
 func (a *attacher) mayHaveBeenAttached(va *storagev1.VolumeAttachment, pv *volume) bool {
-	return pv == nil || pv.inTree || slices.Contains(pv.Finalizers, a.finalizer) || slices.Contains(va.Finalizers, a.finalizer)
+	return pv == nil || pv.inTree ||
+		slices.Contains(pv.Finalizers, a.finalizer) || slices.Contains(va.Finalizers, a.finalizer)
 }
 
 func (a *attacher) detach(ctx context.Context, va *storagev1.VolumeAttachment) error {
@@ -166,9 +171,12 @@ func (a *attacher) detach(ctx context.Context, va *storagev1.VolumeAttachment) e
 	if err != nil {
 		return err
 	}
+	if err := a.checkProvider(ctx); err != nil {
+		return err
+	}
 	for _, target := range targets {
 		switch {
-		case a.wantedByAnother(va, target):
+		case len(a.othersFor(va, target)) > 0:
 		case a.opts.DryRun:
 			a.announce(ctx, va, reasonDetaching, detach.describe(target))
 		default:
@@ -183,13 +191,14 @@ func (a *attacher) detach(ctx context.Context, va *storagev1.VolumeAttachment) e
 	if err := a.markDetached(ctx, va); err != nil {
 		return err
 	}
-	klog.FromContext(ctx).Info("Detached a disk", "volumeAttachment", va.Name, "disk", targets[0].disk, "node", va.Spec.NodeName)
+	klog.FromContext(ctx).Info("Detached a disk",
+		"volumeAttachment", va.Name, "disk", targets[0].disk, "node", va.Spec.NodeName)
 	return nil
 }
 
 // free returns once the disk is off the instance.
 func (a *attacher) free(ctx context.Context, va *storagev1.VolumeAttachment, target pair, r role) error {
-	goal := &detaching{operation: a.engine.newOperation(detach, r, target)}
+	goal := &detaching{operation: a.newOperation(va, detach, r, target), callerConfirmsAbsence: true}
 	err := goal.run(ctx, goal, nil, nil)
 	if _, bad := errors.AsType[badID](err); bad && !va.Status.Attached {
 		return nil // Or a mistyped ID would keep the VolumeAttachment and its volume for ever.
@@ -206,15 +215,17 @@ func (a *attacher) announce(ctx context.Context, va *storagev1.VolumeAttachment,
 	klog.FromContext(ctx).Info("Dry run", "volumeAttachment", va.Name, "action", action)
 }
 
-// wantedByAnother reports whether another VolumeAttachment stands for the same
-// attachment, as when a machine rejoins under a new Node name.
-func (a *attacher) wantedByAnother(va *storagev1.VolumeAttachment, target pair) bool {
+// othersFor returns the other VolumeAttachments that want the same attachment, as
+// when a machine rejoins under a new Node name.
+func (a *attacher) othersFor(va *storagev1.VolumeAttachment, target pair) []*storagev1.VolumeAttachment {
 	others := a.attachments.By(byRecordedDisk, string(target.disk))
-	return slices.ContainsFunc(others, func(other *storagev1.VolumeAttachment) bool {
-		return other.Name != va.Name && other.DeletionTimestamp == nil &&
-			other.Spec.Attacher == va.Spec.Attacher && recordedPair(other, "") == target
+	return slices.DeleteFunc(others, func(other *storagev1.VolumeAttachment) bool {
+		return other.Name == va.Name || other.DeletionTimestamp != nil ||
+			other.Spec.Attacher != va.Spec.Attacher || recordedPair(other, "") != target
 	})
 }
+
+func isAttached(va *storagev1.VolumeAttachment) bool { return va.Status.Attached }
 
 // pairsOf returns where the attachment's disk may be: on the Node's instance,
 // and on the recorded one if the Node has since been replaced or removed.
@@ -222,27 +233,36 @@ func (a *attacher) pairsOf(va *storagev1.VolumeAttachment) ([]pair, error) {
 	src, _, err := a.sourceFor(va)
 	recorded := recordedPair(va, src.id.disk)
 	if err != nil && va.Annotations[diskAnnotation] == "" {
-		return nil, err
+		return nil, fmt.Errorf("%w, or set the annotation %s to the disk's ID", err, diskAnnotation)
 	}
 	current := pair{recorded.disk, a.instanceOf(a.csiNodes.Get(va.Spec.NodeName))}
 	pairs := slices.DeleteFunc(slices.Compact([]pair{current, recorded}), func(p pair) bool { return p.instance == "" })
 	if len(pairs) == 0 {
-		return nil, fmt.Errorf("CSINode %s has no node ID for driver %s; set the annotation %s to the instance that holds the disk",
-			va.Spec.NodeName, a.opts.AttacherName, nodeIDAnnotation)
+		return nil, fmt.Errorf("CSINode %s has no node ID for driver %s; "+
+			"set the annotation %s to the instance that holds the disk", va.Spec.NodeName, a.opts.AttacherName, nodeIDAnnotation)
 	}
 	return pairs, nil
 }
 
 // recordedPair reads the annotations. The external-attacher records no disk.
 func recordedPair(va *storagev1.VolumeAttachment, fallback cloudprovider.DiskID) pair {
-	return pair{cmp.Or(cloudprovider.DiskID(va.Annotations[diskAnnotation]), fallback), cloudprovider.InstanceID(va.Annotations[nodeIDAnnotation])}
+	disk := cloudprovider.DiskID(va.Annotations[diskAnnotation])
+	return pair{cmp.Or(disk, fallback), cloudprovider.InstanceID(va.Annotations[nodeIDAnnotation])}
+}
+
+func (p pair) annotations() map[string]string {
+	annotations := map[string]string{diskAnnotation: string(p.disk)}
+	if p.instance != "" {
+		annotations[nodeIDAnnotation] = string(p.instance)
+	}
+	return annotations
 }
 
 // sourceFor returns the attachment's storage, and its volume unless it is inline.
 func (a *attacher) sourceFor(va *storagev1.VolumeAttachment) (source, *volume, error) {
 	name, inline := volumeName(va), va.Spec.Source.InlineVolumeSpec
 	if (name == "") == (inline == nil) {
-		return source{}, nil, errors.New("the source must have exactly one of persistentVolumeName and inlineVolumeSpec")
+		return source{}, nil, errors.New("the source needs one of persistentVolumeName and inlineVolumeSpec")
 	}
 	if inline != nil {
 		src := sourceOf(inline)
@@ -271,7 +291,8 @@ func (a *attacher) instanceOf(node *storagev1.CSINode) cloudprovider.InstanceID 
 // outlivedFinalizer reports whether a volume has our finalizer although it is
 // being deleted, or is no longer migrated to our driver.
 func (a *attacher) outlivedFinalizer(pv *volume) bool {
-	return slices.Contains(pv.Finalizers, a.finalizer) && (pv.DeletionTimestamp != nil || pv.inTree && pv.migratedTo != a.opts.AttacherName)
+	return slices.Contains(pv.Finalizers, a.finalizer) &&
+		(pv.DeletionTimestamp != nil || pv.inTree && pv.migratedTo != a.opts.AttacherName)
 }
 
 func (a *attacher) syncVolume(ctx context.Context, name string) error {
@@ -283,5 +304,6 @@ func (a *attacher) syncVolume(ctx context.Context, name string) error {
 		klog.FromContext(ctx).Info("Dry run", "persistentVolume", name, "action", "remove the finalizer "+a.finalizer)
 		return nil
 	}
+	a.rewrites.note(pv)
 	return a.releaseVolume(ctx, pv)
 }

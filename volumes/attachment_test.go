@@ -285,7 +285,7 @@ func TestDeletionEndsAnAttachButNotItsCall(t *testing.T) {
 
 func TestAnAttachErrorIsWrittenOnceAndBacksOff(t *testing.T) {
 	withAttacher(t, func(r *diskRig) {
-		cure := r.Cloud.Inject(fake.Fault{Operations: attaches, Err: fmt.Errorf("%r: \x1b[2J%s", cp.ErrQuota, strings.Repeat("é", 2000))})
+		cure := r.Cloud.Inject(fake.Fault{Operations: attaches, Err: fmt.Errorf("%w: \x1b[2J%s", cp.ErrQuota, strings.Repeat("é", 2000))})
 		r.Cluster.Add(newAttachment("pv", "a"))
 		r.Pass(time.Hour)
 		failure := r.wantAttachError("pv-a", "attach disk d to instance a", `\x1b[2J`)

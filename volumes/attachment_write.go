@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"time"
 
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,6 +25,10 @@ const (
 	maxErrorMessage = 1024
 	// resourceExhausted is the gRPC code that tells a kubelet that its Node is full.
 	resourceExhausted int32 = 8
+
+	requestTimeout = 30 * time.Second
+	// requestsAtOnce pass within maxReadAge at client-go's default of 5 a second.
+	requestsAtOnce = 32
 )
 
 var notInFinalizer = regexp.MustCompile(`[^a-zA-Z0-9-]`)
@@ -42,6 +47,7 @@ type patch struct {
 
 type patchMetadata struct {
 	UID              types.UID         `json:"uid,omitempty"`
+	ResourceVersion  string            `json:"resourceVersion,omitempty"`
 	Annotations      map[string]string `json:"annotations,omitempty"`
 	AddFinalizers    []string          `json:"finalizers,omitempty"`
 	RemoveFinalizers []string          `json:"$deleteFromPrimitiveList/finalizers,omitempty"`
@@ -53,44 +59,71 @@ type patchStatus struct {
 	Directive string `json:"$patch"`
 }
 
-type patchFunc[T any] func(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (T, error)
-
-func send[T any](ctx context.Context, do patchFunc[T], obj metav1.Object, p patch, subresource ...string) error {
-	p.Metadata.UID = obj.GetUID()
-	data, err := json.Marshal(p)
-	if err == nil {
-		_, err = do(ctx, obj.GetName(), types.StrategicMergePatchType, data, metav1.PatchOptions{}, subresource...)
+// request makes a request of the API server. Only a few run at once, so that a
+// backlog waits here, before its deadline starts, and not in the client's limiter.
+func (a *attacher) request(ctx context.Context, do func(context.Context) error) error {
+	if err := a.requests.Acquire(ctx, 1); err != nil {
+		return err
 	}
-	return err
+	defer a.requests.Release(1)
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return do(ctx)
+}
+
+func (p patch) encodeFor(obj metav1.Object) []byte {
+	p.Metadata.UID = obj.GetUID()
+	data, _ := json.Marshal(p) // It has no field that can fail.
+	return data
+}
+
+func (a *attacher) patchAttachment(ctx context.Context, va metav1.Object, p patch, subresource ...string) error {
+	return a.request(ctx, func(ctx context.Context) error {
+		_, err := a.client.StorageV1().VolumeAttachments().Patch(
+			ctx, va.GetName(), types.StrategicMergePatchType, p.encodeFor(va), metav1.PatchOptions{}, subresource...)
+		return err
+	})
+}
+
+func (a *attacher) patchVolume(ctx context.Context, pv *volume, p patch) error {
+	return a.request(ctx, func(ctx context.Context) error {
+		_, err := a.client.CoreV1().PersistentVolumes().Patch(
+			ctx, pv.Name, types.StrategicMergePatchType, p.encodeFor(pv), metav1.PatchOptions{})
+		return err
+	})
 }
 
 // protect makes sure, before the cloud is called, that a detach will follow
 // whatever becomes of this process.
 func (a *attacher) protect(ctx context.Context, va *storagev1.VolumeAttachment, pv *volume, target pair) error {
-	add := patchMetadata{AddFinalizers: []string{a.finalizer}}
+	var add patchMetadata
+	// Guard: the finalizer is saved before the cloud is called.
+	add.AddFinalizers = []string{a.finalizer}
 	if pv != nil && !slices.Contains(pv.Finalizers, a.finalizer) {
-		if err := send(ctx, a.client.CoreV1().PersistentVolumes().Patch, pv, patch{Metadata: add}); err != nil {
+		if err := a.patchVolume(ctx, pv, patch{Metadata: add}); err != nil {
 			return fmt.Errorf("add a finalizer to PersistentVolume %s: %w", pv.Name, err)
 		}
 	}
 	if slices.Contains(va.Finalizers, a.finalizer) && recordedPair(va, "") == target {
 		return nil
 	}
-	add.Annotations = map[string]string{nodeIDAnnotation: string(target.instance), diskAnnotation: string(target.disk)}
-	if err := send(ctx, a.client.StorageV1().VolumeAttachments().Patch, va, patch{Metadata: add}); err != nil {
+	add.Annotations = target.annotations()
+	if err := a.patchAttachment(ctx, va, patch{Metadata: add}); err != nil {
 		return fmt.Errorf("add a finalizer to VolumeAttachment %s: %w", va.Name, err)
 	}
 	return nil
 }
 
 // setStatus writes a status, and keeps va in step.
-func (a *attacher) setStatus(ctx context.Context, va *storagev1.VolumeAttachment, status storagev1.VolumeAttachmentStatus) error {
+func (a *attacher) setStatus(
+	ctx context.Context, va *storagev1.VolumeAttachment, s storagev1.VolumeAttachmentStatus,
+) error {
 	if a.opts.DryRun {
 		return nil
 	}
 	// A write that fails may have landed, and the report of its failure must not undo it.
-	va.Status = status
-	if err := send(ctx, a.client.StorageV1().VolumeAttachments().Patch, va, patch{Status: &patchStatus{status, "replace"}}, "status"); err != nil {
+	va.Status = s
+	if err := a.patchAttachment(ctx, va, patch{Status: &patchStatus{s, "replace"}}, "status"); err != nil {
 		return fmt.Errorf("write the status of VolumeAttachment %s: %w", va.Name, err)
 	}
 	return nil
@@ -112,7 +145,7 @@ func (a *attacher) markDetached(ctx context.Context, va *storagev1.VolumeAttachm
 		}
 	}
 	remove := patch{Metadata: patchMetadata{RemoveFinalizers: []string{a.finalizer}}}
-	if err := send(ctx, a.client.StorageV1().VolumeAttachments().Patch, va, remove); unlessStale(err) != nil {
+	if err := a.patchAttachment(ctx, va, remove); unlessStale(err) != nil {
 		return fmt.Errorf("remove the finalizer of VolumeAttachment %s: %w", va.Name, err)
 	}
 	return nil
@@ -120,7 +153,7 @@ func (a *attacher) markDetached(ctx context.Context, va *storagev1.VolumeAttachm
 
 func (a *attacher) releaseVolume(ctx context.Context, pv *volume) error {
 	remove := patch{Metadata: patchMetadata{RemoveFinalizers: []string{a.finalizer}}}
-	if err := send(ctx, a.client.CoreV1().PersistentVolumes().Patch, pv, remove); unlessStale(err) != nil {
+	if err := a.patchVolume(ctx, pv, remove); unlessStale(err) != nil {
 		return fmt.Errorf("remove the finalizer of PersistentVolume %s: %w", pv.Name, err)
 	}
 	return nil
@@ -136,10 +169,10 @@ func unlessStale(err error) error {
 }
 
 // report puts a failure into the status and an Event, unless it is old news, and
-// returns it. An interrupted operation has not failed.
+// returns it. Nothing is said of an operation that was interrupted.
 func (a *attacher) report(ctx context.Context, va *storagev1.VolumeAttachment, d direction, failure error) error {
 	if failure == nil || ctx.Err() != nil || errors.Is(failure, call.ErrUnwanted) {
-		return nil
+		return failure
 	}
 	status := va.Status
 	field, reason := &status.AttachError, reasonAttachFailed

@@ -45,19 +45,18 @@ func (o *operation) due(g goal, a answer) (bool, error) {
 	return false, nil
 }
 
-// issue makes one write, and notes what its result allows us to assume.
-func (o *operation) issue(ctx context.Context, write func(context.Context) error) error {
+// issue sends one write, and notes what its result allows us to assume.
+func (o *operation) issue(ctx context.Context, a answer, write func(context.Context) error) (sent bool, err error) {
 	c := &o.calls
 	if !c.issued {
 		c.issued = true
 		o.history.begin(o.direction, o.pair)
 	}
 	if c.lastErr != nil && !errors.Is(c.lastErr, cloudprovider.ErrThrottled) {
-		ctx = call.With(ctx, call.Options{Class: call.Retry, Wanted: call.From(ctx).Wanted})
+		ctx = call.With(ctx, call.Options{Class: call.Retry})
 	}
-	err := write(ctx)
-	if errors.Is(err, call.ErrUnwanted) {
-		return err // It never left.
+	if sent, err = o.send(ctx, a, write); !sent {
+		return false, err
 	}
 	if c.lastErr == nil {
 		c.pause = 0
@@ -70,9 +69,14 @@ func (o *operation) issue(ctx context.Context, write func(context.Context) error
 	if err == nil {
 		c.accepted, c.pause, o.delay = true, o.opts.MaxLag, o.opts.FirstDelay
 	}
-	return err
+	return true, err
+}
+
+func (o *operation) detachDisk(ctx context.Context) error {
+	return o.disks.DetachDisk(ctx, cloudprovider.DetachDiskRequest{Disk: o.asked.disk, Instance: o.asked.instance})
 }
 
 func turnedAway(err error) bool {
-	return errors.Is(err, cloudprovider.ErrThrottled) || errors.Is(err, cloudprovider.ErrConflict) || errors.Is(err, cloudprovider.ErrAlreadyExists)
+	return errors.Is(err, cloudprovider.ErrThrottled) || errors.Is(err, cloudprovider.ErrConflict) ||
+		errors.Is(err, cloudprovider.ErrAlreadyExists)
 }

@@ -98,23 +98,28 @@ func (c Conflict) advice() string {
 	n := len(c.Blockers)
 	switch c.Cause {
 	case CausePodRunning:
-		return plural(n, "That Pod is", "At least one of them is") + " still running. Delete " + plural(n, "it", "them") +
+		return plural(n, "That Pod is still running. Delete it", "At least one of them is still running. Delete them") +
 			", run the Pods on one Node, or use a ReadWriteMany volume. For a Deployment, use the Recreate strategy."
 	case CausePodTerminating:
-		return plural(n, "That Pod is", "They are") + " terminating. This is a normal wait: the volume moves once " + plural(n, "it has", "they have") + " stopped."
+		return plural(n, "That Pod is", "They are") + " terminating. This is a normal wait: the volume moves once " +
+			plural(n, "it has", "they have") + " stopped."
 	case CauseNoPod:
-		return "No Pod is known to use it there, so it should be released once it is unmounted. If this lasts, an administrator should check that Node's kubelet."
+		return "No Pod is known to use it there, so it should be released once it is unmounted. " +
+			"If this lasts, an administrator should check that Node's kubelet."
 	case CauseNodeUnreachable:
-		return "That Node is unreachable, so it cannot release the volume. An administrator should bring it back, or make sure that its machine is off and then " +
-			"taint it " + v1.TaintNodeOutOfService + "=nodeshutdown:NoExecute."
+		return "That Node is unreachable, so it cannot release the volume. An administrator should bring it back, " +
+			"or make sure that its machine is off and then taint it " + v1.TaintNodeOutOfService + "=nodeshutdown:NoExecute."
 	case CauseNodeFenced:
-		return "That Node is marked out of service. This is a normal wait: Kubernetes is removing its Pods and will then detach the volume."
+		return "That Node is marked out of service. " +
+			"This is a normal wait: Kubernetes is removing its Pods and will then detach the volume."
 	case CausePodToleratesFence:
-		return "That Node is marked out of service, but " + plural(n, "that Pod", "at least one of them") + " tolerates the taint and is not evicted. Delete " + plural(n, "it", "them") + "."
+		return "That Node is marked out of service, but " + plural(n, "that Pod", "at least one of them") +
+			" tolerates the taint and is not evicted. Delete " + plural(n, "it", "them") + "."
 	case CauseDetaching:
 		return "It is being detached. This is a normal wait."
 	case CauseDetachFailing:
-		return "Detaching it is failing. An administrator should read status.detachError of its VolumeAttachment and remove the cause; the detach is retried."
+		return "Detaching it is failing. An administrator should read status.detachError of its VolumeAttachment " +
+			"and remove the cause; the detach is retried."
 	}
 	return ""
 }

@@ -16,6 +16,10 @@ type detaching struct {
 	// device is the name that the disk had, and freed says that it has let go of it.
 	device string
 	freed  bool
+	// missingSince is since when the cloud has found neither disk nor instance.
+	missingSince time.Time
+	// callerConfirmsAbsence says that the caller has a better test of that than waiting.
+	callerConfirmsAbsence bool
 	// last is the latest answer that was no fault.
 	last answer
 }
@@ -25,6 +29,12 @@ func (g *detaching) expected() string { return "detached from " + string(g.pair.
 func (g *detaching) conclude(a answer) (bool, error) {
 	if g.last = a; a.terminated() {
 		return true, nil
+	}
+	if !a.knowsNeither() || g.missingSince.IsZero() {
+		g.missingSince = a.asked
+	}
+	if a.knowsNeither() && !g.callerConfirmsAbsence && a.asked.Sub(g.missingSince) < g.opts.Timeout/2 {
+		return false, nil // The wrong account says the same, so it has to last.
 	}
 	// A new disk can be missing from a lagging answer although it is attached.
 	_, claimed := a.claim()
@@ -40,24 +50,31 @@ func (e *Engine) attachHorizon(p pair) time.Time {
 
 func (g *detaching) advance(ctx context.Context, a answer) (bool, error) {
 	found, listed := a.attachment()
-	if !listed {
-		g.freed = !a.disk.NotFound
-		return g.freed, nil
+	// Guard: detached is reported only once the cloud shows it.
+	if listed {
+		return false, g.request(ctx, a, found)
 	}
+	g.freed = !a.disk.NotFound
+	return g.freed, nil
+}
+
+// request asks the cloud to end an attachment, if it is time.
+func (g *detaching) request(ctx context.Context, a answer, found cloudprovider.Attachment) error {
 	if found.Device != "" {
 		g.device = found.Device
 	}
-	if found.State == cloudprovider.AttachmentDetaching || found.State == cloudprovider.AttachmentAttaching && !g.stuck(a) {
-		return false, nil
+	if found.State == cloudprovider.AttachmentDetaching ||
+		found.State == cloudprovider.AttachmentAttaching && !g.stuck(a) {
+		return nil
 	}
 	if due, err := g.due(g, a); !due {
-		return false, err
+		return err
 	}
-	// Whatever the call returns, the next answers decide: an earlier one may have worked.
-	_ = g.issue(ctx, func(ctx context.Context) error {
-		return g.disks.DetachDisk(ctx, cloudprovider.DetachDiskRequest{Disk: g.asked.disk, Instance: g.asked.instance})
-	})
-	return false, nil
+	if sent, err := g.issue(ctx, a, g.detachDisk); !sent {
+		return err
+	}
+	// Whatever the call returned, the next answers decide: an earlier one may have worked.
+	return nil
 }
 
 // stuck reports whether an attach has had its time to settle. One that never

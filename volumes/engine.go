@@ -65,6 +65,10 @@ func (o EngineOptions) complete() (EngineOptions, error) {
 // The price is a pause. An operation waits until MaxLag has passed since the
 // opposite one on the same disk and instance, which for all that a new engine
 // knows has only just ended. A move to another instance does not wait.
+//
+// An operation that loses contact with the cloud for about MaxLag, as in a process
+// that was frozen, makes no further write: another process may have moved the disk
+// and moved it back. If it needed one it fails, and the caller may ask again.
 type Engine struct {
 	engineConfig
 	// inherited is when the writes of any earlier process are sure to show.
@@ -103,20 +107,23 @@ func newEngineConfig(cloud cloudprovider.CloudProvider, opts EngineOptions) (eng
 	}
 	disks := cloud.Capabilities().Disks
 	if disks == nil {
-		return engineConfig{}, fmt.Errorf("provider %q lacks the Disks capability; use one that has it: %w", cloud.Name(), errors.ErrUnsupported)
+		return engineConfig{}, fmt.Errorf("provider %q lacks the Disks capability; use one that has it: %w",
+			cloud.Name(), errors.ErrUnsupported)
 	}
 	m, err := newEngineMetrics(opts.Registerer)
 	return engineConfig{opts: opts, disks: disks, metrics: m}, err
 }
 
 func (c engineConfig) start() *Engine {
-	return &Engine{
+	e := &Engine{
 		engineConfig: c,
-		inherited:    time.Now().Add(c.opts.MaxLag),
 		history:      history{maxLag: c.opts.MaxLag, writes: map[write]written{}},
 		slots:        slots{heldUntil: map[cloudprovider.InstanceID]map[slot]time.Time{}},
 		poller:       newPoller(c.disks),
 	}
+	// Guard: a new engine waits for what its predecessor began.
+	e.inherited = time.Now().Add(c.opts.MaxLag)
+	return e
 }
 
 // AttachRequest names an attachment that is wanted.
@@ -145,7 +152,8 @@ type DetachRequest struct {
 }
 
 // Attach attaches a disk unless it is attached already, and returns the
-// attachment once the cloud shows it.
+// attachment once the cloud shows it. An attach that is stuck for 90 seconds is
+// canceled and made again, once, with a new Timeout.
 //
 // The error is a [cloudprovider.ErrInUse] that names the holder if another
 // instance keeps an exclusive disk, [cloudprovider.ErrNotFound] if the disk or
@@ -164,7 +172,8 @@ func (e *Engine) WaitAttached(ctx context.Context, req AttachRequest) (cloudprov
 
 // Detach detaches a disk from one instance, never by force, and returns once the
 // cloud shows that. A disk that does not exist, or whose instance is terminated,
-// is detached at once. After any error the detach may still go on in the cloud.
+// is detached at once; if neither is found, that has to last for half the Timeout.
+// After any error the detach may still go on in the cloud.
 func (e *Engine) Detach(ctx context.Context, req DetachRequest) error {
 	return e.detach(ctx, req, acting)
 }
@@ -176,7 +185,10 @@ func (e *Engine) WaitDetached(ctx context.Context, req DetachRequest) error {
 }
 
 func (e *Engine) attach(ctx context.Context, req AttachRequest, r role) (cloudprovider.Attachment, error) {
-	goal := &attaching{operation: e.newOperation(attach, r, pair{req.Disk, req.Instance}), readOnly: req.ReadOnly, hadPredecessor: e.opts.WaitForPredecessor}
+	goal := &attaching{
+		operation: e.newOperation(attach, r, pair{req.Disk, req.Instance}),
+		readOnly:  req.ReadOnly, hadPredecessor: e.opts.WaitForPredecessor,
+	}
 	if err := goal.run(ctx, goal, req.Check, nil); err != nil {
 		return cloudprovider.Attachment{}, err
 	}

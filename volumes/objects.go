@@ -34,15 +34,13 @@ func (id volumeID) String() string { return id.driver + "^" + string(id.disk) }
 
 func sourceOf(spec *v1.PersistentVolumeSpec) source {
 	modes := spec.AccessModes
-	s := source{
-		readOnly:  slices.Equal(modes, []v1.PersistentVolumeAccessMode{v1.ReadOnlyMany}),
-		exclusive: len(modes) > 0 && !slices.Contains(modes, v1.ReadWriteMany) && !slices.Contains(modes, v1.ReadOnlyMany),
-	}
+	shared := slices.Contains(modes, v1.ReadWriteMany) || slices.Contains(modes, v1.ReadOnlyMany)
+	s := source{exclusive: len(modes) > 0 && !shared}
 	if spec.CSI == nil {
 		s.err = errors.New("the volume has no CSI source, nor an in-tree one that translates to CSI")
 		return s
 	}
-	s.id, s.readOnly = volumeID{spec.CSI.Driver, cloudprovider.DiskID(spec.CSI.VolumeHandle)}, s.readOnly || spec.CSI.ReadOnly
+	s.id, s.readOnly = volumeID{spec.CSI.Driver, cloudprovider.DiskID(spec.CSI.VolumeHandle)}, spec.CSI.ReadOnly
 	return s
 }
 
@@ -55,7 +53,8 @@ type volume struct {
 }
 
 func trimVolume(pv *v1.PersistentVolume) *volume {
-	v := &volume{ObjectMeta: informer.Identity(pv), source: sourceOf(&pv.Spec), migratedTo: pv.Annotations[storagehelpers.AnnMigratedTo]}
+	v := &volume{ObjectMeta: informer.Identity(pv), source: sourceOf(&pv.Spec)}
+	v.migratedTo = pv.Annotations[storagehelpers.AnnMigratedTo]
 	v.Finalizers, v.DeletionTimestamp = pv.Finalizers, pv.DeletionTimestamp
 	if translator := csitranslation.New(); translator.IsPVMigratable(pv) {
 		v.inTree = true

@@ -8,7 +8,6 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/call"
-	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // maxDelay caps the wait between two looks, unless FirstDelay is longer.
@@ -43,6 +42,9 @@ type pair struct {
 	instance cloudprovider.InstanceID
 }
 
+// anywhere stands for the disk's attachments to all instances.
+func (p pair) anywhere() pair { return pair{disk: p.disk} }
+
 // goal is the part of an operation that differs between attach and detach.
 type goal interface {
 	// expected says to people what the cloud should show.
@@ -69,6 +71,12 @@ type operation struct {
 	role      role
 	// asked is the caller's spelling, and pair the cloud's once it has answered.
 	asked, pair pair
+	// confirm, unless nil, says just before each write why it is not to be sent.
+	// Without it, only contact shows that the caller's request still stands.
+	confirm func(context.Context) error
+	contact contact
+	// onError is told the result of each poll and write, which may be nil.
+	onError func(error)
 
 	// deadline can be put off, but not beyond latest.
 	deadline *time.Timer
@@ -81,7 +89,10 @@ type operation struct {
 }
 
 func (e *Engine) newOperation(d direction, r role, p pair) *operation {
-	return &operation{Engine: e, direction: d, role: r, asked: p, pair: p, delay: e.opts.FirstDelay, found: "no answer"}
+	return &operation{
+		Engine: e, direction: d, role: r, asked: p, pair: p,
+		contact: contact{last: time.Now()}, onError: func(error) {}, delay: e.opts.FirstDelay, found: "no answer",
+	}
 }
 
 func (o *operation) run(ctx context.Context, g goal, check Check, cleanUp func(context.Context) error) error {
@@ -130,7 +141,7 @@ func (o *operation) takeTurn(ctx context.Context, disk cloudprovider.DiskID) err
 	if o.role == watching {
 		return nil
 	}
-	release, err := o.turns.take(ctx, disk)
+	release, err := o.turns.take(ctx, disk, &o.contact)
 	if err != nil {
 		return fmt.Errorf("wait for another operation on the disk: %w", err)
 	}
@@ -141,8 +152,10 @@ func (o *operation) takeTurn(ctx context.Context, disk cloudprovider.DiskID) err
 func (o *operation) release(g goal) {
 	if o.calls.issued {
 		o.history.end(o.direction, o.pair, o.showsBy())
+		o.history.end(o.direction, o.pair.anywhere(), o.showsBy())
 	}
 	g.end()
+	o.noteContact()
 	for _, release := range o.releases {
 		release()
 	}
@@ -189,8 +202,10 @@ func (o *operation) await(ctx context.Context, g goal) error {
 
 func (o *operation) judge(ctx context.Context, g goal, a answer) (done bool, err error) {
 	if err := a.fault(); err != nil {
+		o.onError(err)
 		return false, err
 	}
+	o.noteContact()
 	o.found = a.String()
 	if !o.calls.issued {
 		o.pair.instance = a.pair.instance
@@ -204,6 +219,7 @@ func (o *operation) judge(ctx context.Context, g goal, a answer) (done bool, err
 	if done, err := g.conclude(a); done || err != nil {
 		return done, err
 	}
+	// Guard: a disk operation waits until its opposite has settled.
 	if horizon := g.horizon(); a.asked.Before(horizon) {
 		o.sitOut(ctx, horizon)
 		return false, nil
@@ -215,7 +231,7 @@ func (o *operation) judge(ctx context.Context, g goal, a answer) (done bool, err
 func (o *operation) sitOut(ctx context.Context, horizon time.Time) {
 	o.deadline.Reset(min(time.Until(horizon)+o.opts.Timeout, time.Until(o.latest)))
 	o.delay = o.opts.FirstDelay
-	timing.Sleep(ctx, time.Until(horizon)-o.delay)
+	o.sleep(ctx, time.Until(horizon)-o.delay)
 }
 
 // pass repeats a check until it passes.
@@ -235,7 +251,7 @@ func (o *operation) pass(ctx context.Context, check Check) error {
 func (o *operation) backOff(ctx context.Context) bool {
 	delay := o.delay
 	o.delay = max(min(delay+delay/10, maxDelay), delay)
-	return timing.Sleep(ctx, delay)
+	return o.sleep(ctx, delay)
 }
 
 func (o *operation) unmet(g goal, cause error) error {

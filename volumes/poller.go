@@ -35,7 +35,8 @@ type poll struct {
 
 func newPoller(disks cloudprovider.Disks) *poller {
 	p := &poller{}
-	p.batcher = batch.New(batch.Options{Quiet: pollGather, MaxWait: pollGather}, func(ctx context.Context, pairs []pair) ([]answer, error) {
+	opts := batch.Options{Quiet: pollGather, MaxWait: pollGather}
+	p.batcher = batch.New(opts, func(ctx context.Context, pairs []pair) ([]answer, error) {
 		this := &poll{start: time.Now(), done: make(chan struct{})}
 		p.latest.Store(this)
 		defer close(this.done)
@@ -66,7 +67,9 @@ func lookUp(ctx context.Context, cloud cloudprovider.Disks, pairs []pair) ([]ans
 	for _, p := range pairs {
 		disks[p.disk], instances[p.instance] = true, true
 	}
-	req := cloudprovider.LookupDisksRequest{Disks: slices.Sorted(maps.Keys(disks)), Instances: slices.Sorted(maps.Keys(instances))}
+	req := cloudprovider.LookupDisksRequest{
+		Disks: slices.Sorted(maps.Keys(disks)), Instances: slices.Sorted(maps.Keys(instances)),
+	}
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
 	report, err := cloud.LookupDisks(ctx, req)
@@ -78,7 +81,8 @@ func lookUp(ctx context.Context, cloud cloudprovider.Disks, pairs []pair) ([]ans
 		d, _ := slices.BinarySearch(req.Disks, p.disk)
 		i, _ := slices.BinarySearch(req.Instances, p.instance)
 		disk, instance := report.Disks[d], report.Instances[i]
-		answers[n] = answer{asked: asked, pair: pair{cmp.Or(disk.ID, p.disk), cmp.Or(instance.ID, p.instance)}, disk: disk, instance: instance}
+		spelled := pair{cmp.Or(disk.ID, p.disk), cmp.Or(instance.ID, p.instance)}
+		answers[n] = answer{asked: asked, pair: spelled, disk: disk, instance: instance}
 	}
 	return answers, nil
 }

@@ -43,13 +43,16 @@ func (s *slots) reserve(p pair, a answer) (*slot, error) {
 		lastUsed[held.device] = timing.Later(lastUsed[held.device], until)
 	}
 	if limit := a.instance.MaxAttachments; limit > 0 && others.Delete(p.disk).Len() >= limit {
-		return nil, fmt.Errorf("%w: the instance holds its limit of %d disks; detach one, or use another instance", cloudprovider.ErrQuota, limit)
+		return nil, fmt.Errorf("%w: the instance holds its limit of %d disks; detach one, or use another instance",
+			cloudprovider.ErrQuota, limit)
 	}
 	reserved := &slot{disk: p.disk}
 	if names := a.instance.DeviceNames; len(names) > 0 {
 		free := slices.DeleteFunc(slices.Clone(names), taken.Has)
 		if len(free) == 0 {
-			return nil, fmt.Errorf("%w: all %d device names of the instance are taken; detach a disk, or use another instance", cloudprovider.ErrQuota, len(names))
+			return nil, fmt.Errorf("%w: all %d device names of the instance are taken; "+
+				"detach a disk, or use another instance",
+				cloudprovider.ErrQuota, len(names))
 		}
 		// The guest may not have let go of a name that was just freed.
 		reserved.device = slices.MinFunc(free, func(a, b string) int { return lastUsed[a].Compare(lastUsed[b]) })

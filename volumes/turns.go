@@ -3,8 +3,10 @@ package volumes
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // turns is a lock for each disk. A disk that nobody holds or awaits has no entry.
@@ -17,14 +19,21 @@ type line struct {
 	// held has room for one, and serves those who wait in order.
 	held  chan struct{}
 	users int
+	// contact is that of the last operation to end its turn. Only the holder uses it.
+	contact contact
 }
 
-// take waits for the disk's turn, and returns the function that ends it.
-func (t *turns) take(ctx context.Context, disk cloudprovider.DiskID) (release func(), err error) {
-	l := t.join(disk)
+// take waits for the disk's turn, and returns the function that ends it. An
+// operation that waits makes no polls, so it is in contact if the one before it was.
+func (t *turns) take(ctx context.Context, disk cloudprovider.DiskID, c *contact) (release func(), err error) {
+	l, joined := t.join(disk), time.Now()
 	select {
 	case l.held <- struct{}{}:
+		if c.last = timing.Later(c.last, l.contact.last); !l.contact.lost.Before(joined) {
+			c.lost = l.contact.lost
+		}
 		return func() {
+			l.contact = *c
 			<-l.held
 			t.leave(disk, l)
 		}, nil

@@ -343,6 +343,9 @@ func (c cloud) moveDisk(ctx context.Context, op fake.Operation, disk cloudprovid
 }
 
 func (c cloud) LookupDisks(ctx context.Context, req cloudprovider.LookupDisksRequest) (cloudprovider.DiskReport, error) {
+	if len(req.Disks)+len(req.Instances) == 0 {
+		return cloudprovider.DiskReport{}, nil // A denied access check would rightly end the attacher.
+	}
 	return call(ctx, c.world, fake.LookupDisks, "", func(lag time.Duration) (cloudprovider.DiskReport, error) {
 		c.distort(lag, false)
 		report, err := c.truth.Disks.LookupDisks(background, req)

@@ -1,0 +1,161 @@
+package volumes_test
+
+import (
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	cp "github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/volumes"
+)
+
+// freezeAtEachCall runs a story once for each call that it makes, of the cloud or
+// about a VolumeAttachment. From arm on, the process freezes just after that call.
+func freezeAtEachCall(t *testing.T, play func(*testing.T, func(*diskRig)), story func(r *diskRig, arm func())) {
+	for n, reached := int32(1), true; reached; n++ {
+		t.Run(fmt.Sprint("frozen at call ", n), func(t *testing.T) {
+			play(t, func(r *diskRig) {
+				var calls atomic.Int32
+				count := func() bool {
+					if calls.Add(1) == n {
+						r.Freeze()
+					}
+					return false
+				}
+				story(r, func() {
+					isOurs := func(req fake.Request) bool { return req.Name == "pv-a" && count() }
+					r.Client.Inject(fake.APIFault{When: isOurs, For: 5 * time.Second})
+					r.Cloud.Inject(fake.Fault{When: func(fake.Call) bool { return count() }, For: 5 * time.Second})
+					r.Pass(5 * time.Second)
+				})
+				if reached = calls.Load() >= n; !reached && n < 4 {
+					r.Errorf("the story made only %d calls", calls.Load())
+				}
+			})
+		})
+	}
+}
+
+// wakeAndWantNoWrite lets a frozen process go on, with caches that stay stale.
+func (r *diskRig) wakeAndWantNoWrite() {
+	r.Helper()
+	r.Cloud.ResetCalls()
+	r.Wake(time.Hour)
+	r.Pass(10 * time.Minute)
+	r.WantCalls(0, fake.AttachDisk, fake.DetachDisk)
+}
+
+func TestAWokenAttacherDetachesNothing(t *testing.T) {
+	freezeAtEachCall(t, withAttacher, func(r *diskRig, arm func()) {
+		r.attached()
+		time.AfterFunc(time.Millisecond, func() { r.deleteAttachment("pv-a") })
+		arm()
+		r.Freeze()
+		next := r.successor()
+		next.start(next.Client, volumes.AttachmentOptions{})
+		r.Pass(30 * time.Second)
+		r.wantGone()
+		r.attached()
+		r.wakeAndWantNoWrite()
+		r.wantAttached("pv-a", "a")
+	})
+}
+
+func TestAWokenAttacherAttachesNothing(t *testing.T) {
+	freezeAtEachCall(t, withAttacher, func(r *diskRig, arm func()) {
+		time.AfterFunc(time.Millisecond, func() { r.Cluster.Add(newAttachment("pv", "a")) })
+		arm()
+		r.Freeze()
+		next := r.successor()
+		next.start(next.Client, volumes.AttachmentOptions{})
+		r.deleteAttachment("pv-a")
+		r.Pass(30 * time.Second)
+		r.wantGone()
+		r.wakeAndWantNoWrite()
+		r.wantTruth("d", "")
+	})
+}
+
+func TestAWokenEngineDetachesNothing(t *testing.T) {
+	freezeAtEachCall(t, withEngine, func(r *diskRig, arm func()) {
+		r.hold()
+		for range 2 { // One of them waits for its turn.
+			time.AfterFunc(time.Millisecond, func() { _ = r.detach("d", "a") })
+		}
+		arm()
+		r.Freeze()
+		next := r.successor()
+		next.restart(volumes.EngineOptions{})
+		r.Check(next.detach("d", "a"))
+		r.Check(next.attach("d", "a"))
+		r.wakeAndWantNoWrite()
+		r.wantTruth("d", "a:Attached")
+	})
+}
+
+func TestAWokenEngineAttachesNothing(t *testing.T) {
+	freezeAtEachCall(t, withEngine, func(r *diskRig, arm func()) {
+		for range 2 {
+			time.AfterFunc(time.Millisecond, func() { _ = r.attach("d", "a") })
+		}
+		arm()
+		r.Freeze()
+		next := r.successor()
+		next.restart(volumes.EngineOptions{WaitForPredecessor: true})
+		r.Check(next.attach("d", "a"))
+		r.Check(next.detach("d", "a"))
+		r.wakeAndWantNoWrite()
+		r.wantTruth("d", "")
+	})
+}
+
+func TestAnEngineThatLostContactSaysToAskAgain(t *testing.T) {
+	withEngine(t, func(r *diskRig) {
+		r.hold()
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Hang: true, Times: 1})
+		r.WantError(r.detach("d", "a"), nil, "lost contact", "ask again", "MaxLag")
+		r.Check(r.detach("d", "a"))
+	})
+}
+
+func TestASlowOrThrottledCloudIsNoFreeze(t *testing.T) {
+	for name, fault := range map[string]fake.Fault{
+		"slow lookups":      {Operations: lookups, Latency: 15 * time.Second},
+		"a pause in writes": {Operations: detaches, Err: cp.Throttled(errLost, time.Minute), Times: 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withEngine(t, func(r *diskRig) {
+				r.hold()
+				r.Cloud.Inject(fault)
+				r.Check(r.detach("d", "a"))
+			})
+		})
+	}
+}
+
+func TestTheAttacherOutlastsAVerySlowCloud(t *testing.T) {
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
+		r.Cloud.Inject(fake.Fault{Latency: 25 * time.Second})
+		r.deleteAttachment("pv-a")
+		r.Pass(2 * time.Minute)
+		r.wantGone()
+	})
+}
+
+func TestADetachIsNotRepeatedWhileTheAPIServerIsDown(t *testing.T) {
+	withAttacher(t, func(r *diskRig) {
+		r.attached()
+		r.Cloud.Inject(fake.Fault{Operations: detaches, Err: errLost, Times: 1, When: func(fake.Call) bool {
+			r.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get}, Err: errLost, For: time.Minute})
+			return true
+		}})
+		r.deleteAttachment("pv-a")
+		r.Pass(time.Minute)
+		r.WantCalls(1, fake.DetachDisk)
+		r.Pass(2 * time.Minute)
+		r.wantGone()
+	})
+}
