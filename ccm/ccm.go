@@ -57,6 +57,18 @@ type Options struct {
 	UnwitnessedInterval time.Duration
 	// MaxInFlight caps the route creates and deletes that run at once. Zero means 200.
 	MaxInFlight int
+	// LoadBalancers also replaces the service controller. See package loadbalancers.
+	// The next three options need it.
+	LoadBalancers bool
+	// LoadBalancerClasses are the values of spec.loadBalancerClass to serve, besides
+	// Services that have none.
+	LoadBalancerClasses []string
+	// LoadBalancerNodeLabels are the keys of the Node labels by which the provider
+	// chooses backends. A change to one of them updates the balancers.
+	LoadBalancerNodeLabels []string
+	// RepairLoadBalancers makes a balancer again if someone deletes it. The new one
+	// may have another address.
+	RepairLoadBalancers bool
 	// DryRun makes a manager that can run beside the live one: our controllers
 	// only report, all others are off, the provider's clients change nothing, and
 	// there is no leader election.
@@ -69,7 +81,8 @@ type Constructors = map[string]app.ControllerInitFuncConstructor
 // Replace returns a copy of constructors in which the route, cloud-node and
 // cloud-node-lifecycle controllers are ccmkit's, under the same names and client
 // names. One that the map lacks is not added. One whose constructor is not stock's
-// own stays as it is, since it may protect something, and a log line says so.
+// own stays as it is, since it may protect something, and a log line says so. With
+// [Options.LoadBalancers], the same goes for the service controller.
 //
 // Controllers that get the same configuration and cloud share one limiter.
 func Replace(constructors Constructors, opts Options) Constructors {
@@ -110,6 +123,9 @@ type manager struct {
 
 func newManager(opts Options) *manager {
 	m := &manager{settings: newSettings(opts), kinds: stockKinds(), keys: map[string]string{}}
+	if opts.LoadBalancers {
+		m.kinds[names.ServiceLBController] = loadBalancersKind()
+	}
 	if opts.Wrap.Registerer == nil {
 		m.settings.Wrap.Registerer = newSharedRegistry()
 	}

@@ -52,9 +52,13 @@ func (m *manager) bind(sets *cliflag.NamedFlagSets) {
 		{"", s.bindShared},
 		{names.NodeRouteController, s.bindRoutes},
 		{names.CloudNodeLifecycleController, s.bindLifecycle},
+		{names.ServiceLBController, s.bindLoadBalancers},
 		{NodeHealthController, s.bindHealth},
 		{VolumeAttachmentController, s.bindAttachment},
 	} {
+		if group.controller == names.ServiceLBController && !s.LoadBalancers {
+			continue
+		}
 		heading := strings.TrimSpace("ccmkit " + group.controller)
 		if _, off := optional[group.controller]; off {
 			heading += " (off unless named in --controllers)"

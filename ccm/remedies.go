@@ -21,6 +21,7 @@ var optionFlags = map[string]string{
 	"MaxInFlight":         "--route-max-in-flight",
 	"MinNodeAge":          "--node-deletion-min-age",
 	"ProviderIDSchemes":   "--provider-id-schemes",
+	"RepairLoadBalancers": "--repair-load-balancers",
 	"TrustShutdown":       "--trust-provider-shutdown",
 	"UnwitnessedInterval": "--node-deletion-unwitnessed-interval",
 }

@@ -10,7 +10,7 @@ import (
 
 func TestARemedyIsRewrittenToAFlagThatExists(t *testing.T) {
 	var sets cliflag.NamedFlagSets
-	Extend(nil, Options{}, &sets)
+	Extend(nil, Options{LoadBalancers: true}, &sets)
 	all := pflag.NewFlagSet("", pflag.ContinueOnError)
 	for _, set := range sets.FlagSets {
 		all.AddFlagSet(set)

@@ -29,6 +29,7 @@ type parts struct {
 	flags    *ccmconfig.CloudControllerManagerConfiguration
 	client   kubernetes.Interface
 	nodes    coreinformers.NodeInformer
+	services coreinformers.ServiceInformer
 	cloud    cloudprovider.CloudProvider
 	recorder record.EventRecorder
 }
@@ -62,6 +63,7 @@ func (s *starter) construct(initContext app.ControllerInitContext, cfg *config.C
 		opts := s.settings.Options
 		// Stock never asks for Routes unless its route controller starts.
 		opts.Upstream.SkipRoutes = opts.Upstream.SkipRoutes || !s.mayRoute(&cfg.ComponentConfig)
+		opts.Upstream.LoadBalancers = s.mayBalance(&cfg.ComponentConfig)
 		shared := s.clouds.get(ctx, cfg, cloud, opts)
 		ctx = informer.WithSet(ctx, &shared.informers)
 
@@ -107,7 +109,8 @@ func (s *starter) assemble(
 	if clients == nil || cfg.SharedInformers == nil {
 		return nil, nil, errors.New("the configuration lacks its ClientBuilder or its SharedInformers; set both")
 	}
-	p := parts{settings: &s.settings, flags: &cfg.ComponentConfig, nodes: cfg.SharedInformers.Core().V1().Nodes()}
+	core := cfg.SharedInformers.Core().V1()
+	p := parts{settings: &s.settings, flags: &cfg.ComponentConfig, nodes: core.Nodes(), services: core.Services()}
 	if p.cloud, err = shared.provider(); err != nil {
 		return nil, nil, err
 	}

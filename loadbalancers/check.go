@@ -55,8 +55,10 @@ func (c *Controller) check(ctx context.Context, s *state) {
 
 // doubt takes a check that did not find the balancer as it was.
 func (c *Controller) doubt(ctx context.Context, s *state, reason conditionReason, message string) {
+	notice := events.Notice{Reason: reasonDrifted, Cause: string(reason), Message: message}
 	if !c.opts.RepairLoadBalancers {
-		message += ". To ensure it again, change any annotation of the Service, or set the option RepairLoadBalancers"
+		message += ". To ensure it again, change any annotation of the Service"
+		notice.Message = message + ", or set the option RepairLoadBalancers"
 	}
 	var confirmed bool
 	c.locked(func() {
@@ -71,7 +73,7 @@ func (c *Controller) doubt(ctx context.Context, s *state, reason conditionReason
 		if c.opts.RepairLoadBalancers {
 			s.plan(awaited, time.Time{})
 		}
-		c.events.Raise(s.service, events.Notice{Reason: reasonDrifted, Cause: string(reason), Message: message})
+		c.events.Raise(s.service, notice)
 	})
 	if confirmed {
 		c.reportCondition(ctx, s, reason, message)

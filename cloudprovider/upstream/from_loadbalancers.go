@@ -18,10 +18,10 @@ func withBalancers(provider cloudprovider.CloudProvider, cloud k8scloud.Interfac
 		return provider
 	}
 	balancers, ok := cloud.LoadBalancer()
-	if _, own := balancers.(exportedBalancers); own || !ok || balancers == nil {
+	capabilities := provider.Capabilities()
+	if _, exported := balancers.(exportedBalancers); !ok || balancers == nil || exported && capabilities.LoadBalancers != nil {
 		return provider
 	}
-	capabilities := provider.Capabilities()
 	capabilities.LoadBalancers = importedBalancers{balancers, opts}
 	return &imported{name: provider.Name(), capabilities: capabilities}
 }

@@ -12,8 +12,10 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-  # To see, before it starts, whether load balancers depend on the vendor's manager.
-  - {apiGroups: [""], resources: [services], verbs: [list]}
+  # For load balancers. A provider that has none needs only list, to see at the start
+  # whether any depend on the vendor's manager.
+  - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [services/status], verbs: [patch]}
   # To check who asks for /metrics.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

@@ -33,7 +33,7 @@ func main() {
 	exitOn(err)
 
 	var flags cliflag.NamedFlagSets
-	constructors := ccm.Extend(app.DefaultInitFuncConstructors, ccm.Options{}, &flags)
+	constructors := ccm.Extend(app.DefaultInitFuncConstructors, ccm.Options{LoadBalancers: true}, &flags)
 	// They are off anyway. This makes --help say so.
 	app.ControllersDisabledByDefault.Insert(ccm.NodeHealthController, ccm.VolumeAttachmentController, ccm.MultiAttachController)
 

@@ -50,7 +50,7 @@ func code(text string) string {
 
 func (p *page) flags() {
 	var sets cliflag.NamedFlagSets
-	ccm.Extend(nil, ccm.Options{}, &sets)
+	ccm.Extend(nil, ccm.Options{LoadBalancers: true}, &sets)
 	p.WriteString("\n## Flags\n\n`ccm.Extend` adds these to [upstream's](migrating.md#what-the-flags-mean-now). " +
 		"[`inspect`](inspect.md) and [`teardown`](teardown.md) have their own.\n")
 	for _, name := range sets.Order {
