@@ -98,6 +98,13 @@ func leader(t *testing.T, plane *controlplane.Plane) (string, error) {
 	return *lease.Spec.HolderIdentity, nil
 }
 
+func printed(p *process.Process, want string) error {
+	if !strings.Contains(p.Output(), want) {
+		return fmt.Errorf("it has not printed %s", want)
+	}
+	return nil
+}
+
 func shows(port int, path, want string) error {
 	// The manager makes its own certificate.
 	client, err := rest.HTTPClientFor(&rest.Config{TLSClientConfig: rest.TLSClientConfig{Insecure: true}})
