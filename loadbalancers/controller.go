@@ -89,10 +89,10 @@ func New(
 		nodes:    informer.CacheOf[*v1.Node](nodes.Informer()),
 		states:   map[key]*state{}, running: map[key]*state{}, backends: newBackends(opts.NodeLabels),
 	}
-	// The first two names are those of stock's queues.
+	// The names are those of stock's queues.
 	c.syncs = loop.New(loop.Options{Name: "service", Limit: opts.Workers}, c.worker((*state).nextSync))
 	c.upkeep = loop.New(loop.Options{Name: "node", Limit: opts.Workers, InOrder: true}, c.worker(c.nextUpkeep))
-	c.finalizers = loop.New(loop.Options{Name: "service_finalizer", Limit: 1}, c.restoreFinalizer)
+	c.finalizers = loop.New(loop.Options{Limit: 1}, c.restoreFinalizer)
 	c.rounds = loop.New(loop.Options{}, c.startRound)
 	return c, nil
 }
