@@ -12,6 +12,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/rig"
 )
 
 // Whatever the annotation holds, a taint is ours only if that is its time.
@@ -30,7 +31,7 @@ func FuzzFencedAt(f *testing.F) {
 		if at, err := time.Parse(time.RFC3339, annotation); err == nil && at.Equal(added.Time) {
 			want = cloudnode.ReasonReady
 		}
-		got := must(cloudnode.PlanLifecycle("fake", []cloudnode.Observation{{Node: node}}, cloudnode.LifecycleOptions{}, added.Add(time.Hour)))[0]
+		got := rig.Must(cloudnode.PlanLifecycle("fake", []cloudnode.Observation{{Node: node}}, cloudnode.LifecycleOptions{}, added.Add(time.Hour)))[0]
 		if got.Action != cloudnode.ActionUnfence || got.Reason != want {
 			t.Errorf("for %q got %+v, want Unfence for the reason %s", annotation, got, want)
 		}

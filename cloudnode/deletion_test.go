@@ -37,20 +37,20 @@ func TestGoneNodeIsDeletedOnTheSecondAnswer(t *testing.T) {
 	}, func(w *world, tc row) {
 		w.add("witness", fake.Running, ready)
 		w.add("a", tc.state, tc.edit)
-		w.renew("a")
-		node := w.node("a")
+		w.RenewLease("a")
+		node := w.FindNode("a")
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.deletedWithin(15*second, 17*second, "a")
 
-		w.want("writes", w.writes(), 1)
-		guard := w.client.Requests(fake.Delete)[0].Action.(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
+		w.Want("writes", w.Writes(), 1)
+		guard := w.Client.Requests(fake.Delete)[0].Action.(clienttesting.DeleteAction).GetDeleteOptions().Preconditions
 		if *guard.UID != node.UID || *guard.ResourceVersion != node.ResourceVersion {
 			w.Errorf("preconditions %v, want those of %v", guard, node.ObjectMeta)
 		}
-		w.wantEvents(1)
-		w.wantEvents(1, "Normal DeletingNode Deleting node a because it does not exist in the cloud provider")
-		w.want("deletions", w.metric("ccmkit_node_deletions_total", tc.reason), 1)
-		w.want("upstream's count", w.metric("cloud_node_lifecycle_controller_cloud_provider_calls_total", "instance_exists", "instance_not_found"), 2)
+		w.WantEvents(1)
+		w.WantEvents(1, "DeletingNode: Deleting node a because it does not exist in the cloud provider")
+		w.WantMetric(1, "ccmkit_node_deletions_total", tc.reason)
+		w.WantMetric(2, "cloud_node_lifecycle_controller_cloud_provider_calls_total", "instance_exists", "instance_not_found")
 	})
 }
 
@@ -67,8 +67,8 @@ func TestAnotherAnswerRestartsTheCount(t *testing.T) {
 		w.add("a", fake.Running, aged(0))
 		w.answer("a", answers...)
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(10 * minute)
-		w.want("Nodes", w.count(nil), 1)
+		w.Pass(10 * minute)
+		w.Want("Nodes", w.count(nil), 1)
 	})
 }
 
@@ -78,7 +78,7 @@ func TestThrottlingOnlyDelaysTheSecondAnswer(t *testing.T) {
 		w.answer("a", terminated, cloudprovider.InstanceStatus{Err: cloudprovider.ErrThrottled})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.deletedWithin(16*second, 18*second, "a")
-		w.wantEvents(0, "Warning")
+		w.WantEvents(0, "Warning")
 	})
 }
 
@@ -95,17 +95,17 @@ func TestErrorIsNeverAnAnswer(t *testing.T) {
 		"zero":      {fake.Fault{Answer: &cloudprovider.InstanceStatus{}}, "state Unknown and no error"},
 	}, func(w *world, tc row) {
 		w.add("a", fake.Terminated)
-		mend := w.cloud.Inject(tc.fault)
+		mend := w.Cloud.Inject(tc.fault)
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(hour)
+		w.Pass(hour)
 		w.wantTaints("a")
-		w.wantEvents(2, "Warning InstanceLookupFailed", tc.says)
-		w.atMost("lookups", w.cloud.CallCount(), 70)
-		w.want("held", w.metric("ccmkit_node_deletions_held", "LookupFailed"), 1)
+		w.WantEvents(2, "Warning", "InstanceLookupFailed", tc.says)
+		w.AtMost("lookups", w.Cloud.CallCount(), 70)
+		w.WantMetric(1, "ccmkit_node_deletions_held", "LookupFailed")
 
 		mend()
 		w.deletedWithin(15*second, 80*second, "a")
-		w.want("held at the end", w.metric("ccmkit_node_deletions_held", "LookupFailed"), 0)
+		w.WantMetric(0, "ccmkit_node_deletions_held", "LookupFailed")
 	})
 }
 
@@ -116,13 +116,13 @@ func TestYoungNodeOutlivesNotFound(t *testing.T) {
 		w.add("late", fake.Running, notReady, aged(20*second))
 		w.add("future", fake.Vanished, aged(-24*hour))
 		// The listing catches up after the last routine answer, just before the Node comes of age.
-		w.cloud.Inject(fake.Fault{Target: "late", KnowsNobody: true, For: 279 * second})
+		w.Cloud.Inject(fake.Fault{Target: "late", KnowsNobody: true, For: 279 * second})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.deletedWithin(280*second, 287*second, "lost")
 		w.deletedWithin(10*second, 25*second, "future")
-		w.pass(hour)
+		w.Pass(hour)
 		w.wantTaints("late")
-		w.wantEvents(1, "node/lost Normal DeletionHeld", "first 5m0s")
+		w.WantEvents(1, "Normal lost DeletionHeld", "first 5m0s")
 	})
 }
 
@@ -130,30 +130,30 @@ func TestANotFoundFromANodesYouthDoesNotAgeWithIt(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("witness", fake.Running, ready)
 		w.add("late", fake.Running, notReady, aged(4*minute))
-		w.cloud.Inject(fake.Fault{Target: "late", KnowsNobody: true, For: 50 * second})
+		w.Cloud.Inject(fake.Fault{Target: "late", KnowsNobody: true, For: 50 * second})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(20 * second)
+		w.Pass(20 * second)
 		// The next answer is on its way until the Node is of age, and the machine listed.
-		w.cloud.Inject(fake.Fault{Target: "late", Hang: true, AfterEffect: true, For: minute})
-		w.pass(hour)
+		w.Cloud.Inject(fake.Fault{Target: "late", Hang: true, AfterEffect: true, For: minute})
+		w.Pass(hour)
 		w.wantTaints("late")
 	})
 }
 
 func TestSignsOfLifeOutrankTheCloud(t *testing.T) {
 	playEach(t, map[string]func(*world) (stop func()){
-		"Lease": func(w *world) func() { return w.beat(func() { w.renew("a") }) },
+		"Lease": func(w *world) func() { return w.beat(func() { w.RenewLease("a") }) },
 		"Lease behind a stalled watch": func(w *world) func() {
-			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: "leases", Hang: true})
-			return w.beat(func() { w.renew("a") })
+			w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: "leases", Hang: true})
+			return w.beat(func() { w.RenewLease("a") })
 		},
 		"Lease that can only be listed": func(w *world) func() {
-			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get}, Resource: "leases", Err: errForbidden})
-			return w.beat(func() { w.renew("a") })
+			w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get}, Resource: "leases", Err: errForbidden})
+			return w.beat(func() { w.RenewLease("a") })
 		},
 		"status": func(w *world) func() {
 			return w.beat(func() {
-				w.change("a", func(n *v1.Node) { n.Status.Conditions[0].LastHeartbeatTime = metav1.Now() })
+				w.EditNode("a", func(n *v1.Node) { n.Status.Conditions[0].LastHeartbeatTime = metav1.Now() })
 			})
 		},
 	}, func(w *world, beat func(*world) func()) {
@@ -161,9 +161,9 @@ func TestSignsOfLifeOutrankTheCloud(t *testing.T) {
 		w.add("a", fake.Terminated, notReady)
 		stop := beat(w)
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(10*minute + second)
-		w.want("Nodes", w.count(nil), 2)
-		w.wantEvents(1, "node/a Warning DeletionHeld", "heartbeats")
+		w.Pass(10*minute + second)
+		w.Want("Nodes", w.count(nil), 2)
+		w.WantEvents(1, "Warning a DeletionHeld", "heartbeats")
 
 		stop()
 		w.deletedWithin(14*second, 47*second, "a")
@@ -174,9 +174,9 @@ func TestMomentOfReadinessRestartsTheCount(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Terminated)
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(10 * second)
-		w.change("a", ready)
-		w.change("a", silent)
+		w.Pass(10 * second)
+		w.EditNode("a", ready)
+		w.EditNode("a", silent)
 		w.deletedWithin(15*second, 17*second, "a")
 	})
 }
@@ -184,22 +184,22 @@ func TestMomentOfReadinessRestartsTheCount(t *testing.T) {
 func TestUnreadableLeaseHoldsDeletion(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Terminated)
-		w.client.Inject(fake.APIFault{Resource: "leases", Err: errServerDown, For: 10 * minute})
+		w.Client.Inject(fake.APIFault{Resource: "leases", Err: errServerDown, For: 10 * minute})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.deletedWithin(10*minute+15*second, 11*minute, "a")
-		w.wantEvents(1, "Warning DeletionHeld", "the server is down")
+		w.WantEvents(1, "Warning", "DeletionHeld", "the server is down")
 	})
 }
 
 func TestForbiddenLeasesAreDoneWithout(t *testing.T) {
 	play(t, func(w *world) {
-		w.client.Inject(fake.APIFault{Resource: "leases", Err: errForbidden})
+		w.Client.Inject(fake.APIFault{Resource: "leases", Err: errForbidden})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(second)
-		w.want("lines about Leases at the start", w.log.count("Leases"), 1)
+		w.Pass(second)
+		w.Want("lines about Leases at the start", w.Log.Count("Leases"), 1)
 		w.addMany("a", 20, fake.Terminated)
-		w.within(15*second, 17*second, "all are deleted", func() bool { return w.count(nil) == 0 })
-		w.want("lines about Leases", w.log.count("Leases"), 1)
+		w.Within(15*second, 17*second, "all are deleted", func() bool { return w.count(nil) == 0 })
+		w.Want("lines about Leases", w.Log.Count("Leases"), 1)
 	})
 }
 
@@ -209,23 +209,23 @@ func TestBacklogRechecksLeasesAndAnswers(t *testing.T) {
 		revive func(*world)
 	}
 	playEach(t, map[string]row{
-		"Lease":  {10 * second, func(w *world) { w.beat(func() { w.renew("b") }) }},
-		"answer": {2 * minute, func(w *world) { w.cloud.SetState("b", fake.Running) }},
+		"Lease":  {10 * second, func(w *world) { w.beat(func() { w.RenewLease("b") }) }},
+		"answer": {2 * minute, func(w *world) { w.Cloud.SetState("b", fake.Running) }},
 	}, func(w *world, tc row) {
 		w.add("a", fake.Terminated)
-		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Delete}, Name: "a", Latency: tc.wait})
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Delete}, Name: "a", Latency: tc.wait})
 		// The only worker is busy with a from just after the second question about b.
-		w.cloud.Inject(fake.Fault{Target: "a", Latency: second, Times: 2})
+		w.Cloud.Inject(fake.Fault{Target: "a", Latency: second, Times: 2})
 		w.startLifecycle(cloudnode.LifecycleOptions{Workers: 1})
-		w.pass(2200 * time.Millisecond)
-		w.cloud.Inject(fake.Fault{Target: "b", When: func(fake.Call) bool { return w.cloud.CallCount() > 3 }, Latency: second, Times: 1})
+		w.Pass(2200 * time.Millisecond)
+		w.Cloud.Inject(fake.Fault{Target: "b", When: func(fake.Call) bool { return w.Cloud.CallCount() > 3 }, Latency: second, Times: 1})
 		w.add("b", fake.Terminated)
-		w.pass(20 * second)
-		w.want("answers before the revival", w.cloud.CallCount(), 4)
+		w.Pass(20 * second)
+		w.Want("answers before the revival", w.Cloud.CallCount(), 4)
 		tc.revive(w)
-		w.pass(10 * minute)
+		w.Pass(10 * minute)
 		w.wantTaints("b")
-		w.want("Nodes", w.count(nil), 1)
+		w.Want("Nodes", w.count(nil), 1)
 	})
 }
 
@@ -243,17 +243,17 @@ func TestOthersNodesAreSkipped(t *testing.T) {
 	}, func(w *world, tc row) {
 		w.add("witness", fake.Running, ready)
 		w.add("a", fake.Terminated, tc.edit)
-		w.cloud.Inject(fake.Fault{Target: "a", Answer: tc.answer})
+		w.Cloud.Inject(fake.Fault{Target: "a", Answer: tc.answer})
 		w.startLifecycle(cloudnode.LifecycleOptions{Fence: true})
-		w.pass(30 * minute)
+		w.Pass(30 * minute)
 		// Scaling to zero changes nothing.
-		_ = w.cluster.CoreV1().Nodes().Delete(w.Context(), "witness", metav1.DeleteOptions{})
-		w.pass(30 * minute)
+		_ = w.Cluster.CoreV1().Nodes().Delete(w.Context(), "witness", metav1.DeleteOptions{})
+		w.Pass(30 * minute)
 		w.wantTaints("a")
-		w.wantEvents(1)
-		w.wantEvents(1, "Normal NodeSkipped")
-		w.want("held", w.metric("ccmkit_node_deletions_held", "Foreign"), 1)
-		w.atMost("lookups", w.cloud.CallCount(), 20)
+		w.WantEvents(1)
+		w.WantEvents(1, "Normal", "NodeSkipped")
+		w.WantMetric(1, "ccmkit_node_deletions_held", "Foreign")
+		w.AtMost("lookups", w.Cloud.CallCount(), 20)
 	})
 }
 
@@ -274,7 +274,7 @@ func TestSchemeIsOursByNameOptionOrDiscovery(t *testing.T) {
 			w.addInstance(fake.Instance{Name: "sibling", ProviderID: "robot://1"}, tc.sibling)
 		}
 		w.add("a", fake.Vanished, providerID(tc.id))
-		w.cloud.Inject(fake.Fault{Target: "a", Answer: &maybeForeign})
+		w.Cloud.Inject(fake.Fault{Target: "a", Answer: &maybeForeign})
 		w.startLifecycle(cloudnode.LifecycleOptions{ProviderIDSchemes: tc.schemes})
 		w.deletedWithin(15*second, 17*second, "a")
 	})
@@ -286,17 +286,17 @@ func TestWrongRegionDeletesNothing(t *testing.T) {
 		w.add("cut-off", fake.Running)
 		w.add("lost", fake.Vanished)
 		w.add("new", fake.Running, fresh)
-		mend := w.cloud.Inject(fake.Fault{KnowsNobody: true})
+		mend := w.Cloud.Inject(fake.Fault{KnowsNobody: true})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(hour)
-		w.want("writes", w.writes(), 0)
-		w.wantEvents(3*2, "Warning DeletionHeld", "account and region")
-		w.want("held", w.metric("ccmkit_node_deletions_held", "ReadyNodesNotFound"), 3)
+		w.Pass(hour)
+		w.Want("writes", w.Writes(), 0)
+		w.WantEvents(3*2, "Warning", "DeletionHeld", "account and region")
+		w.WantMetric(3, "ccmkit_node_deletions_held", "ReadyNodesNotFound")
 
 		mend()
-		w.pass(80 * second)
-		w.want("Nodes once the region is right", w.count(nil), 10)
-		w.want("held at the end", w.metric("ccmkit_node_deletions_held", "ReadyNodesNotFound"), 0)
+		w.Pass(80 * second)
+		w.Want("Nodes once the region is right", w.count(nil), 10)
+		w.WantMetric(0, "ccmkit_node_deletions_held", "ReadyNodesNotFound")
 	})
 }
 
@@ -308,9 +308,9 @@ func TestSpellOfIgnoranceDeletesNothingWheneverItEnds(t *testing.T) {
 			w.startLifecycle(cloudnode.LifecycleOptions{})
 			// The sample that deleted one Node must not vouch for the next.
 			w.deletedWithin(15*second, 16*second, "lost")
-			w.cloud.Inject(fake.Fault{KnowsNobody: true, For: length})
+			w.Cloud.Inject(fake.Fault{KnowsNobody: true, For: length})
 			w.add("a", fake.Running)
-			w.pass(minute)
+			w.Pass(minute)
 			w.wantTaints("a")
 		})
 	}
@@ -320,10 +320,10 @@ func TestUnansweredSampleHoldsDeletion(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("witness", fake.Running, ready)
 		w.add("a", fake.Vanished)
-		w.cloud.Inject(fake.Fault{Target: "witness", Err: errors.New("zone is down"), For: 10 * minute})
+		w.Cloud.Inject(fake.Fault{Target: "witness", Err: errors.New("zone is down"), For: 10 * minute})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.deletedWithin(10*minute, 11*minute+2*second, "a")
-		w.wantEvents(1, "InstanceLookupFailed", "zone is down")
+		w.WantEvents(1, "InstanceLookupFailed", "zone is down")
 	})
 }
 
@@ -336,8 +336,8 @@ func TestWithoutWitnessesOneNodeGoesAMinute(t *testing.T) {
 		},
 		"another region's Nodes remain": func(w *world) {
 			w.addMany("far", 12, fake.Running, ready)
-			for _, far := range w.cloud.Instances() {
-				w.cloud.Inject(fake.Fault{Target: far.Name, Answer: &cloudprovider.InstanceStatus{State: cloudprovider.InstanceForeign}})
+			for _, far := range w.Cloud.Instances() {
+				w.Cloud.Inject(fake.Fault{Target: far.Name, Answer: &cloudprovider.InstanceStatus{State: cloudprovider.InstanceForeign}})
 			}
 		},
 	}, func(w *world, others func(*world)) {
@@ -345,14 +345,14 @@ func TestWithoutWitnessesOneNodeGoesAMinute(t *testing.T) {
 		remaining := w.count(nil)
 		w.addMany("a", 5, fake.Vanished)
 		w.startLifecycle(cloudnode.LifecycleOptions{ExcludeNodes: labels.SelectorFromSet(labels.Set{"keep": "yes"})})
-		w.within(4*minute+15*second, 5*minute, "all are deleted", func() bool { return w.count(nil) == remaining })
-		deletes := w.client.Requests(fake.Delete)
+		w.Within(4*minute+15*second, 5*minute, "all are deleted", func() bool { return w.count(nil) == remaining })
+		deletes := w.Client.Requests(fake.Delete)
 		for i := 1; i < len(deletes); i++ {
 			if gap := deletes[i].Start.Sub(deletes[i-1].End); gap < minute {
 				w.Errorf("deletion %d came %v after the last", i, gap)
 			}
 		}
-		w.wantEvents(4, "DeletionHeld", "one Node goes every 1m0s")
+		w.WantEvents(4, "DeletionHeld", "one Node goes every 1m0s")
 	})
 }
 
@@ -369,7 +369,7 @@ func TestSampledNodeThatHasJustGoneBlocksNothing(t *testing.T) {
 		"it was seen to terminate": {func(w *world) { w.add("doomed", fake.Terminated, ready) }, 17 * second},
 		"it falls silent in turn": {func(w *world) {
 			w.add("doomed", fake.Vanished, ready)
-			time.AfterFunc(50*second, func() { w.change("doomed", silent) })
+			time.AfterFunc(50*second, func() { w.EditNode("doomed", silent) })
 		}, 135 * second},
 	}, func(w *world, tc row) {
 		tc.others(w)
@@ -383,82 +383,82 @@ func TestStoppedNodeIsTaintedUntilItIsBack(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Stopped, labeled("team", "x"), tainted("mine", "", v1.TaintEffectNoSchedule))
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(second)
+		w.Pass(second)
 		w.wantTaints("a", "mine", shutdown)
-		w.pass(24 * hour)
-		w.atMost("lookups in a day", w.cloud.CallCount(), 24*60)
+		w.Pass(24 * hour)
+		w.AtMost("lookups in a day", w.Cloud.CallCount(), 24*60)
 
-		w.cloud.SetState("a", fake.Running)
-		w.pass(2 * minute)
+		w.Cloud.SetState("a", fake.Running)
+		w.Pass(2 * minute)
 		w.wantTaints("a", "mine", shutdown)
-		w.change("a", ready)
-		w.pass(0)
+		w.EditNode("a", ready)
+		w.Pass(0)
 		w.wantTaints("a", "mine")
-		w.want("writes", w.writes(), 2)
-		w.want("labels", len(w.node("a").Labels), 2)
+		w.Want("writes", w.Writes(), 2)
+		w.Want("labels", len(w.FindNode("a").Labels), 2)
 	})
 }
 
 func TestNodeThatReturnsJustBeforeItsDeletionStays(t *testing.T) {
 	playEach(t, map[string]func(*world){
-		"Ready": func(w *world) { w.change("a", ready) },
+		"Ready": func(w *world) { w.EditNode("a", ready) },
 		"namesake": func(w *world) {
-			_ = w.cluster.CoreV1().Nodes().Delete(w.Context(), "a", metav1.DeleteOptions{})
+			_ = w.Cluster.CoreV1().Nodes().Delete(w.Context(), "a", metav1.DeleteOptions{})
 			w.add("a", fake.Running)
 		},
 	}, func(w *world, comeBack func(*world)) {
 		w.add("a", fake.Terminated)
-		w.before(fake.Delete, "nodes", func() { comeBack(w) })
+		w.Before(fake.Delete, "nodes", func() { comeBack(w) })
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(hour)
+		w.Pass(hour)
 		w.wantTaints("a")
-		w.want("deletes", w.client.RequestCount(fake.Delete), 1)
-		w.wantEvents(0)
+		w.Want("deletes", w.Client.RequestCount(fake.Delete), 1)
+		w.WantEvents(0)
 	})
 }
 
 func TestRefusedDeleteNeedsNewAnswers(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Terminated)
-		w.before(fake.Delete, "nodes", func() { w.change("a", labeled("touched", "yes")) })
+		w.Before(fake.Delete, "nodes", func() { w.EditNode("a", labeled("touched", "yes")) })
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.deletedWithin(30*second, 33*second, "a")
-		w.want("lookups", w.cloud.CallCount(), 4)
+		w.Want("lookups", w.Cloud.CallCount(), 4)
 	})
 }
 
 func TestFailedDeleteIsReportedAndRetried(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Terminated)
-		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Delete}, Err: errServerDown, Times: 1})
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Delete}, Err: errServerDown, Times: 1})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.deletedWithin(15*second, 17*second, "a")
-		w.wantEvents(1, "Warning DeletingNodeFailed Failed deleting node a: the server is down")
+		w.WantEvents(1, "DeletingNodeFailed: Failed deleting node a: the server is down")
 	})
 }
 
 func TestWriteThatIsAlwaysRefusedCostsLittle(t *testing.T) {
 	playEach(t, map[string]fake.State{"delete": fake.Terminated, "taint": fake.Stopped}, func(w *world, state fake.State) {
 		w.add("a", state)
-		w.client.Inject(fake.APIFault{Verbs: fake.Writes(), Err: errForbidden})
+		w.Client.Inject(fake.APIFault{Verbs: fake.Writes(), Err: errForbidden})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(hour)
-		w.atMost("attempts", w.writes(), 200)
-		w.wantEvents(12, "NodeFailed", "no such rule")
+		w.Pass(hour)
+		w.AtMost("attempts", w.Writes(), 200)
+		w.WantEvents(12, "NodeFailed", "no such rule")
 	})
 }
 
 func TestNodeIsDeletedOnceThoughItLingers(t *testing.T) {
 	playEach(t, map[string]func(*world){
-		"finalizer": func(w *world) { w.change("a", func(n *v1.Node) { n.Finalizers = []string{"example.com/wait"} }) },
+		"finalizer": func(w *world) { w.EditNode("a", func(n *v1.Node) { n.Finalizers = []string{"example.com/wait"} }) },
 		"stalled watch": func(w *world) {
-			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true})
+			w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true})
 		},
 	}, func(w *world, linger func(*world)) {
 		w.add("a", fake.Vanished, aged(4*minute))
 		linger(w)
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(10 * minute)
-		w.want("deletes", w.client.RequestCount(fake.Delete), 1)
+		w.Pass(10 * minute)
+		w.Want("deletes", w.Client.RequestCount(fake.Delete), 1)
 	})
 }

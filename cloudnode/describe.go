@@ -63,26 +63,39 @@ func twinLabels(metadata cloudprovider.InstanceMetadata) [3]twinLabel {
 func initialized(node *v1.Node, metadata cloudprovider.InstanceMetadata) (*v1.Node, error) {
 	want := node.DeepCopy()
 	want.Spec.ProviderID = cmp.Or(node.Spec.ProviderID, metadata.ProviderID)
+	var err error
 	switch {
 	case want.Spec.ProviderID == "" && !metadata.WithoutProviderID:
-		return nil, errors.New("the cloud gave no provider ID for its machine")
-	case len(metadata.Addresses) == 0:
-		return nil, errors.New("the cloud gave no addresses for its machine")
+		err = errors.New("the cloud gave no provider ID for its machine")
+	case len(metadata.Addresses) > 0:
+		want.Status.Addresses, err = addressesFor(node, metadata.Addresses)
+	case !hasOwnAddress(node):
+		err = errors.New("the cloud gave no addresses for its machine")
 	}
-	var err error
-	if want.Status.Addresses, err = addressesFor(node, metadata.Addresses); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	added := labelsFor(node, metadata)
 	if errs := metavalidation.ValidateLabels(added, field.NewPath("labels")); len(errs) > 0 {
-		return nil, fmt.Errorf("the cloud gave a label that is not valid; correct it in the cloud or the provider: %w", errs.ToAggregate())
+		return nil, fmt.Errorf("the cloud gave a label that is not valid; correct it in the cloud or the provider: %w",
+			errs.ToAggregate())
 	}
 	for key, value := range added {
 		metav1.SetMetaDataLabel(&want.ObjectMeta, key, value)
 	}
 	maps.Copy(want.Labels, labelsToMirror(want.Labels))
-	want.Spec.Taints = slices.DeleteFunc(want.Spec.Taints, func(t v1.Taint) bool { return t.Key == cloudproviderapi.TaintExternalCloudProvider })
+	want.Spec.Taints = slices.DeleteFunc(want.Spec.Taints, func(t v1.Taint) bool {
+		return t.Key == cloudproviderapi.TaintExternalCloudProvider
+	})
 	return want, nil
+}
+
+// hasOwnAddress reports whether a Node can do without the cloud's addresses. Every
+// kubelet posts a host name, so that counts only beside a provider ID of the Node's own.
+func hasOwnAddress(node *v1.Node) bool {
+	return slices.ContainsFunc(node.Status.Addresses, func(a v1.NodeAddress) bool {
+		return a.Type != v1.NodeHostName || node.Spec.ProviderID != ""
+	})
 }
 
 // labelsFor returns the labels to set on a new Node.
@@ -148,7 +161,8 @@ func addressesFor(node *v1.Node, fromCloud []v1.NodeAddress) ([]v1.NodeAddress, 
 // sameAddresses minds the order only within a type, as those who read addresses do.
 func sameAddresses(a, b []v1.NodeAddress) bool {
 	byType := func(x, y v1.NodeAddress) int { return cmp.Compare(x.Type, y.Type) }
-	return slices.Equal(a, b) || slices.Equal(slices.SortedStableFunc(slices.Values(a), byType), slices.SortedStableFunc(slices.Values(b), byType))
+	return slices.Equal(a, b) ||
+		slices.Equal(slices.SortedStableFunc(slices.Values(a), byType), slices.SortedStableFunc(slices.Values(b), byType))
 }
 
 func describeAddresses(addresses []v1.NodeAddress) string {

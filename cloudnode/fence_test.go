@@ -13,19 +13,20 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/rig"
 )
 
 var fencing = cloudnode.LifecycleOptions{Fence: true}
 
 func (w *world) fencedWithin(earliest, latest time.Duration, name string) {
 	w.Helper()
-	w.within(earliest, latest, name+" is fenced", func() bool { return has(outOfService)(w.node(name)) })
+	w.Within(earliest, latest, name+" is fenced", func() bool { return has(outOfService)(w.FindNode(name)) })
 }
 
 func (w *world) unfencedWithin(earliest, latest time.Duration, name string) {
 	w.Helper()
-	w.within(earliest, latest, name+" is back in service", func() bool {
-		node := w.node(name)
+	w.Within(earliest, latest, name+" is back in service", func() bool {
+		node := w.FindNode(name)
 		return len(node.Spec.Taints)+len(node.Annotations) == 0
 	})
 }
@@ -33,9 +34,9 @@ func (w *world) unfencedWithin(earliest, latest time.Duration, name string) {
 // attach gives a Node a VolumeAttachment of the same name.
 func (w *world) attach(node string, leaving bool) (remove func()) {
 	attachment := &storagev1.VolumeAttachment{ObjectMeta: objectNamed(node, leaving), Spec: storagev1.VolumeAttachmentSpec{NodeName: node}}
-	w.cluster.Add(attachment)
+	w.Cluster.Add(attachment)
 	return func() {
-		_ = w.cluster.StorageV1().VolumeAttachments().Delete(w.Context(), node, metav1.DeleteOptions{})
+		_ = w.Cluster.StorageV1().VolumeAttachments().Delete(w.Context(), node, metav1.DeleteOptions{})
 	}
 }
 
@@ -46,8 +47,8 @@ func (w *world) schedule(node, name string, leaving bool, edit func(*v1.Pod)) (r
 	if edit != nil {
 		edit(pod)
 	}
-	w.cluster.Add(pod)
-	return func() { _ = w.cluster.CoreV1().Pods("default").Delete(w.Context(), name, metav1.DeleteOptions{}) }
+	w.Cluster.Add(pod)
+	return func() { _ = w.Cluster.CoreV1().Pods("default").Delete(w.Context(), name, metav1.DeleteOptions{}) }
 }
 
 func objectNamed(name string, leaving bool) metav1.ObjectMeta {
@@ -59,10 +60,10 @@ func objectNamed(name string, leaving bool) metav1.ObjectMeta {
 
 // powerOff has a Node turn Unknown 20 seconds after its last heartbeat, as node health would.
 func (w *world) powerOff(name string, state fake.State) {
-	w.renew(name)
-	w.cloud.SetState(name, state)
-	w.pass(20 * second)
-	w.change(name, silent)
+	w.RenewLease(name)
+	w.Cloud.SetState(name, state)
+	w.Pass(20 * second)
+	w.EditNode(name, silent)
 }
 
 func TestOnlyAMachineKnownToBeOffIsFenced(t *testing.T) {
@@ -77,22 +78,22 @@ func TestOnlyAMachineKnownToBeOffIsFenced(t *testing.T) {
 		w.startLifecycle(fencing)
 		w.powerOff("stopped", fake.Stopped)
 		w.fencedWithin(5*second, 6*second, "stopped")
-		w.pass(4 * minute)
+		w.Pass(4 * minute)
 
-		w.want("fenced", w.count(has(outOfService)), 1)
-		w.want("shut down", w.count(has(shutdown)), 4)
-		if got := w.node("stopped").Spec.Taints[1].ToString(); got != outOfService+"=nodeshutdown:NoExecute" {
+		w.Want("fenced", w.count(has(outOfService)), 1)
+		w.Want("shut down", w.count(has(shutdown)), 4)
+		if got := w.FindNode("stopped").Spec.Taints[1].ToString(); got != outOfService+"=nodeshutdown:NoExecute" {
 			w.Errorf("the taint is %s", got)
 		}
-		w.wantEvents(1, "node/stopped Normal NodeFenced")
-		w.wantEvents(1, "node/suspended Warning FencingHeld", "where it left off (suspended)")
-		w.wantEvents(1, "node/exempt Normal FencingHeld", cloudnode.FenceExemptLabel)
-		w.want("fences", w.metric("ccmkit_node_fences_total", "Stopped"), 1)
-		w.want("held", w.metric("ccmkit_node_fences_held", "MayResume"), 1)
+		w.WantEvents(1, "Normal stopped NodeFenced")
+		w.WantEvents(1, "Warning suspended FencingHeld", "where it left off (suspended)")
+		w.WantEvents(1, "Normal exempt FencingHeld", cloudnode.FenceExemptLabel)
+		w.WantMetric(1, "ccmkit_node_fences_total", "Stopped")
+		w.WantMetric(1, "ccmkit_node_fences_held", "MayResume")
 
-		w.change("not-unknown", silent)
+		w.EditNode("not-unknown", silent)
 		w.fencedWithin(0, second, "not-unknown")
-		w.change("exempt", labeled(cloudnode.FenceExemptLabel, "false"))
+		w.EditNode("exempt", labeled(cloudnode.FenceExemptLabel, "false"))
 		w.fencedWithin(0, second, "exempt")
 	})
 }
@@ -101,7 +102,7 @@ func TestNothingIsFencedWithoutTheOption(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Stopped)
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(hour)
+		w.Pass(hour)
 		w.wantTaints("a", shutdown)
 	})
 }
@@ -112,8 +113,8 @@ func TestMachineThatStopsLaterIsFencedPromptly(t *testing.T) {
 			w.add("a", fake.Running, ready)
 			w.startLifecycle(fencing)
 			w.powerOff("a", fake.Stopping)
-			w.pass(stopping)
-			w.cloud.SetState("a", fake.Stopped)
+			w.Pass(stopping)
+			w.Cloud.SetState("a", fake.Stopped)
 			w.fencedWithin(5*second, latest, "a")
 		})
 	}
@@ -124,13 +125,13 @@ func TestRebootIsNotFenced(t *testing.T) {
 		w.add("a", fake.Running, ready)
 		w.startLifecycle(fencing)
 		w.powerOff("a", fake.Stopped)
-		w.pass(3 * second)
-		w.cloud.SetState("a", fake.Running)
-		w.pass(2 * minute)
+		w.Pass(3 * second)
+		w.Cloud.SetState("a", fake.Running)
+		w.Pass(2 * minute)
 		w.wantTaints("a", shutdown)
-		w.change("a", ready)
+		w.EditNode("a", ready)
 		w.unfencedWithin(0, 0, "a")
-		w.wantEvents(0, "Fenc")
+		w.WantEvents(0, "Fenc")
 	})
 }
 
@@ -140,15 +141,15 @@ func TestRenewedLeaseForbidsFencing(t *testing.T) {
 		"behind a stalled watch": {Verbs: []fake.Verb{fake.Watch}, Resource: "leases", Hang: true},
 	}, func(w *world, fault fake.APIFault) {
 		w.add("a", fake.Stopped, ready)
-		stop := w.beat(func() { w.renew("a") })
+		stop := w.beat(func() { w.RenewLease("a") })
 		w.startLifecycle(fencing)
-		w.client.Inject(fault)
+		w.Client.Inject(fault)
 		// Both answers fall between two renewals.
-		w.pass(minute + second)
-		w.change("a", silent)
-		w.pass(10 * minute)
+		w.Pass(minute + second)
+		w.EditNode("a", silent)
+		w.Pass(10 * minute)
 		w.wantTaints("a", shutdown)
-		w.wantEvents(1, "Warning FencingHeld", "heartbeats")
+		w.WantEvents(1, "Warning", "FencingHeld", "heartbeats")
 		stop()
 		w.fencedWithin(14*second, 32*second, "a")
 	})
@@ -157,19 +158,19 @@ func TestRenewedLeaseForbidsFencing(t *testing.T) {
 func TestUnreadableLeaseForbidsFencing(t *testing.T) {
 	playEach(t, map[string]error{"outage": errServerDown, "rule taken away": errForbidden}, func(w *world, err error) {
 		w.startLifecycle(fencing)
-		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get, fake.List}, Resource: "leases", Err: err, For: minute})
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get, fake.List}, Resource: "leases", Err: err, For: minute})
 		w.add("a", fake.Stopped)
 		w.fencedWithin(minute+5*second, minute+22*second, "a")
-		w.wantEvents(1, "FencingHeld", "until its Lease can be read")
+		w.WantEvents(1, "FencingHeld", "until its Lease can be read")
 	})
 }
 
 func TestMachineThatStartsBetweenTheAnswerAndTheWrite(t *testing.T) {
 	// Reads of the Lease follow the first answer and the second, and precede the write.
 	atRead := func(w *world, n int, f func()) {
-		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get}, Resource: "leases", When: func(fake.Request) bool {
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get}, Resource: "leases", When: func(fake.Request) bool {
 			if n--; n == 0 {
-				w.cloud.SetState("a", fake.Running)
+				w.Cloud.SetState("a", fake.Running)
 				f()
 			}
 			return false
@@ -180,14 +181,14 @@ func TestMachineThatStartsBetweenTheAnswerAndTheWrite(t *testing.T) {
 		fenced int
 	}
 	playEach(t, map[string]row{
-		"its Lease is renewed":   {func(w *world) { atRead(w, 3, func() { w.renew("a") }) }, 0},
-		"its status is posted":   {func(w *world) { atRead(w, 3, func() { w.change("a", notReady) }) }, 0},
+		"its Lease is renewed":   {func(w *world) { atRead(w, 3, func() { w.RenewLease("a") }) }, 0},
+		"its status is posted":   {func(w *world) { atRead(w, 3, func() { w.EditNode("a", notReady) }) }, 0},
 		"it has not yet booted":  {func(w *world) { atRead(w, 3, func() {}) }, 1},
 		"the answer is too late": {lateAnswer, 0},
 		"the API server is slow": {func(w *world) { atRead(w, 3, func() { time.Sleep(50 * second) }) }, 0},
 		"the write is retried": {func(w *world) {
 			atRead(w, 3, func() {
-				w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Err: errServerDown, For: 10 * second})
+				w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Err: errServerDown, For: 10 * second})
 			})
 		}, 0},
 	}, func(w *world, tc row) {
@@ -195,20 +196,20 @@ func TestMachineThatStartsBetweenTheAnswerAndTheWrite(t *testing.T) {
 		w.startLifecycle(fencing)
 		tc.start(w)
 		w.powerOff("a", fake.Stopped)
-		w.pass(2 * minute)
-		w.want("fenced", w.count(has(outOfService)), tc.fenced)
-		w.change("a", ready)
+		w.Pass(2 * minute)
+		w.Want("fenced", w.count(has(outOfService)), tc.fenced)
+		w.EditNode("a", ready)
 		w.unfencedWithin(0, second, "a")
 	})
 }
 
 // lateAnswer makes the second answer take over half a minute, in which the machine starts.
 func lateAnswer(w *world) {
-	w.cloud.Inject(fake.Fault{Answer: &stopped, Latency: 32 * second, When: func(fake.Call) bool {
-		if w.cloud.CallCount() != 2 {
+	w.Cloud.Inject(fake.Fault{Answer: &stopped, Latency: 32 * second, When: func(fake.Call) bool {
+		if w.Cloud.CallCount() != 2 {
 			return false
 		}
-		w.cloud.SetState("a", fake.Running)
+		w.Cloud.SetState("a", fake.Running)
 		return true
 	}})
 }
@@ -216,7 +217,7 @@ func lateAnswer(w *world) {
 func TestConflictDoesNotSlowFencing(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Terminated)
-		w.before(fake.Patch, "nodes", func() { w.change("a", tainted(v1.TaintNodeUnreachable, "", v1.TaintEffectNoExecute)) })
+		w.Before(fake.Patch, "nodes", func() { w.EditNode("a", tainted(v1.TaintNodeUnreachable, "", v1.TaintEffectNoExecute)) })
 		w.startLifecycle(fencing)
 		w.fencedWithin(5*second, 7*second, "a")
 		w.wantTaints("a", v1.TaintNodeUnreachable, outOfService)
@@ -228,7 +229,7 @@ func TestFenceIsLiftedOnceTheNodeIsBackAndDrained(t *testing.T) {
 	attachment := func(w *world) func() { return w.attach("a", true) }
 	forbid := func(w *world, resources ...string) {
 		for _, resource := range resources {
-			w.client.Inject(fake.APIFault{Resource: resource, Err: errForbidden})
+			w.Client.Inject(fake.APIFault{Resource: resource, Err: errForbidden})
 		}
 	}
 	type row struct {
@@ -239,11 +240,11 @@ func TestFenceIsLiftedOnceTheNodeIsBackAndDrained(t *testing.T) {
 		"an evicted Pod":               {true, pod},
 		"a detaching volume":           {true, attachment},
 		"with the option off":          {false, attachment},
-		"Pods cannot be read for once": {false, func(w *world) func() { return w.client.Inject(fake.APIFault{Resource: "pods", Err: errServerDown}) }},
+		"Pods cannot be read for once": {false, func(w *world) func() { return w.Client.Inject(fake.APIFault{Resource: "pods", Err: errServerDown}) }},
 		"with upstream's rules": {false, func(w *world) func() {
 			forbid(w, "pods", "volumeattachments", "leases")
-			w.change("a", func(n *v1.Node) { n.Status.VolumesAttached = []v1.AttachedVolume{{Name: "disk"}} })
-			return func() { w.change("a", func(n *v1.Node) { n.Status.VolumesAttached = nil }) }
+			w.EditNode("a", func(n *v1.Node) { n.Status.VolumesAttached = []v1.AttachedVolume{{Name: "disk"}} })
+			return func() { w.EditNode("a", func(n *v1.Node) { n.Status.VolumesAttached = nil }) }
 		}},
 	}, func(w *world, tc row) {
 		w.add("a", fake.Stopped)
@@ -256,19 +257,19 @@ func TestFenceIsLiftedOnceTheNodeIsBackAndDrained(t *testing.T) {
 			stop()
 			w.startLifecycle(cloudnode.LifecycleOptions{})
 		}
-		w.cloud.SetState("a", fake.Running)
-		w.pass(10 * minute)
+		w.Cloud.SetState("a", fake.Running)
+		w.Pass(10 * minute)
 		w.wantTaints("a", shutdown, outOfService)
 
 		unblock := tc.block(w)
-		w.change("a", ready)
-		w.pass(2 * minute)
+		w.EditNode("a", ready)
+		w.Pass(2 * minute)
 		w.wantTaints("a", outOfService)
-		w.wantEvents(1, "UnfencingHeld")
-		w.want("held", w.metric("ccmkit_node_unfences_held"), 1)
+		w.WantEvents(1, "UnfencingHeld")
+		w.WantMetric(1, "ccmkit_node_unfences_held")
 		unblock()
 		w.unfencedWithin(0, 6*second, "a")
-		w.want("unfences", w.metric("ccmkit_node_unfences_total"), 1)
+		w.WantMetric(1, "ccmkit_node_unfences_total")
 	})
 }
 
@@ -277,17 +278,17 @@ func TestPersonsTaintIsNeverRemoved(t *testing.T) {
 	playEach(t, map[string]time.Duration{"set first": 0, "set in place of ours": minute}, func(w *world, after time.Duration) {
 		w.add("a", fake.Stopped)
 		w.startLifecycle(fencing)
-		w.pass(after)
-		w.change("a", func(n *v1.Node) {
+		w.Pass(after)
+		w.EditNode("a", func(n *v1.Node) {
 			n.Spec.Taints = nil
 			theirs(n)
 			n.Spec.Taints[0].TimeAdded = new(metav1.Now())
 		})
-		w.pass(2 * minute)
-		w.change("a", ready)
-		w.pass(hour)
+		w.Pass(2 * minute)
+		w.EditNode("a", ready)
+		w.Pass(hour)
 		w.wantTaints("a", outOfService)
-		w.want("annotations", len(w.node("a").Annotations), 0)
+		w.Want("annotations", len(w.FindNode("a").Annotations), 0)
 	})
 }
 
@@ -300,8 +301,8 @@ func TestTerminatedNodeIsDeletedOnceItsDisksHaveLeft(t *testing.T) {
 		w.attach("stuck", true)
 		stop := w.startLifecycle(fencing)
 		w.deletedWithin(15*second, 17*second, "diskless")
-		w.pass(43 * second)
-		w.want("held", w.metric("ccmkit_node_deletions_held", "Draining"), 2)
+		w.Pass(43 * second)
+		w.WantMetric(2, "ccmkit_node_deletions_held", "Draining")
 		detach()
 		w.deletedWithin(0, 7*second, "drains")
 
@@ -309,7 +310,7 @@ func TestTerminatedNodeIsDeletedOnceItsDisksHaveLeft(t *testing.T) {
 		stop()
 		w.startLifecycle(fencing)
 		w.deletedWithin(237*second, 245*second, "stuck")
-		w.wantEvents(3, "NodeFenced")
+		w.WantEvents(3, "NodeFenced")
 	})
 }
 
@@ -320,9 +321,9 @@ func TestNodeThatAPersonFencedAlsoWaitsForItsDisks(t *testing.T) {
 		w.add("drains", fake.Vanished, theirs, disk)
 		w.add("stuck", fake.Terminated, theirs, disk)
 		w.startLifecycle(fencing)
-		w.pass(minute)
-		w.wantEvents(2, "DeletionHeld", "while its volumes are detached")
-		w.change("drains", func(n *v1.Node) { n.Status.VolumesAttached = nil })
+		w.Pass(minute)
+		w.WantEvents(2, "DeletionHeld", "while its volumes are detached")
+		w.EditNode("drains", func(n *v1.Node) { n.Status.VolumesAttached = nil })
 		w.deletedWithin(0, 2*second, "drains")
 		w.deletedWithin(4*minute, 6*minute, "stuck")
 	})
@@ -337,8 +338,8 @@ func TestTerminatedNodeWithDisksWaitsToTurnUnknown(t *testing.T) {
 		w.attach("holder", false)
 		w.startLifecycle(fencing)
 		w.deletedWithin(15*second, 17*second, "diskless")
-		w.pass(33 * second)
-		w.change("holder", silent)
+		w.Pass(33 * second)
+		w.EditNode("holder", silent)
 		w.fencedWithin(0, second, "holder")
 		w.deletedWithin(4*minute, 5*minute, "never-unknown")
 	})
@@ -357,30 +358,30 @@ func TestCapOnDrainingNodes(t *testing.T) {
 			drain[name] = load(w, name)
 		}
 		// A fence whose reply is lost counts too.
-		w.client.Inject(fake.APIFault{
+		w.Client.Inject(fake.APIFault{
 			Verbs: []fake.Verb{fake.Patch}, Err: errServerDown, AfterEffect: true, Times: 1,
 			When: func(fake.Request) bool { return w.count(has(shutdown)) == 5 },
 		})
 		opts := cloudnode.LifecycleOptions{Fence: true, MaxDraining: 2}
 		stop := w.startLifecycle(opts)
-		w.pass(minute)
-		w.want("fenced", w.count(has(outOfService)), 2)
-		w.want("held", w.metric("ccmkit_node_fences_held", "TooManyDraining"), 3)
+		w.Pass(minute)
+		w.Want("fenced", w.count(has(outOfService)), 2)
+		w.WantMetric(3, "ccmkit_node_fences_held", "TooManyDraining")
 		stop()
 		w.startLifecycle(opts)
-		w.pass(minute)
-		w.want("fenced after a restart", w.count(has(outOfService)), 2)
+		w.Pass(minute)
+		w.Want("fenced after a restart", w.count(has(outOfService)), 2)
 
 		for name, drain := range drain {
-			if has(outOfService)(w.node(name)) {
+			if has(outOfService)(w.FindNode(name)) {
 				drain()
 				break
 			}
 		}
-		w.pass(12 * second)
-		w.want("fenced once one has drained", w.count(has(outOfService)), 3)
-		w.pass(3 * minute)
-		w.want("fenced once another has timed out", w.count(has(outOfService)), 4)
+		w.Pass(12 * second)
+		w.Want("fenced once one has drained", w.count(has(outOfService)), 3)
+		w.Pass(3 * minute)
+		w.Want("fenced once another has timed out", w.count(has(outOfService)), 4)
 	})
 }
 
@@ -388,14 +389,14 @@ func TestCapCountsAFenceThatTheCacheDoesNotShow(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Terminated)
 		w.add("b", fake.Running)
-		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: "nodes", Hang: true})
-		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Err: errServerDown, AfterEffect: true, Times: 1})
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: "nodes", Hang: true})
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Err: errServerDown, AfterEffect: true, Times: 1})
 		w.startLifecycle(cloudnode.LifecycleOptions{Fence: true, MaxDraining: 1})
 		w.fencedWithin(5*second, 6*second, "a")
-		w.cloud.Inject(fake.Fault{Target: "a", Err: errServerDown})
+		w.Cloud.Inject(fake.Fault{Target: "a", Err: errServerDown})
 		w.attach("b", false)
-		w.cloud.SetState("b", fake.Terminated)
-		w.pass(2 * minute)
+		w.Cloud.SetState("b", fake.Terminated)
+		w.Pass(2 * minute)
 		w.wantTaints("b")
 	})
 }
@@ -410,7 +411,7 @@ func TestCapDelaysOnlyTheDeletionOfNodesWithDisks(t *testing.T) {
 		w.add("holder", fake.Terminated)
 		w.attach("holder", false)
 		w.deletedWithin(15*second, 17*second, "diskless")
-		w.pass(minute)
+		w.Pass(minute)
 		w.wantTaints("holder")
 		detach()
 		w.fencedWithin(0, 12*second, "holder")
@@ -420,11 +421,11 @@ func TestCapDelaysOnlyTheDeletionOfNodesWithDisks(t *testing.T) {
 func TestFenceThatIsRefusedDoesNotKeepTheNodeForEver(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Terminated)
-		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Err: errForbidden})
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Err: errForbidden})
 		w.startLifecycle(fencing)
 		w.deletedWithin(5*minute, 6*minute, "a")
-		if w.events.count("Warning TaintingNodeFailed", "no such rule") == 0 {
-			w.Errorf("no Event names the refusal\n%v", w.events)
+		if w.Events.Count("Warning", "TaintingNodeFailed", "no such rule") == 0 {
+			w.Errorf("no Event names the refusal\n%v", w.Events)
 		}
 	})
 }
@@ -432,9 +433,9 @@ func TestFenceThatIsRefusedDoesNotKeepTheNodeForEver(t *testing.T) {
 func TestFencingRefusesToStartWithoutItsRules(t *testing.T) {
 	for _, resource := range []string{"leases", "pods", "volumeattachments"} {
 		play(t, func(w *world) {
-			w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.List}, Resource: resource, Err: errForbidden})
-			nodes := informers.NewSharedInformerFactory(w.client, 0).Core().V1().Nodes()
-			err := must(cloudnode.NewLifecycle(w.client, nodes, w.cloud, fencing)).Run(w.Context())
+			w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.List}, Resource: resource, Err: errForbidden})
+			nodes := informers.NewSharedInformerFactory(w.Client, 0).Core().V1().Nodes()
+			err := rig.Must(cloudnode.NewLifecycle(w.Client, nodes, w.Cloud, fencing)).Run(w.Context())
 			if want := fmt.Sprintf(`resources: [%q], verbs: ["list"]`, resource); err == nil || !strings.Contains(err.Error(), want) {
 				w.Errorf("Run returned %v, want it to name %s", err, want)
 			}

@@ -5,25 +5,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/semaphore"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/record"
-	"k8s.io/client-go/util/workqueue"
-	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/internal/batch"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
+	"github.com/ccmkit/ccmkit/internal/loop"
+	"github.com/ccmkit/ccmkit/internal/machines"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 	"github.com/ccmkit/ccmkit/internal/option"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // InitializerOptions configure [NewInitializer]. The zero value works.
@@ -35,7 +38,8 @@ type InitializerOptions struct {
 	// them may be in flight. Zero means 16 Nodes, and lookups that only the limiter
 	// bounds.
 	Workers int
-	// RefreshWorkers is how many batches of Nodes are refreshed at once. Zero means 4.
+	// RefreshWorkers is how many batches of Nodes are refreshed at once. Zero means 1,
+	// as in stock. More make a round shorter, and so cost more lookups an hour.
 	RefreshWorkers int
 
 	// ExcludeNodes selects Nodes to leave alone. Nil or empty selects none.
@@ -59,11 +63,13 @@ type Initializer struct {
 
 // NewInitializer returns a controller, and starts nothing. The cloud must have the
 // Metadata capability. The caller starts the Node informer.
-func NewInitializer(client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cloudprovider.CloudProvider, opts InitializerOptions) (*Initializer, error) {
+func NewInitializer(
+	client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cloudprovider.CloudProvider, opts InitializerOptions,
+) (*Initializer, error) {
 	if err := errors.Join(
 		option.OrDefault("RefreshPeriod", &opts.RefreshPeriod, 5*time.Minute),
 		option.OrDefault("Workers", &opts.Workers, 0),
-		option.OrDefault("RefreshWorkers", &opts.RefreshWorkers, 4),
+		option.OrDefault("RefreshWorkers", &opts.RefreshWorkers, 1),
 	); err != nil {
 		return nil, err
 	}
@@ -71,8 +77,9 @@ func NewInitializer(client kubernetes.Interface, nodes coreinformers.NodeInforme
 	if err != nil {
 		return nil, err
 	}
-	if d.cloud.Metadata == nil {
-		return nil, fmt.Errorf("provider %q lacks the Metadata capability; run without the Node initializer: %w", d.provider, errors.ErrUnsupported)
+	if d.cloud.Capabilities().Metadata == nil {
+		return nil, fmt.Errorf("provider %q lacks the Metadata capability; run without the Node initializer: %w",
+			d.cloud.Name(), errors.ErrUnsupported)
 	}
 	m, err := newInitializerMetrics(opts.Registerer)
 	if err != nil {
@@ -87,13 +94,20 @@ func (c *Initializer) Run(ctx context.Context) error {
 		Recorder: c.opts.Recorder, Client: c.client, Component: "cloud-node-controller", DryRun: c.opts.DryRun,
 	})
 	defer stopEvents()
-	r := c.newRun(recorder)
-	defer r.queue.ShutDown()
+	r := &initializerRun{
+		Initializer: c,
+		events:      recorder,
+		machines:    machines.New(c.cloud, c.nodes.Store, c.opts.Workers),
+		writers:     semaphore.NewWeighted(int64(cmp.Or(c.opts.Workers, defaultWriters))),
+	}
+	// It has no limit, since new Nodes must wait together to share a lookup.
+	r.loop = loop.New(loop.Options{Name: "Nodes"}, r.sync)
+
 	w := informer.NewWatch(ctx)
 	defer w.Stop()
-	informer.OnChange(w, c.informer, r.nodeChanged)
+	informer.OnChange(w, c.nodes, r.nodeChanged)
 	if w.Sync() {
-		r.work(ctx)
+		runAll(ctx, r.loop.Run, newRefresher(r).loop.Run)
 	}
 	return w.Err()
 }
@@ -109,86 +123,66 @@ func keyOf(node *v1.Node) nodeKey { return nodeKey{node.Name, node.UID} }
 // initializerRun is the state of one Run.
 type initializerRun struct {
 	*Initializer
-	queue   workqueue.TypedRateLimitingInterface[nodeKey]
-	events  events.Recorder
-	lookups *batch.Batcher[*v1.Node, cloudprovider.InstanceMetadata]
+	loop     *loop.Loop[nodeKey]
+	events   events.Recorder
+	machines *machines.Client
 	// writers is held across both of a Node's writes, so that in a large scale-up
 	// Nodes become usable one after another and not all at the end.
-	writers chan struct{}
-	// alone holds the keys whose next lookup gets a call of its own.
-	alone sync.Map
+	writers *semaphore.Weighted
+	// attempts holds an attempt for each nodeKey that needs work, or lately did.
+	attempts sync.Map
 }
 
-func (c *Initializer) newRun(recorder events.Recorder) *initializerRun {
-	return &initializerRun{
-		Initializer: c,
-		events:      recorder,
-		queue: workqueue.NewTypedRateLimitingQueueWithConfig(
-			workqueue.NewTypedItemExponentialFailureRateLimiter[nodeKey](time.Second, 5*time.Minute),
-			workqueue.TypedRateLimitingQueueConfig[nodeKey]{Name: "Nodes"}),
-		writers: make(chan struct{}, cmp.Or(c.opts.Workers, defaultWriters)),
-		lookups: batch.New(batch.Options{MaxSize: c.cloud.MaxBatch, MaxInFlight: c.opts.Workers},
-			func(ctx context.Context, nodes []*v1.Node) ([]cloudprovider.InstanceMetadata, error) {
-				return c.cloud.Metadata.LookupMetadata(ctx, cloudprovider.LookupMetadataRequest{Nodes: nodes})
-			}),
-	}
+// attempt paces the work on one Node.
+type attempt struct {
+	began, throttledSince time.Time
+	rewrites              timing.Rewrites
 }
 
-// work gives each queued Node a goroutine, since they must wait together to share a lookup.
-func (r *initializerRun) work(ctx context.Context) {
-	var running sync.WaitGroup
-	defer running.Wait()
-	running.Go(func() { newRefresher(r).run(ctx) })
-	running.Go(func() {
-		<-ctx.Done()
-		r.queue.ShutDown()
-	})
-	for {
-		key, shutdown := r.queue.Get()
-		if shutdown || ctx.Err() != nil {
-			return
-		}
-		running.Go(func() {
-			defer r.queue.Done(key)
-			r.sync(ctx, key)
-		})
-	}
+func (r *initializerRun) lastAttempt(key nodeKey) attempt {
+	stored, _ := r.attempts.Load(key)
+	last, _ := stored.(attempt)
+	return last
 }
 
-// nodeChanged ignores the changes that cannot alter the outcome, such as
-// heartbeats, so that they do not defeat the back-off.
 func (r *initializerRun) nodeChanged(before, after *v1.Node) {
-	if !r.needsWork(after) {
-		return
+	r.machines.NodeChanged(before, after)
+	replaced := before != nil && (after == nil || after.UID != before.UID)
+	if replaced {
+		r.events.Forget(before)
 	}
-	if r.needsWork(before) && inputsOf(before) == inputsOf(after) {
-		return
+	if r.needsWork(before) && (replaced || !r.needsWork(after)) {
+		r.events.Clear(before, topicInitialization)
+		r.loop.Cancel(keyOf(before))
+		r.loop.AddAt(keyOf(before), time.Now().Add(forgetAfter), loop.Low)
 	}
-	r.queue.Forget(keyOf(after))
-	r.queue.Add(keyOf(after))
+	// A provider may be waiting for any change, such as an agent's annotation.
+	if r.needsWork(after) && (before == nil || !equality.Semantic.DeepEqual(withoutHeartbeats(before), withoutHeartbeats(after))) {
+		key := keyOf(after)
+		r.loop.AddAt(key, timing.Later(time.Now(), r.lastAttempt(key).began.Add(minRetryGap)), loop.Normal)
+	}
 }
 
 func (r *initializerRun) needsWork(node *v1.Node) bool {
-	return node != nil && !nodes.Excluded(r.opts.ExcludeNodes, node) && (isUninitialized(node) || len(labelsToMirror(node.Labels)) > 0)
+	return node != nil && !nodes.Excluded(r.opts.ExcludeNodes, node) &&
+		(isUninitialized(node) || len(labelsToMirror(node.Labels)) > 0)
 }
 
 // current returns the cached Node with that key, or nil.
 func (r *initializerRun) current(key nodeKey) *v1.Node {
-	if node := r.cached(key.name); node != nil && node.UID == key.uid {
+	if node := r.nodes.Get(key.name); node != nil && node.UID == key.uid {
 		return node
 	}
 	return nil
 }
 
-// inputs are the parts of a Node that the outcome of its sync depends on.
-type inputs struct {
-	identity
-	uninitialized, hasNodeIP bool
-	nodeIP, mirrored         string
-}
-
-func inputsOf(node *v1.Node) inputs {
-	in := inputs{identity: identityOf(node), uninitialized: isUninitialized(node), mirrored: labelsToMirror(node.Labels).String()}
-	in.nodeIP, in.hasNodeIP = node.Annotations[cloudproviderapi.AnnotationAlphaProvidedIPAddr]
-	return in
+// withoutHeartbeats returns a shallow copy that lacks what each status post changes.
+func withoutHeartbeats(node *v1.Node) v1.Node {
+	rest := *node
+	rest.ResourceVersion, rest.ManagedFields = "", nil
+	rest.Status.Conditions = slices.Clone(node.Status.Conditions)
+	for i := range rest.Status.Conditions {
+		rest.Status.Conditions[i].LastHeartbeatTime.Reset()
+	}
+	return rest
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/rig"
 )
 
 func internalIP(ip string) v1.NodeAddress {
@@ -35,7 +36,7 @@ func nodeIP(ip string) edit {
 
 func (w *world) wantAddresses(name string, want ...v1.NodeAddress) {
 	w.Helper()
-	if got := w.node(name).Status.Addresses; !slices.Equal(got, want) {
+	if got := w.FindNode(name).Status.Addresses; !slices.Equal(got, want) {
 		w.Errorf("%s has the addresses %v, want %v", name, got, want)
 	}
 }
@@ -73,7 +74,7 @@ func TestAddressesLandBeforeTheTaintGoes(t *testing.T) {
 		"restart after the first write":  {fake.APIFault{Err: errServerDown}, 2, true},
 		"restart after the second write": {fake.APIFault{Err: errServerDown, AfterEffect: true}, 2, true},
 	}, func(w *world, tc row) {
-		versions := must(w.cluster.CoreV1().Nodes().Watch(w.Context(), metav1.ListOptions{}))
+		versions := rig.Must(w.Cluster.CoreV1().Nodes().Watch(w.Context(), metav1.ListOptions{}))
 		w.Cleanup(versions.Stop)
 		go func() {
 			for event := range versions.ResultChan() {
@@ -82,24 +83,24 @@ func TestAddressesLandBeforeTheTaintGoes(t *testing.T) {
 				}
 			}
 		}()
-		tc.trouble.Verbs, tc.trouble.When = patches, func(fake.Request) bool { return w.writes()+1 == tc.onWrite }
-		w.client.Inject(tc.trouble)
+		tc.trouble.Verbs, tc.trouble.When = patches, func(fake.Request) bool { return w.Writes()+1 == tc.onWrite }
+		w.Client.Inject(tc.trouble)
 		w.addInstance(fake.Instance{Name: "a", Labels: map[string]string{"rack": "7"}}, fresh, tainted("mine", "", v1.TaintEffectNoSchedule))
 		if stop := w.startInitializer(cloudnode.InitializerOptions{}); tc.restart {
-			w.pass(second / 2)
+			w.Pass(second / 2)
 			stop()
 			w.startInitializer(cloudnode.InitializerOptions{})
 		}
-		w.pass(5 * second)
+		w.Pass(5 * second)
 
 		w.wantTaints("a", "mine")
-		w.wantAddresses("a", w.cloud.Instance("a").Addresses...)
+		w.wantAddresses("a", w.Cloud.Instance("a").Addresses...)
 		want := map[string]string{
 			v1.LabelHostname: "a", "rack": "7",
 			v1.LabelInstanceType: "small", v1.LabelFailureDomainBetaZone: "region-1a", v1.LabelFailureDomainBetaRegion: "region-1",
 			v1.LabelInstanceTypeStable: "small", v1.LabelTopologyZone: "region-1a", v1.LabelTopologyRegion: "region-1",
 		}
-		if node := w.node("a"); node.Spec.ProviderID != w.cloud.Instance("a").ProviderID || !cmp.Equal(node.Labels, want) {
+		if node := w.FindNode("a"); node.Spec.ProviderID != w.Cloud.Instance("a").ProviderID || !cmp.Equal(node.Labels, want) {
 			w.Errorf("provider ID %q, labels (-want +got):\n%s", node.Spec.ProviderID, cmp.Diff(want, node.Labels))
 		}
 	})
@@ -110,15 +111,15 @@ func TestNewNodesShareLookupsAndCostTwoWritesEach(t *testing.T) {
 		w.startInitializer(cloudnode.InitializerOptions{})
 		for range 40 {
 			w.add("", fake.Running, fresh)
-			w.pass(50 * time.Millisecond)
+			w.Pass(50 * time.Millisecond)
 		}
-		w.pass(second)
-		w.want("uninitialized", w.count(has(uninitialized)), 0)
-		w.atMost("lookups", w.cloud.CallCount(), 3)
-		w.want("requests", w.client.RequestCount(fake.Get, fake.Patch, fake.Update), 80)
-		w.wantEvents(40, "Normal Synced Node synced successfully")
-		w.want("taint removals", w.metric("node_controller_cloud_provider_taint_removal_delay_seconds"), 40)
-		w.want("syncs", w.metric("node_controller_initial_node_sync_delay_seconds"), 40)
+		w.Pass(second)
+		w.Want("uninitialized", w.count(has(uninitialized)), 0)
+		w.AtMost("lookups", w.Cloud.CallCount(), 3)
+		w.Want("requests", w.Client.RequestCount(fake.Get, fake.Patch, fake.Update), 80)
+		w.WantEvents(40, "Synced: Node synced successfully")
+		w.WantMetric(40, "node_controller_cloud_provider_taint_removal_delay_seconds")
+		w.WantMetric(40, "node_controller_initial_node_sync_delay_seconds")
 	})
 }
 
@@ -129,43 +130,43 @@ func TestIncompleteDescriptionKeepsTheTaint(t *testing.T) {
 		says  string
 	}
 	playEach(t, map[string]row{
-		"error":          {func(m *metadata) { m.Err = errors.New("oops") }, "Warning InitializationFailed The Node keeps the uninitialized taint: look up its machine: oops"},
+		"error":          {func(m *metadata) { m.Err = errors.New("oops") }, "InitializationFailed: The Node keeps the uninitialized taint: look up its machine: oops"},
 		"no provider ID": {func(m *metadata) { m.ProviderID = "" }, "no provider ID"},
 		"no addresses":   {func(m *metadata) { m.Addresses = nil }, "no addresses"},
 		"bad label":      {func(m *metadata) { m.Labels = map[string]string{"rack": "a b"} }, `"a b"`},
 		"bad type":       {func(m *metadata) { m.InstanceType = "2 cores" }, `"2 cores"`},
-		"foreign":        {func(m *metadata) { m.Foreign = true }, "Normal NodeSkipped"},
+		"foreign":        {func(m *metadata) { m.Foreign = true }, "Normal bad NodeSkipped"},
 	}, func(w *world, tc row) {
 		mended := time.Now().Add(20 * minute)
-		w.provider = doctored{w.cloud, func(node *v1.Node, m *metadata) {
+		w.Provider = doctored{w.Cloud, func(node *v1.Node, m *metadata) {
 			if node.Name == "bad" && time.Now().Before(mended) {
 				tc.spoil(m)
 			}
 		}}
-		w.add("bad", fake.Running, fresh)
+		w.add("bad", fake.Running, fresh, notReady)
 		w.add("good", fake.Running, fresh)
 		w.startInitializer(cloudnode.InitializerOptions{})
-		w.pass(second)
+		w.Pass(second)
 		w.wantTaints("good")
-		w.wantEvents(1, "node/bad", tc.says)
+		w.WantEvents(1, " bad ", tc.says)
 
-		stop := w.beat(func() { w.change("bad", labeled("beat", time.Now().Format("150405"))) })
-		w.pass(19 * minute)
+		stop := w.beat(func() { w.EditNode("bad", heartbeat) })
+		w.Pass(19 * minute)
 		stop()
 		w.wantTaints("bad", uninitialized)
-		w.want("writes", w.writes(), 2)
-		w.atMost("lookups", w.cloud.CallCount(), 15)
-		w.pass(6 * minute)
+		w.Want("writes", w.Writes(), 2)
+		w.AtMost("lookups", w.Cloud.CallCount(), 15)
+		w.Pass(6 * minute)
 		w.wantTaints("bad")
 	})
 }
 
 func TestCloudWithoutProviderIDs(t *testing.T) {
 	play(t, func(w *world) {
-		w.provider = doctored{w.cloud, func(_ *v1.Node, m *cloudprovider.InstanceMetadata) { m.ProviderID, m.WithoutProviderID = "", true }}
+		w.Provider = doctored{w.Cloud, func(_ *v1.Node, m *cloudprovider.InstanceMetadata) { m.ProviderID, m.WithoutProviderID = "", true }}
 		w.add("a", fake.Running, fresh)
 		w.startInitializer(cloudnode.InitializerOptions{})
-		w.pass(second)
+		w.Pass(second)
 		w.wantTaints("a")
 	})
 }
@@ -178,30 +179,30 @@ func TestProvidedNodeIP(t *testing.T) {
 		})
 		w.addInstance(fake.Instance{Name: "b", Addresses: addresses}, fresh, nodeIP("10.0.0.3"))
 		w.startInitializer(cloudnode.InitializerOptions{})
-		w.pass(second)
-		w.wantEvents(1, "node/b Warning InitializationFailed", `"10.0.0.3"`, "--node-ip")
-		w.pass(hour)
+		w.Pass(second)
+		w.WantEvents(1, "Warning b InitializationFailed", `"10.0.0.3"`, "--node-ip")
+		w.Pass(hour)
 		w.wantAddresses("a", internalIP("10.0.0.2"), externalIP("192.0.2.1"), hostname("kubelet"))
 		w.wantTaints("b", uninitialized)
-		w.want("writes", w.writes(), 2)
+		w.Want("writes", w.Writes(), 2)
 
-		w.change("b", nodeIP("10.0.0.1"))
-		w.pass(second)
+		w.EditNode("b", nodeIP("10.0.0.1"))
+		w.Pass(second)
 		w.wantTaints("b")
 
-		w.cloud.SetAddresses("a", internalIP("10.0.0.9"))
-		w.pass(hour)
+		w.Cloud.SetAddresses("a", internalIP("10.0.0.9"))
+		w.Pass(hour)
 		w.wantAddresses("a", internalIP("10.0.0.2"), externalIP("192.0.2.1"), hostname("kubelet"))
-		w.wantEvents(2, "node/a Warning AddressRefreshFailed", `"10.0.0.2"`)
+		w.WantEvents(2, "Warning a AddressRefreshFailed", `"10.0.0.2"`)
 	})
 }
 
 func TestOtherWritersLoseNothing(t *testing.T) {
 	playEach(t, map[string]int{"before the addresses": 0, "before the taint goes": 1}, func(w *world, writes int) {
 		w.add("a", fake.Running, fresh)
-		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, When: func(fake.Request) bool {
-			if w.writes() == writes {
-				w.change("a", func(n *v1.Node) {
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, When: func(fake.Request) bool {
+			if w.Writes() == writes {
+				w.EditNode("a", func(n *v1.Node) {
 					tainted("theirs", "", v1.TaintEffectNoSchedule)(n)
 					n.Status.Addresses = nil
 				})
@@ -209,10 +210,10 @@ func TestOtherWritersLoseNothing(t *testing.T) {
 			return false
 		}})
 		w.startInitializer(cloudnode.InitializerOptions{})
-		w.pass(second / 2)
+		w.Pass(second / 2)
 		w.wantTaints("a", "theirs")
-		w.wantAddresses("a", w.cloud.Instance("a").Addresses...)
-		w.want("lookups", w.cloud.CallCount(), 1)
+		w.wantAddresses("a", w.Cloud.Instance("a").Addresses...)
+		w.Want("lookups", w.Cloud.CallCount(), 1)
 	})
 }
 
@@ -228,26 +229,26 @@ func TestNamesakeGetsItsOwnDescription(t *testing.T) {
 	}, func(w *world, tc row) {
 		w.add("a", fake.Running, tc.edit)
 		replaced := false
-		w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, When: func(fake.Request) bool {
-			if w.writes() == tc.writes && !replaced {
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, When: func(fake.Request) bool {
+			if w.Writes() == tc.writes && !replaced {
 				replaced = true
-				_ = w.cluster.CoreV1().Nodes().Delete(w.Context(), "a", metav1.DeleteOptions{})
+				_ = w.Cluster.CoreV1().Nodes().Delete(w.Context(), "a", metav1.DeleteOptions{})
 				w.add("a", fake.Running, fresh)
 			}
 			return false
 		}})
 		w.startInitializer(cloudnode.InitializerOptions{})
-		w.pass(second / 3)
-		if node := w.node("a"); len(node.Status.Addresses) > 0 {
-			w.wantAddresses("a", w.cloud.Instance("a").Addresses...)
+		w.Pass(second / 3)
+		if node := w.FindNode("a"); len(node.Status.Addresses) > 0 {
+			w.wantAddresses("a", w.Cloud.Instance("a").Addresses...)
 		}
-		w.pass(minute)
-		w.wantAddresses("a", w.cloud.Instance("a").Addresses...)
-		if got, want := w.node("a").Spec.ProviderID, w.cloud.Instance("a").ProviderID; got != want || !replaced {
+		w.Pass(minute)
+		w.wantAddresses("a", w.Cloud.Instance("a").Addresses...)
+		if got, want := w.FindNode("a").Spec.ProviderID, w.Cloud.Instance("a").ProviderID; got != want || !replaced {
 			w.Errorf("provider ID %q, want %q", got, want)
 		}
-		w.wantEvents(0, "Warning")
-		w.wantEvents(0, "AddressesChanged")
+		w.WantEvents(0, "Warning")
+		w.WantEvents(0, "AddressesChanged")
 	})
 }
 
@@ -255,13 +256,13 @@ func TestHungDescriptionIsRetriedAlone(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("hung", fake.Running, fresh)
 		w.add("same-batch", fake.Running, fresh)
-		w.cloud.Inject(fake.Fault{Target: "hung", Hang: true})
+		w.Cloud.Inject(fake.Fault{Target: "hung", Hang: true})
 		w.startInitializer(cloudnode.InitializerOptions{})
-		w.pass(second)
+		w.Pass(second)
 		w.add("later", fake.Running, fresh)
-		w.pass(second)
+		w.Pass(second)
 		w.wantTaints("later")
-		w.pass(5 * minute)
+		w.Pass(30 * second)
 		w.wantTaints("same-batch")
 	})
 }
@@ -269,17 +270,17 @@ func TestHungDescriptionIsRetriedAlone(t *testing.T) {
 func TestNewcomerDoesNotWaitForARefresh(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, fake.CloudOptions{MaxBatch: 1})
-		w.provider = must(cloudprovider.Wrap(w.cloud, cloudprovider.WrapOptions{MaxCallsPerSecond: 10}))
+		w.Provider = rig.Must(cloudprovider.Wrap(w.Cloud, cloudprovider.WrapOptions{MaxCallsPerSecond: 10}))
 		w.addMany("old", 1000, fake.Running, ready)
 		w.startInitializer(cloudnode.InitializerOptions{RefreshWorkers: 100})
-		w.pass(10 * second)
-		w.atMost("refresh calls in ten seconds", w.cloud.CallCount(), 101)
+		w.Pass(10 * second)
+		w.AtMost("refresh calls in ten seconds", w.Cloud.CallCount(), 101)
 		w.addMany("new", 21, fake.Running, fresh)
-		w.pass(2500 * time.Millisecond) // Refreshes get one turn in eight.
-		w.want("uninitialized", w.count(has(uninitialized)), 0)
-		w.pass(2 * minute)
-		w.want("calls", w.cloud.CallCount(), 1021)
-		w.want("writes", w.writes(), 2*21)
+		w.Pass(2500 * time.Millisecond) // Refreshes get one turn in eight.
+		w.Want("uninitialized", w.count(has(uninitialized)), 0)
+		w.Pass(2 * minute)
+		w.Want("calls", w.Cloud.CallCount(), 1021)
+		w.Want("writes", w.Writes(), 2*21)
 	})
 }
 
@@ -291,19 +292,19 @@ func TestRefreshWritesOnlyWhatChanged(t *testing.T) {
 		}
 		w.add("foreign", fake.Running, ready, providerID("metal://1"))
 		w.startInitializer(cloudnode.InitializerOptions{})
-		w.pass(hour - second)
-		w.want("writes and log lines in an idle hour", w.writes()+w.log.count(), 0)
-		w.want("calls", w.cloud.CallCount(), 12)
+		w.Pass(hour - second)
+		w.Want("writes and log lines in an idle hour", w.Writes()+w.Log.Count(), 0)
+		w.Want("calls", w.Cloud.CallCount(), 12)
 
-		w.cloud.SetAddresses("types-swapped", public, one, two)
-		w.cloud.SetAddresses("order-swapped", two, one, public)
-		w.cloud.SetAddresses("emptied")
-		w.cloud.SetState("gone", fake.Terminated)
-		w.cloud.Inject(fake.Fault{Target: "failing", Err: errors.New("oops")})
-		w.pass(hour)
-		w.want("writes", w.writes(), 1)
+		w.Cloud.SetAddresses("types-swapped", public, one, two)
+		w.Cloud.SetAddresses("order-swapped", two, one, public)
+		w.Cloud.SetAddresses("emptied")
+		w.Cloud.SetState("gone", fake.Terminated)
+		w.Cloud.Inject(fake.Fault{Target: "failing", Err: errors.New("oops")})
+		w.Pass(hour)
+		w.Want("writes", w.Writes(), 1)
 		w.wantAddresses("order-swapped", two, one, public)
-		w.wantEvents(1)
-		w.want("log lines about the failure", w.log.count("oops", "nodes=1"), 1)
+		w.WantEvents(1)
+		w.Want("log lines about the failure", w.Log.Count("oops", "nodes=1"), 1)
 	})
 }

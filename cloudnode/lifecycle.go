@@ -40,8 +40,8 @@ func NewLifecycle(client kubernetes.Interface, nodes coreinformers.NodeInformer,
 	if err != nil {
 		return nil, err
 	}
-	if d.cloud.Instances == nil {
-		return nil, fmt.Errorf("provider %q lacks the Instances capability; run without the Node lifecycle controller: %w", d.provider, errors.ErrUnsupported)
+	if d.cloud.Capabilities().Instances == nil {
+		return nil, fmt.Errorf("provider %q lacks the Instances capability; run without the Node lifecycle controller: %w", d.cloud.Name(), errors.ErrUnsupported)
 	}
 	m, err := newLifecycleMetrics(opts.Registerer)
 	if err != nil {
@@ -71,7 +71,7 @@ func (c *Lifecycle) Run(ctx context.Context) error {
 		Recorder: c.opts.Recorder, Client: c.client, Component: "cloud-node-lifecycle-controller", DryRun: c.opts.DryRun,
 	})
 	defer stopEvents()
-	informer.OnChange(w, c.informer, r.nodeChanged)
+	informer.OnChange(w, c.nodes, r.nodeChanged)
 	if w.Sync() {
 		r.work(ctx)
 	}
@@ -111,15 +111,15 @@ func (c *Lifecycle) newRun() *lifecycleRun {
 			workqueue.NewTypedItemExponentialFailureRateLimiter[string](100*time.Millisecond, 30*time.Second)),
 		leases:   newLeaseReader(c.client, c.opts.Fence),
 		drains:   newDrainReader(c.client, c.opts.Fence),
-		schemes:  newSchemes(c.provider, c.opts.ProviderIDSchemes),
+		schemes:  newSchemes(c.cloud.Name(), c.opts.ProviderIDSchemes),
 		suspects: map[string]*suspect{},
 		slots:    drainSlots{},
 	}
-	r.lookups = batch.New(batch.Options{MaxSize: c.cloud.MaxBatch, MaxInFlight: c.opts.Workers},
+	r.lookups = batch.New(batch.Options{MaxSize: c.cloud.Capabilities().MaxBatch, MaxInFlight: c.opts.Workers},
 		func(ctx context.Context, nodes []*v1.Node) ([]cloudprovider.InstanceStatus, error) {
-			return c.cloud.Instances.LookupInstances(ctx, cloudprovider.LookupInstancesRequest{Nodes: nodes})
+			return c.cloud.Capabilities().Instances.LookupInstances(ctx, cloudprovider.LookupInstancesRequest{Nodes: nodes})
 		})
-	r.witnesses = newWitnesses(r.schemes, c.opts.ConfirmAfter, c.cached, r.lookUp)
+	r.witnesses = newWitnesses(r.schemes, c.opts.ConfirmAfter, c.nodes.Get, r.lookUp)
 	return r
 }
 

@@ -12,19 +12,19 @@ func TestAHoldIsRepeatedWhileItLasts(t *testing.T) {
 		w.add("witness", fake.Running, ready)
 		w.add("lost", fake.Vanished)
 		w.add("suspended", fake.Suspended)
-		mend := w.cloud.Inject(fake.Fault{Target: "witness", KnowsNobody: true})
+		mend := w.Cloud.Inject(fake.Fault{Target: "witness", KnowsNobody: true})
 		w.startLifecycle(fencing)
-		w.pass(15 * minute)
+		w.Pass(15 * minute)
 		for told := 1; told <= 3; told++ {
-			w.wantEvents(told, "node/lost Warning DeletionHeld")
-			w.wantEvents(told, "node/suspended Warning FencingHeld")
-			w.pass(30 * minute)
+			w.WantEvents(told, "Warning lost DeletionHeld")
+			w.WantEvents(told, "Warning suspended FencingHeld")
+			w.Pass(30 * minute)
 		}
 
 		mend()
-		w.cloud.SetState("suspended", fake.Running)
-		w.pass(2 * hour)
-		w.wantEvents(2*4, "Held")
+		w.Cloud.SetState("suspended", fake.Running)
+		w.Pass(2 * hour)
+		w.WantEvents(2*4, "Held")
 	})
 }
 
@@ -33,10 +33,10 @@ func TestStoppedMachinesAreToldOfOnce(t *testing.T) {
 		w.add("stopped", fake.Stopped)
 		w.add("exempt", fake.Stopped, labeled(cloudnode.FenceExemptLabel, ""))
 		w.startLifecycle(cloudnode.LifecycleOptions{Fence: fence})
-		w.pass(10 * minute)
-		told, written := w.events.count(), w.writes()
-		w.pass(2 * hour)
-		w.wantEvents(told)
-		w.want("writes", w.writes(), written)
+		w.Pass(10 * minute)
+		told, written := w.Events.Count(), w.Writes()
+		w.Pass(2 * hour)
+		w.WantEvents(told)
+		w.Want("writes", w.Writes(), written)
 	})
 }

@@ -24,7 +24,7 @@ type write struct {
 func (r *lifecycleRun) plan(ctx context.Context, name string) (*suspect, write, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	node := r.cached(name)
+	node := r.nodes.Get(name)
 	if !r.needsAttention(node) {
 		r.forget(name)
 		delete(r.slots, name)

@@ -13,26 +13,26 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	plainfake "k8s.io/client-go/kubernetes/fake"
 
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/rig"
 )
 
 func TestHealthyClusterCostsNothing(t *testing.T) {
 	playEach(t, map[string]bool{"plain": false, "fencing": true}, func(w *world, fence bool) {
 		for range 3 {
-			must(fake.StartKubelet(w.Context(), w.cluster, w.cloud.AddInstance(fake.Instance{}).Node(), fake.KubeletOptions{}))
+			rig.Must(fake.StartKubelet(w.Context(), w.Cluster, w.Cloud.AddInstance(fake.Instance{}).Node(), fake.KubeletOptions{}))
 		}
 		w.startLifecycle(cloudnode.LifecycleOptions{Fence: fence})
-		w.pass(second)
-		w.client.ResetRequests()
-		w.pass(hour)
-		w.want("lookups", w.cloud.CallCount(), 0)
-		w.want("requests", w.client.RequestCount(), 0)
-		w.want("log lines", w.log.count(), 0)
+		w.Pass(second)
+		w.Client.ResetRequests()
+		w.Pass(hour)
+		w.Want("lookups", w.Cloud.CallCount(), 0)
+		w.Want("requests", w.Client.RequestCount(), 0)
+		w.Want("log lines", w.Log.Count(), 0)
 	})
 }
 
@@ -40,12 +40,12 @@ func TestPartitionCostsBatchedLookupsThatBackOff(t *testing.T) {
 	play(t, func(w *world) {
 		w.addMany("a", 200, fake.Running)
 		w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(3 * minute)
-		w.cloud.ResetCalls()
-		w.pass(2 * minute)
-		w.atMost("calls for 200 Nodes in two minutes", w.cloud.CallCount(), 2*6+2)
+		w.Pass(3 * minute)
+		w.Cloud.ResetCalls()
+		w.Pass(2 * minute)
+		w.AtMost("calls for 200 Nodes in two minutes", w.Cloud.CallCount(), 2*6+2)
 
-		w.cloud.SetState("a7", fake.Terminated)
+		w.Cloud.SetState("a7", fake.Terminated)
 		w.deletedWithin(15*second, 37*second, "a7")
 	})
 }
@@ -56,9 +56,9 @@ func TestHungLookupHoldsUpOthersOnlyUntilItsDeadline(t *testing.T) {
 			w := newWorld(t, fake.CloudOptions{MaxBatch: maxBatch})
 			w.add("hung", fake.Running)
 			w.add("same-batch", fake.Terminated)
-			w.cloud.Inject(fake.Fault{Target: "hung", Hang: true})
+			w.Cloud.Inject(fake.Fault{Target: "hung", Hang: true})
 			w.startLifecycle(cloudnode.LifecycleOptions{})
-			w.pass(second)
+			w.Pass(second)
 			w.add("later", fake.Terminated)
 			w.deletedWithin(15*second, 16*second, "later")
 			w.deletedWithin(0, latest-16*second, "same-batch")
@@ -72,7 +72,7 @@ func TestNodeThatFailsItsWholeCallHoldsUpNoOther(t *testing.T) {
 		w.add("witness", fake.Running, ready)
 		w.add("gone", fake.Vanished)
 		w.add("new", fake.Running, fresh)
-		w.cloud.Inject(fake.Fault{Err: errors.New("malformed ID"), When: func(c fake.Call) bool { return slices.Contains(c.Targets, "spoiler") }})
+		w.Cloud.Inject(fake.Fault{Err: errors.New("malformed ID"), When: func(c fake.Call) bool { return slices.Contains(c.Targets, "spoiler") }})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.startInitializer(cloudnode.InitializerOptions{})
 		w.deletedWithin(15*second, 90*second, "gone")
@@ -84,11 +84,11 @@ func TestWorkersBoundLookups(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, fake.CloudOptions{MaxBatch: 1})
 		w.addMany("a", 10, fake.Stopped)
-		w.cloud.Inject(fake.Fault{Latency: second})
+		w.Cloud.Inject(fake.Fault{Latency: second})
 		w.startLifecycle(cloudnode.LifecycleOptions{Workers: 3})
-		w.pass(5 * second)
-		w.want("tainted", w.count(has(shutdown)), 10)
-		w.want("peak", w.cloud.PeakInFlight(), 3)
+		w.Pass(5 * second)
+		w.Want("tainted", w.count(has(shutdown)), 10)
+		w.Want("peak", w.Cloud.PeakInFlight(), 3)
 	})
 }
 
@@ -99,11 +99,11 @@ func TestExcludedNodesAreLeftAlone(t *testing.T) {
 		keep := labels.SelectorFromSet(labels.Set{"keep": "yes"})
 		w.startLifecycle(cloudnode.LifecycleOptions{ExcludeNodes: keep, Fence: true})
 		w.startInitializer(cloudnode.InitializerOptions{ExcludeNodes: keep})
-		w.pass(hour)
-		w.want("calls and writes", w.cloud.CallCount()+w.writes(), 0)
+		w.Pass(hour)
+		w.Want("calls and writes", w.Cloud.CallCount()+w.Writes(), 0)
 
-		w.change("new", labeled("keep", "no"))
-		w.change("gone", labeled("keep", "no"))
+		w.EditNode("new", labeled("keep", "no"))
+		w.EditNode("gone", labeled("keep", "no"))
 		w.deletedWithin(15*second, 17*second, "gone")
 		w.wantTaints("new")
 	})
@@ -116,20 +116,20 @@ func TestDryRunReportsEachStepOnceAndWritesNothing(t *testing.T) {
 		w.add("back", fake.Running, ready, tainted(shutdown, "", v1.TaintEffectNoSchedule))
 		w.add("new", fake.Running, fresh)
 		w.add("moved", fake.Running, ready, labeled(v1.LabelInstanceType, "big"))
-		w.cloud.SetAddresses("moved", v1.NodeAddress{Type: v1.NodeInternalIP, Address: "10.9.9.9"})
+		w.Cloud.SetAddresses("moved", v1.NodeAddress{Type: v1.NodeInternalIP, Address: "10.9.9.9"})
 		w.startLifecycle(cloudnode.LifecycleOptions{DryRun: true, Fence: true})
 		w.startInitializer(cloudnode.InitializerOptions{DryRun: true})
-		w.pass(hour)
-		w.want("writes", w.writes(), 0)
+		w.Pass(hour)
+		w.Want("writes", w.Writes(), 0)
 		want := []string{
-			"gone Normal NodeFenced", "gone Normal DeletingNode", "stopped Normal InstanceStopped", "stopped Normal NodeFenced",
-			"back Normal InstanceStarted", "new Normal Synced", "moved Normal Synced", "moved Normal AddressesChanged",
+			"Normal gone NodeFenced", "Normal gone DeletingNode", "Normal stopped InstanceStopped", "Normal stopped NodeFenced",
+			"Normal back InstanceStarted", "Normal new Synced", "Normal moved Synced", "Normal moved AddressesChanged",
 		}
 		for _, event := range want {
-			w.wantEvents(1, event+" (dry run)")
+			w.WantEvents(1, event+": (dry run)")
 		}
-		w.wantEvents(len(want))
-		w.want("deletions", w.metric("ccmkit_node_deletions_total", "Terminated"), 0)
+		w.WantEvents(len(want))
+		w.WantMetric(0, "ccmkit_node_deletions_total", "Terminated")
 	})
 }
 
@@ -137,24 +137,24 @@ func TestBothWorkOnThePlainFakeClientset(t *testing.T) {
 	play(t, func(w *world) {
 		client := plainfake.NewSimpleClientset()
 		for name, edit := range map[string]edit{"gone": silent, "stopped": silent, "new": fresh} {
-			node := w.cloud.AddInstance(fake.Instance{Name: name}).Node()
+			node := w.Cloud.AddInstance(fake.Instance{Name: name}).Node()
 			edit(node)
-			must(client.CoreV1().Nodes().Create(w.Context(), node, metav1.CreateOptions{}))
+			rig.Must(client.CoreV1().Nodes().Create(w.Context(), node, metav1.CreateOptions{}))
 		}
-		w.cloud.SetState("gone", fake.Vanished)
-		w.cloud.SetState("stopped", fake.Stopped)
+		w.Cloud.SetState("gone", fake.Vanished)
+		w.Cloud.SetState("stopped", fake.Stopped)
 		w.api = client
 		w.startInitializer(cloudnode.InitializerOptions{})
-		w.start(func(nodes coreinformers.NodeInformer) func(context.Context) error {
-			return must(cloudnode.NewLifecycle(client, nodes, w.cloud, cloudnode.LifecycleOptions{Fence: true})).Run
+		w.StartWith(w.api, func(nodes rig.Nodes) (rig.Controller, error) {
+			return cloudnode.NewLifecycle(client, nodes, w.Cloud, cloudnode.LifecycleOptions{Fence: true})
 		})
-		w.pass(minute)
+		w.Pass(minute)
 
-		left := must(client.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})).Items
+		left := rig.Must(client.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})).Items
 		if len(left) != 2 || has(uninitialized)(&left[0]) || len(left[0].Status.Addresses) != 2 || !has(outOfService)(&left[1]) {
 			w.Errorf("got %v, want one Node initialized and one fenced", left)
 		}
-		w.want("Events through the client", len(must(client.CoreV1().Events("default").List(w.Context(), metav1.ListOptions{})).Items), 3)
+		w.Want("Events through the client", len(rig.Must(client.CoreV1().Events("default").List(w.Context(), metav1.ListOptions{})).Items), 3)
 	})
 }
 
@@ -162,28 +162,28 @@ func TestStoppingClearsTheGauges(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Vanished, aged(0))
 		stop := w.startLifecycle(cloudnode.LifecycleOptions{})
-		w.pass(minute)
-		w.want("held", w.metric("ccmkit_node_deletions_held", "Young"), 1)
+		w.Pass(minute)
+		w.WantMetric(1, "ccmkit_node_deletions_held", "Young")
 		stop()
-		w.want("held after Run", w.metric("ccmkit_node_deletions_held", "Young"), 0)
+		w.WantMetric(0, "ccmkit_node_deletions_held", "Young")
 	})
 }
 
 func TestRunSaysWhenTheInformerWasNeverStarted(t *testing.T) {
 	play(t, func(w *world) {
-		w.start(func(coreinformers.NodeInformer) func(context.Context) error {
+		w.Start(func(rig.Nodes) (rig.Controller, error) {
 			forgotten := informers.NewSharedInformerFactory(w.api, 0).Core().V1().Nodes()
-			return must(cloudnode.NewLifecycle(w.api, forgotten, w.provider, cloudnode.LifecycleOptions{})).Run
+			return cloudnode.NewLifecycle(w.api, forgotten, w.Provider, cloudnode.LifecycleOptions{})
 		})
-		w.pass(hour)
-		w.want("lines", w.log.count("start its factory"), 1)
+		w.Pass(hour)
+		w.Want("lines", w.Log.Count("start its factory"), 1)
 	})
 }
 
 func TestRunAfterShutdownIsNoError(t *testing.T) {
 	play(t, func(w *world) {
 		factory := informers.NewSharedInformerFactory(w.api, 0)
-		controller := must(cloudnode.NewLifecycle(w.api, factory.Core().V1().Nodes(), w.provider, cloudnode.LifecycleOptions{}))
+		controller := rig.Must(cloudnode.NewLifecycle(w.api, factory.Core().V1().Nodes(), w.Provider, cloudnode.LifecycleOptions{}))
 		ctx, cancel := context.WithCancel(w.Context())
 		factory.StartWithContext(ctx)
 		cancel()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/rig"
 )
 
 func observed(status cloudprovider.InstanceStatus, edits ...edit) cloudnode.Observation {
@@ -100,7 +101,7 @@ func TestPlanLifecycle(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var got []string
-			for _, d := range must(cloudnode.PlanLifecycle("fake", tc.observed, tc.opts, time.Now())) {
+			for _, d := range rig.Must(cloudnode.PlanLifecycle("fake", tc.observed, tc.opts, time.Now())) {
 				got = append(got, fmt.Sprintf("%s %s", d.Action, d.Reason))
 			}
 			if !slices.Equal(got, tc.want) {

@@ -1,170 +1,187 @@
 package cloudnode
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/events"
+	"github.com/ccmkit/ccmkit/internal/loop"
 	"github.com/ccmkit/ccmkit/internal/nodes"
+)
+
+const (
+	// allNodes is the key of a round of refreshes. A Node whose lookup timed out leaves
+	// the rounds and has its name for a key, so that it holds up no other.
+	allNodes = ""
+	// minRefreshWriters keeps one write that hangs from holding up the rest of its batch.
+	minRefreshWriters = 4
+
+	topicAddresses events.Topic = "addresses"
 )
 
 // refresher keeps the addresses of initialized Nodes current.
 type refresher struct {
 	*initializerRun
+	loop *loop.Loop[string]
+	// writers are few, to leave the client's rate to new Nodes.
+	writers *semaphore.Weighted
 
 	mu sync.Mutex
-	// told and toldBefore hold what this round and the last had to say of each
-	// Node, so that a lasting state is not an Event in each.
-	told, toldBefore map[nodeKey]*remark
-	// failed and failedBefore hold the Nodes whose lookups failed in this round and
-	// in the last, and failure is one of this round's errors.
-	failed, failedBefore sets.Set[nodeKey]
-	failure              error
+	// failed and failedBefore hold the errors of this round's lookups and the last's.
+	failed, failedBefore map[string]error
 }
 
-// remark is the latest message about a Node.
-type remark struct {
-	message  string
-	reminder events.Reminder
-}
-
-func newRefresher(r *initializerRun) *refresher { return &refresher{initializerRun: r} }
-
-func (r *refresher) run(ctx context.Context) {
-	wait.UntilWithContext(ctx, r.round, r.opts.RefreshPeriod)
+func newRefresher(run *initializerRun) *refresher {
+	r := &refresher{initializerRun: run, writers: semaphore.NewWeighted(int64(max(run.opts.RefreshWorkers, minRefreshWriters)))}
+	r.loop = loop.New(loop.Options{FirstRetry: run.opts.RefreshPeriod, MaxRetry: run.opts.RefreshPeriod},
+		func(ctx context.Context, key string) error {
+			if key != allNodes {
+				return r.refresh(ctx, key)
+			}
+			r.round(ctx)
+			r.loop.AddAfter(allNodes, r.opts.RefreshPeriod)
+			return nil
+		})
+	r.loop.Add(allNodes)
+	return r
 }
 
 func (r *refresher) round(ctx context.Context) {
-	names := r.dueNames()
-	size := min(r.cloud.MaxBatch, len(names)+1) // A huge MaxBatch would overflow below.
-
-	r.told, r.toldBefore = map[nodeKey]*remark{}, r.told
-	r.failed, r.failedBefore = sets.New[nodeKey](), r.failed
-	workqueue.ParallelizeUntil(ctx, r.opts.RefreshWorkers, (len(names)+size-1)/size, func(i int) {
-		r.refreshBatch(ctx, names[i*size:min((i+1)*size, len(names))])
-	})
-
-	switch logger := klog.FromContext(ctx); {
-	case ctx.Err() != nil:
-	case len(r.failed) > 0 && len(r.failedBefore) == 0:
-		logger.Error(r.failure, "Could not look up the addresses of some Nodes, which keep those they have", "nodes", len(r.failed))
-	case len(r.failed) == 0 && len(r.failedBefore) > 0:
-		logger.Info("Looked up the addresses of all Nodes again")
-	}
-}
-
-// dueNames returns no Nodes, since a round takes minutes and would keep a version
-// of each alive beside the cache's.
-func (r *refresher) dueNames() []string {
-	all, _ := r.lister.List(labels.Everything()) // A store in memory returns no errors.
-	names := make([]string, 0, len(all))
-	for _, node := range all {
-		if r.refreshes(node) {
+	// A round takes minutes. Holding Nodes would keep old versions alive beside the cache's.
+	var names []string
+	for _, node := range r.nodes.List() {
+		if r.refreshes(node) && r.loop.Failures(node.Name) == 0 {
 			names = append(names, node.Name)
 		}
 	}
-	return names
+	r.mu.Lock()
+	r.failed, r.failedBefore = map[string]error{}, r.failed
+	r.mu.Unlock()
+
+	size := min(r.cloud.Capabilities().MaxBatch, len(names)+1) // A huge MaxBatch would overflow below.
+	workqueue.ParallelizeUntil(ctx, r.opts.RefreshWorkers, (len(names)+size-1)/size, func(i int) {
+		var batch sync.WaitGroup
+		for _, name := range names[i*size : min((i+1)*size, len(names))] {
+			batch.Go(func() {
+				if r.refresh(ctx, name) != nil {
+					r.loop.Add(name)
+				}
+			})
+		}
+		batch.Wait()
+	})
+	if ctx.Err() == nil {
+		r.logRound(klog.FromContext(ctx))
+	}
+}
+
+func (r *refresher) logRound(logger klog.Logger) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch errs := slices.Collect(maps.Values(r.failed)); {
+	case len(errs) > 0 && len(r.failedBefore) == 0:
+		logger.Error(errs[0], "Could not look up the addresses of some Nodes, which keep those they have", "nodes", len(errs))
+	case len(errs) == 0 && len(r.failedBefore) > 0:
+		logger.Info("Looked up the addresses of all Nodes again")
+	}
 }
 
 func (r *refresher) refreshes(node *v1.Node) bool {
 	return node != nil && !isUninitialized(node) && !nodes.Excluded(r.opts.ExcludeNodes, node)
 }
 
-func (r *refresher) refreshBatch(ctx context.Context, names []string) {
-	var batch []*v1.Node
-	for _, name := range names {
-		if node := r.cached(name); r.refreshes(node) {
-			batch = append(batch, node)
-		}
+// refresh returns an error only for a lookup that timed out.
+func (r *refresher) refresh(ctx context.Context, name string) error {
+	asked := r.nodes.Get(name)
+	if !r.refreshes(asked) {
+		return nil
 	}
+	r.mu.Lock()
+	previous := cmp.Or(r.failed[name], r.failedBefore[name])
+	r.mu.Unlock()
 	// Some Nodes fail every time, such as another provider's. That is no sign of throttling.
-	pacing := call.Options{Class: call.Retry}
-	if slices.ContainsFunc(batch, func(node *v1.Node) bool { return !r.failedBefore.Has(keyOf(node)) }) {
-		pacing.Class = call.Background
+	pacing := call.Options{Class: call.Background}
+	if previous != nil {
+		pacing.Class = call.Retry
 	}
-	answers, err := r.cloud.Metadata.LookupMetadata(call.With(ctx, pacing), cloudprovider.LookupMetadataRequest{Nodes: batch, AddressesOnly: true})
-	for i, asked := range batch {
-		switch {
-		case ctx.Err() != nil:
-			return
-		case err != nil:
-			r.fail(asked, err)
-		case answers[i].Err != nil:
-			r.fail(asked, answers[i].Err)
-		case !answers[i].Foreign && len(answers[i].Addresses) > 0:
-			r.refreshNode(ctx, asked, answers[i].Addresses)
-		}
+	metadata := r.machines.Addresses(call.With(ctx, pacing), asked)
+
+	switch node := r.nodes.Get(name); {
+	case ctx.Err() != nil, !r.refreshes(node), identityOf(node) != identityOf(asked):
+	case metadata.Err != nil && !errors.Is(metadata.Err, cloudprovider.ErrNotFound):
+		return r.lookupFailed(node, metadata.Err, previous)
+	case metadata.Foreign || len(metadata.Addresses) == 0:
+		r.events.Clear(node, topicAddresses) // A missing machine is the lifecycle controller's business.
+	default:
+		r.writeAddresses(ctx, node, metadata.Addresses)
 	}
+	return nil
 }
 
-func (r *refresher) refreshNode(ctx context.Context, asked *v1.Node, fromCloud []v1.NodeAddress) {
-	node := r.cached(asked.Name)
-	if !r.refreshes(node) || identityOf(node) != identityOf(asked) {
-		return
+// lookupFailed has an Event only for a cloud that lastingly gives no answer. Any other
+// error may be how an upstream provider says that the Node is another's.
+func (r *refresher) lookupFailed(node *v1.Node, err, previous error) error {
+	r.mu.Lock()
+	r.failed[node.Name] = err
+	r.mu.Unlock()
+	timedOut := errors.Is(err, context.DeadlineExceeded)
+	lasting := previous != nil && (timedOut || errors.Is(err, cloudprovider.ErrThrottled))
+	if lasting || cloudprovider.RetryAfter(err) >= call.LongPause {
+		r.raise(node, fmt.Errorf("look up its machine: %w", err))
 	}
+	if timedOut {
+		return err
+	}
+	return nil
+}
+
+func (r *refresher) writeAddresses(ctx context.Context, node *v1.Node, fromCloud []v1.NodeAddress) {
 	addresses, err := addressesFor(node, fromCloud)
 	if err == nil && sameAddresses(node.Status.Addresses, addresses) {
+		r.events.Clear(node, topicAddresses)
 		return
 	}
 	if err == nil && !r.opts.DryRun {
-		_, err = nodes.PatchAddresses(ctx, r.client, node, nodes.SameUID, addresses)
+		err = r.patchAddresses(ctx, node, addresses)
 	}
+	logger, message := klog.FromContext(ctx), "The machine's addresses are now "+describeAddresses(addresses)
 	switch {
 	case nodes.IsStale(err) || ctx.Err() != nil:
 	case err != nil:
-		if message := fmt.Sprintf("The Node keeps its addresses: %v", err); r.isDue(node, message) {
-			klog.FromContext(ctx).Error(err, "Could not refresh a Node's addresses", "node", klog.KObj(node))
-			r.events.Warning(node, "AddressRefreshFailed", message)
+		if r.raise(node, err) {
+			logger.Error(err, "Could not refresh a Node's addresses", "node", klog.KObj(node))
 		}
-	default:
-		if message := "The machine's addresses are now " + describeAddresses(addresses); r.isNews(node, message) {
-			klog.FromContext(ctx).Info("A Node's addresses changed", "node", klog.KObj(node), "addresses", addresses, "dryRun", r.opts.DryRun)
-			r.events.Normal(node, "AddressesChanged", message)
-		}
+	case r.events.Note(node, events.Notice{Topic: topicAddresses, Reason: "AddressesChanged", Message: message, Cause: message}):
+		logger.Info("A Node's addresses changed", "node", klog.KObj(node), "addresses", addresses, "dryRun", r.opts.DryRun)
 	}
 }
 
-func (r *refresher) fail(node *v1.Node, err error) {
-	if errors.Is(err, cloudprovider.ErrNotFound) {
-		return // That is the lifecycle controller's business.
+func (r *refresher) patchAddresses(ctx context.Context, node *v1.Node, addresses []v1.NodeAddress) error {
+	if err := r.writers.Acquire(ctx, 1); err != nil {
+		return err
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.failed.Insert(keyOf(node))
-	r.failure = err
+	defer r.writers.Release(1)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	_, err := nodes.PatchAddresses(ctx, r.client, node, nodes.SameUID, addresses)
+	return err
 }
 
-// isNews reports whether the last round had something else to say of the Node.
-func (r *refresher) isNews(node *v1.Node, message string) bool {
-	_, news := r.note(node, message)
-	return news
-}
-
-// isDue is isNews for trouble, which is told again while it lasts.
-func (r *refresher) isDue(node *v1.Node, message string) bool {
-	latest, _ := r.note(node, message)
-	return latest.reminder.Due()
-}
-
-func (r *refresher) note(node *v1.Node, message string) (latest *remark, news bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	latest = r.toldBefore[keyOf(node)]
-	if news = latest == nil || latest.message != message; news {
-		latest = &remark{message: message}
-	}
-	r.told[keyOf(node)] = latest
-	return latest, news
+func (r *refresher) raise(node *v1.Node, err error) (news bool) {
+	return r.events.Raise(node, events.Notice{
+		Topic: topicAddresses, Reason: "AddressRefreshFailed", Cause: causeOf(err),
+		Message: fmt.Sprintf("The Node keeps its addresses: %v", err),
+	})
 }

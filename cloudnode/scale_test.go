@@ -19,11 +19,11 @@ import (
 // that makes 20 requests a second. It also returns the count of the provider's calls.
 func referenceWorld(t *testing.T, opts upstream.Options) (*world, *atomic.Int64) {
 	w, calls := newWorld(t, fake.CloudOptions{}), new(atomic.Int64)
-	w.client.Inject(fake.APIFault{Limiter: rate.NewLimiter(20, 30)})
-	w.provider = upstream.From(&thirdParty{
-		state: func(node *v1.Node) fake.State { return w.cloud.Instance(node.Name).State },
+	w.Client.Inject(fake.APIFault{Limiter: rate.NewLimiter(20, 30)})
+	w.Provider = upstream.From(&thirdParty{
+		state: func(node *v1.Node) fake.State { return w.Cloud.Instance(node.Name).State },
 		describe: func(node *v1.Node) (*k8scloud.InstanceMetadata, error) {
-			i := w.cloud.Instance(node.Name)
+			i := w.Cloud.Instance(node.Name)
 			return &k8scloud.InstanceMetadata{ProviderID: i.ProviderID, NodeAddresses: i.Addresses, InstanceType: i.Type, Zone: i.Zone}, nil
 		},
 		onCall: func() {
@@ -36,8 +36,8 @@ func referenceWorld(t *testing.T, opts upstream.Options) (*world, *atomic.Int64)
 }
 
 func (w *world) logLastWrite(began time.Time) {
-	writes := w.client.Requests(fake.Writes()...)
-	w.Logf("%d writes of %d requests in %v", len(writes), w.client.RequestCount(), writes[len(writes)-1].End.Sub(began))
+	writes := w.Client.Requests(fake.Writes()...)
+	w.Logf("%d writes of %d requests in %v", len(writes), w.Client.RequestCount(), writes[len(writes)-1].End.Sub(began))
 }
 
 func TestMassDeletionIsBoundByTheClientsRate(t *testing.T) {
@@ -51,14 +51,14 @@ func TestMassDeletionIsBoundByTheClientsRate(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				w, calls := referenceWorld(t, upstream.Options{})
-				w.client.Inject(fake.APIFault{Resource: "leases", Err: tc.leases})
+				w.Client.Inject(fake.APIFault{Resource: "leases", Err: tc.leases})
 				w.addMany("ready", tc.ready, fake.Running, ready)
 				w.addMany("gone", 1000, fake.Terminated)
 				began := time.Now()
 				w.startLifecycle(cloudnode.LifecycleOptions{})
-				w.pass(80 * second)
-				w.want("Nodes", w.count(nil), tc.ready)
-				w.atMost("upstream calls", int(calls.Load()), 2050)
+				w.Pass(80 * second)
+				w.Want("Nodes", w.count(nil), tc.ready)
+				w.AtMost("upstream calls", int(calls.Load()), 2050)
 				w.logLastWrite(began)
 			})
 		})
@@ -71,9 +71,9 @@ func TestStoppedNodesCostOneLookupAMinute(t *testing.T) {
 			w, calls := referenceWorld(t, upstream.Options{TrustShutdown: true})
 			w.addMany("stopped", 10, fake.Stopped)
 			w.startLifecycle(cloudnode.LifecycleOptions{Fence: fence})
-			w.pass(hour)
-			w.want("tainted", w.count(has(shutdown)), 10)
-			w.atMost("upstream calls", int(calls.Load()), 1300)
+			w.Pass(hour)
+			w.Want("tainted", w.count(has(shutdown)), 10)
+			w.AtMost("upstream calls", int(calls.Load()), 1300)
 			w.Logf("%d upstream calls with Fence %v", calls.Load(), fence)
 		})
 	}
@@ -85,11 +85,11 @@ func TestMassInitializationIsBoundByTheClientsRate(t *testing.T) {
 		w.addMany("new", 1000, fake.Running, fresh)
 		began := time.Now()
 		w.startInitializer(cloudnode.InitializerOptions{})
-		w.pass(50 * second)
-		w.atMost("uninitialized at half time", w.count(has(uninitialized)), 520)
-		w.pass(55 * second)
-		w.want("uninitialized", w.count(has(uninitialized)), 0)
-		w.want("writes", w.writes(), 2000)
+		w.Pass(50 * second)
+		w.AtMost("uninitialized at half time", w.count(has(uninitialized)), 520)
+		w.Pass(55 * second)
+		w.Want("uninitialized", w.count(has(uninitialized)), 0)
+		w.Want("writes", w.Writes(), 2000)
 		w.logLastWrite(began)
 	})
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/call"
@@ -64,13 +63,17 @@ type suspect struct {
 	pretended []step
 }
 
-// identity tells a Node, and its machine, from a namesake.
-type identity struct {
-	uid        types.UID
-	providerID string
+// spoilsBatch reports whether a Node should be asked about alone after its latest
+// failures in a row, since it or another may be what fails their shared call. They
+// back off in step, so they would otherwise share it for ever. An outage looks
+// the same and makes it costly, so only a deadline is believed at once.
+func spoilsBatch(err error, failures int) bool {
+	const aloneEvery = 5
+	if err == nil || errors.Is(err, cloudprovider.ErrThrottled) || errors.Is(err, cloudprovider.ErrDenied) {
+		return false
+	}
+	return errors.Is(err, context.DeadlineExceeded) || failures%aloneEvery == 0
 }
-
-func identityOf(node *v1.Node) identity { return identity{node.UID, node.Spec.ProviderID} }
 
 // leaseReading shows that a Lease was beat from since until at. The zero value is no reading.
 type leaseReading struct {

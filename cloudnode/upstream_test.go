@@ -16,7 +16,6 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coreinformers "k8s.io/client-go/informers/core/v1"
 	k8scloud "k8s.io/cloud-provider"
 	stock "k8s.io/cloud-provider/controllers/node"
 	k8sfake "k8s.io/cloud-provider/fake"
@@ -25,6 +24,7 @@ import (
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/cloudprovider/upstream"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/rig"
 )
 
 // thirdParty is a provider that has only upstream's InstancesV2.
@@ -107,17 +107,17 @@ func (g generator) metadata(name string) *k8scloud.InstanceMetadata {
 }
 
 func startStock(w *world, provider k8scloud.Interface) {
-	w.start(func(nodes coreinformers.NodeInformer) func(context.Context) error {
-		controller := must(stock.NewCloudNodeController(nodes, w.api, provider, 5*minute, 1, 1))
-		return func(ctx context.Context) error {
+	w.StartWith(w.api, func(nodes rig.Nodes) (rig.Controller, error) {
+		controller := rig.Must(stock.NewCloudNodeController(nodes, w.api, provider, 5*minute, 1, 1))
+		return rig.RunFunc(func(ctx context.Context) error {
 			controller.RunWithContext(ctx, controllermetrics.NewControllerManagerMetrics("test"))
 			return nil
-		}
+		}), nil
 	})
 }
 
 func startOurs(w *world, provider k8scloud.Interface) {
-	w.provider = upstream.From(provider, upstream.Options{})
+	w.Provider = upstream.From(provider, upstream.Options{})
 	w.startInitializer(cloudnode.InitializerOptions{})
 }
 
@@ -130,7 +130,7 @@ func outcomes(t *testing.T, start func(*world, k8scloud.Interface)) (stages [2][
 		machines := map[string][2]*k8scloud.InstanceMetadata{}
 		for i := range count {
 			name := fmt.Sprint("n", i)
-			w.cluster.Add(g.node(name))
+			w.Cluster.Add(g.node(name))
 			if g.IntN(20) > 0 {
 				machines[name] = [...]*k8scloud.InstanceMetadata{g.metadata(name), g.metadata(name)}
 			}
@@ -145,8 +145,8 @@ func outcomes(t *testing.T, start func(*world, k8scloud.Interface)) (stages [2][
 			return &described, nil
 		}})
 		for i, wait := range []time.Duration{change - second, 16 * minute} {
-			w.pass(wait)
-			stages[i] = must(w.cluster.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})).Items
+			w.Pass(wait)
+			stages[i] = rig.Must(w.Cluster.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})).Items
 			// Upstream's patch gathers addresses by type, and ours keeps the cloud's order.
 			for _, node := range stages[i] {
 				slices.SortStableFunc(node.Status.Addresses, func(a, b v1.NodeAddress) int { return strings.Compare(string(a.Type), string(b.Type)) })
@@ -180,9 +180,9 @@ func TestUpstreamsShutDownFencesOnlyIfTrusted(t *testing.T) {
 			w, _ := referenceWorld(t, upstream.Options{TrustShutdown: trusted})
 			w.add("a", fake.Stopped)
 			w.startLifecycle(fencing)
-			w.pass(minute)
-			w.want("shut down", w.count(has(shutdown)), 1)
-			w.want("fenced", w.count(has(outOfService)), fenced)
+			w.Pass(minute)
+			w.Want("shut down", w.count(has(shutdown)), 1)
+			w.Want("fenced", w.count(has(outOfService)), fenced)
 		})
 	}
 }

@@ -44,7 +44,7 @@ type Client struct {
 }
 
 // New returns a client for a provider that cloudprovider.Wrap returned. At most
-// maxInFlight calls of each kind run at once, or any number if that is zero.
+// maxInFlight calls of Status run at once, and as many of Describe. Zero means no limit.
 //
 // Only Nodes that are in the store are remembered. Pass its changes to [Client.NodeChanged].
 func New(wrapped cloudprovider.CloudProvider, nodes informer.Store[*v1.Node], maxInFlight int) *Client {
@@ -55,14 +55,14 @@ func New(wrapped cloudprovider.CloudProvider, nodes informer.Store[*v1.Node], ma
 			return can.Instances.LookupInstances(ctx, cloudprovider.LookupInstancesRequest{Nodes: nodes})
 		},
 		func(s cloudprovider.InstanceStatus) error { return s.Err })
-	describe := func(addressesOnly bool) *lookups[cloudprovider.InstanceMetadata] {
+	describe := func(addressesOnly bool, maxInFlight int) *lookups[cloudprovider.InstanceMetadata] {
 		return newLookups(nodes, can.MaxBatch, maxInFlight,
 			func(ctx context.Context, nodes []*v1.Node) ([]cloudprovider.InstanceMetadata, error) {
 				return can.Metadata.LookupMetadata(ctx, cloudprovider.LookupMetadataRequest{Nodes: nodes, AddressesOnly: addressesOnly})
 			},
 			func(m cloudprovider.InstanceMetadata) error { return m.Err })
 	}
-	c.descriptions, c.addresses = describe(false), describe(true)
+	c.descriptions, c.addresses = describe(false, maxInFlight), describe(true, 0)
 	c.addresses.aloneEvery = 2 // Its tries are minutes apart.
 	return c
 }
