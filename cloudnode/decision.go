@@ -36,6 +36,10 @@ const (
 	ActionHoldFence Action = "HoldFence"
 	// ActionHoldUnfence means that a Node which is back stays fenced for now.
 	ActionHoldUnfence Action = "HoldUnfence"
+
+	// These add and remove doubtAnnotation. They are no Decision's action.
+	actionRecordDoubt Action = "RecordDoubt"
+	actionEndDoubt    Action = "EndDoubt"
 )
 
 // Reason is the cause of a [Decision], and the reason label of the metrics. Later
@@ -63,12 +67,13 @@ const (
 	ReasonLookupFailed Reason = "LookupFailed"
 	// ReasonLeaseUnreadable means that the API server did not show the Node's Lease.
 	ReasonLeaseUnreadable Reason = "LeaseUnreadable"
-	// ReasonHeartbeating means that the kubelet contradicts the cloud.
+	// ReasonHeartbeating means that the kubelet contradicts the cloud, or did so and
+	// the cloud has not found its machine since.
 	ReasonHeartbeating Reason = "Heartbeating"
 	// ReasonYoung means that the Node is younger than MinNodeAge.
 	ReasonYoung Reason = "Young"
 	// ReasonReadyNodesNotFound means that the cloud finds no sampled Ready Node
-	// either, as in the wrong account or region.
+	// either, or has found no machine at all, as in the wrong account or region.
 	ReasonReadyNodesNotFound Reason = "ReadyNodesNotFound"
 	// ReasonUnwitnessed means that the Node waits for UnwitnessedInterval.
 	ReasonUnwitnessed Reason = "Unwitnessed"
@@ -85,8 +90,10 @@ const (
 	ReasonTakenOver Reason = "TakenOver"
 )
 
+func (a Action) destroys() bool { return a == ActionFence || a == ActionDelete }
+
 func (a Action) writes() bool {
-	return a == ActionTaint || a == ActionUntaint || a == ActionFence || a == ActionUnfence || a == ActionDelete
+	return a.destroys() || a == ActionTaint || a == ActionUntaint || a == ActionUnfence
 }
 
 func (a Action) holds() bool {

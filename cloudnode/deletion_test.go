@@ -13,6 +13,7 @@ import (
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/rig"
 )
 
 const (
@@ -91,7 +92,7 @@ func TestErrorIsNeverAnAnswer(t *testing.T) {
 		"denied":    {fake.Fault{Err: cloudprovider.WithKind(errors.New("no ec2:Describe"), cloudprovider.ErrDenied)}, "no ec2:Describe"},
 		"not found": {fake.Fault{Err: cloudprovider.ErrNotFound}, "not found"},
 		"throttled": {fake.Fault{Err: cloudprovider.ErrThrottled}, "throttled"},
-		"timeout":   {fake.Fault{Hang: true}, "no answer in 5m0s"},
+		"timeout":   {fake.Fault{Hang: true}, "got no answer in"},
 		"zero":      {fake.Fault{Answer: &cloudprovider.InstanceStatus{}}, "state Unknown and no error"},
 	}, func(w *world, tc row) {
 		w.add("a", fake.Terminated)
@@ -166,18 +167,18 @@ func TestSignsOfLifeOutrankTheCloud(t *testing.T) {
 		w.WantEvents(1, "Warning a DeletionHeld", "heartbeats")
 
 		stop()
-		w.deletedWithin(14*second, 47*second, "a")
+		w.deletedWithin(10*minute-second, 11*minute+16*second, "a")
 	})
 }
 
-func TestMomentOfReadinessRestartsTheCount(t *testing.T) {
+func TestMomentOfReadinessIsASignOfLife(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Terminated)
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.Pass(10 * second)
 		w.EditNode("a", ready)
 		w.EditNode("a", silent)
-		w.deletedWithin(15*second, 17*second, "a")
+		w.deletedWithin(10*minute, 11*minute, "a")
 	})
 }
 
@@ -259,20 +260,19 @@ func TestOthersNodesAreSkipped(t *testing.T) {
 
 func TestSchemeIsOursByNameOptionOrDiscovery(t *testing.T) {
 	type row struct {
-		id      string
-		schemes []string
-		sibling edit
+		id, siblingID string
+		schemes       []string
+		sibling       edit
 	}
 	playEach(t, map[string]row{
-		"the provider's name":   {id: "FAKE:///i-9"},
-		"an option":             {id: "robot://9", schemes: []string{"robot"}},
-		"a Ready Node":          {id: "robot://9", sibling: ready},
-		"a Node that is silent": {id: "robot://9", sibling: silent},
-		"no Node has an ID":     {id: ""},
+		"the provider's name":   {"FAKE:///i-9", "robot://1", nil, ready},
+		"an option":             {"robot://9", "fake://1", []string{"robot"}, ready},
+		"an empty one":          {"9", "fake://1", []string{""}, ready},
+		"a Ready Node":          {"robot://9", "robot://1", nil, ready},
+		"a Node that is silent": {"robot://9", "robot://1", nil, silent},
+		"no Node has an ID":     {"", "", nil, ready},
 	}, func(w *world, tc row) {
-		if tc.sibling != nil {
-			w.addInstance(fake.Instance{Name: "sibling", ProviderID: "robot://1"}, tc.sibling)
-		}
+		w.addInstance(fake.Instance{Name: "sibling", ProviderID: tc.siblingID}, tc.sibling, providerID(tc.siblingID))
 		w.add("a", fake.Vanished, providerID(tc.id))
 		w.Cloud.Inject(fake.Fault{Target: "a", Answer: &maybeForeign})
 		w.startLifecycle(cloudnode.LifecycleOptions{ProviderIDSchemes: tc.schemes})
@@ -343,8 +343,13 @@ func TestWithoutWitnessesOneNodeGoesAMinute(t *testing.T) {
 	}, func(w *world, others func(*world)) {
 		others(w)
 		remaining := w.count(nil)
-		w.addMany("a", 5, fake.Vanished)
+		w.addMany("a", 5, fake.Running, ready)
 		w.startLifecycle(cloudnode.LifecycleOptions{ExcludeNodes: labels.SelectorFromSet(labels.Set{"keep": "yes"})})
+		w.Pass(10 * second)
+		for _, name := range rig.Names("a", 5) {
+			w.Cloud.SetState(name, fake.Vanished)
+			w.EditNode(name, silent)
+		}
 		w.Within(4*minute+15*second, 5*minute, "all are deleted", func() bool { return w.count(nil) == remaining })
 		deletes := w.Client.Requests(fake.Delete)
 		for i := 1; i < len(deletes); i++ {
@@ -368,7 +373,8 @@ func TestSampledNodeThatHasJustGoneBlocksNothing(t *testing.T) {
 		}, 17 * second},
 		"it was seen to terminate": {func(w *world) { w.add("doomed", fake.Terminated, ready) }, 17 * second},
 		"it falls silent in turn": {func(w *world) {
-			w.add("doomed", fake.Vanished, ready)
+			w.add("doomed", fake.Running, ready)
+			time.AfterFunc(5*second, func() { w.Cloud.SetState("doomed", fake.Vanished) })
 			time.AfterFunc(50*second, func() { w.EditNode("doomed", silent) })
 		}, 135 * second},
 	}, func(w *world, tc row) {
@@ -379,7 +385,7 @@ func TestSampledNodeThatHasJustGoneBlocksNothing(t *testing.T) {
 	})
 }
 
-func TestStoppedNodeIsTaintedUntilItIsBack(t *testing.T) {
+func TestStoppedNodeIsTaintedUntilItsMachineRuns(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Stopped, labeled("team", "x"), tainted("mine", "", v1.TaintEffectNoSchedule))
 		w.startLifecycle(cloudnode.LifecycleOptions{})
@@ -389,11 +395,10 @@ func TestStoppedNodeIsTaintedUntilItIsBack(t *testing.T) {
 		w.AtMost("lookups in a day", w.Cloud.CallCount(), 24*60)
 
 		w.Cloud.SetState("a", fake.Running)
-		w.Pass(2 * minute)
-		w.wantTaints("a", "mine", shutdown)
+		w.Pass(minute + second)
+		w.wantTaints("a", "mine")
 		w.EditNode("a", ready)
 		w.Pass(0)
-		w.wantTaints("a", "mine")
 		w.Want("writes", w.Writes(), 2)
 		w.Want("labels", len(w.FindNode("a").Labels), 2)
 	})
@@ -413,7 +418,7 @@ func TestNodeThatReturnsJustBeforeItsDeletionStays(t *testing.T) {
 		w.Pass(hour)
 		w.wantTaints("a")
 		w.Want("deletes", w.Client.RequestCount(fake.Delete), 1)
-		w.WantEvents(0)
+		w.WantEvents(0, "DeletingNode")
 	})
 }
 
@@ -455,6 +460,7 @@ func TestNodeIsDeletedOnceThoughItLingers(t *testing.T) {
 			w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true})
 		},
 	}, func(w *world, linger func(*world)) {
+		w.add("witness", fake.Running, ready)
 		w.add("a", fake.Vanished, aged(4*minute))
 		linger(w)
 		w.startLifecycle(cloudnode.LifecycleOptions{})

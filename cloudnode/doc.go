@@ -7,6 +7,16 @@
 // can move. [PlanInitialization] and [PlanLifecycle] say what they would do,
 // without doing it.
 //
-// They replace the cloud-node and cloud-node-lifecycle controllers of
+// The lifecycle controller's code uses these words:
+//
+//   - A suspect is a Node that it keeps evidence about: one that is not Ready, has
+//     its marks, or has a machine that some lookup did not find.
+//   - A witness is a Ready Node. If the cloud finds one, it is the right cloud.
+//   - To fence a Node is to add the out-of-service taint. The Node then drains: its
+//     Pods and VolumeAttachments leave.
+//   - A provider ID is in doubt once its Node was heard while the cloud denied its
+//     machine, until the cloud finds that machine.
+//
+// The two replace the cloud-node and cloud-node-lifecycle controllers of
 // k8s.io/cloud-provider.
 package cloudnode

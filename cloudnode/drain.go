@@ -23,13 +23,13 @@ type drain struct {
 	err                  error
 	// detaching counts the attachments that are being deleted.
 	attachments, detaching int
-	// evicted counts Pods that are being deleted, and doomed those that the taint has yet to evict.
-	evicted, doomed int
+	// evicted counts Pods that are being deleted, and toEvict those that the taint has yet to evict.
+	evicted, toEvict int
 }
 
 func (d drain) mayHoldDisks() bool { return !d.checked || d.err != nil || d.attachments > 0 }
 func (d drain) inProgress() bool   { return d.err != nil || d.evicted+d.detaching > 0 }
-func (d drain) complete() bool     { return d.podsChecked && !d.mayHoldDisks() && d.evicted+d.doomed == 0 }
+func (d drain) complete() bool     { return d.podsChecked && !d.mayHoldDisks() && d.evicted+d.toEvict == 0 }
 
 // String completes a sentence that ends in "while".
 func (d drain) String() string {
@@ -39,7 +39,8 @@ func (d drain) String() string {
 	case !d.checked:
 		return "its Pods and VolumeAttachments are checked"
 	}
-	return fmt.Sprintf("it has %d evicted Pods and %d VolumeAttachments, of which %d are being deleted", d.evicted, d.attachments, d.detaching)
+	return fmt.Sprintf("it has %d evicted Pods and %d VolumeAttachments, of which %d are being deleted",
+		d.evicted, d.attachments, d.detaching)
 }
 
 // drainReader asks the API server what is left on Nodes. Few are fenced, and
@@ -61,7 +62,7 @@ func newDrainReader(client kubernetes.Interface, required bool) *drainReader {
 // read looks at Pods only if the Node is fenced, and then first, since a Pod's
 // end starts the detach of its disks.
 func (r *drainReader) read(ctx context.Context, node *v1.Node) drain {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	d := drain{checked: true, podsChecked: isFenced(node)}
 	if d.podsChecked {
@@ -95,7 +96,7 @@ func (r *drainReader) countPods(ctx context.Context, node string, d *drain) erro
 		case pod.DeletionTimestamp != nil:
 			d.evicted++
 		case !slices.ContainsFunc(pod.Spec.Tolerations, tolerates):
-			d.doomed++
+			d.toEvict++
 		}
 	}
 	return nil

@@ -128,7 +128,7 @@ func TestRebootIsNotFenced(t *testing.T) {
 		w.Pass(3 * second)
 		w.Cloud.SetState("a", fake.Running)
 		w.Pass(2 * minute)
-		w.wantTaints("a", shutdown)
+		w.wantTaints("a")
 		w.EditNode("a", ready)
 		w.unfencedWithin(0, 0, "a")
 		w.WantEvents(0, "Fenc")
@@ -259,7 +259,7 @@ func TestFenceIsLiftedOnceTheNodeIsBackAndDrained(t *testing.T) {
 		}
 		w.Cloud.SetState("a", fake.Running)
 		w.Pass(10 * minute)
-		w.wantTaints("a", shutdown, outOfService)
+		w.wantTaints("a", outOfService)
 
 		unblock := tc.block(w)
 		w.EditNode("a", ready)

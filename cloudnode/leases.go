@@ -2,6 +2,8 @@ package cloudnode
 
 import (
 	"context"
+	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,120 +21,122 @@ import (
 
 const (
 	// fewLeases is the most that are read one by one. More share a listing.
-	fewLeases = 5
-	// leaseFresh is how old a reading may be when its Node is deleted.
-	leaseFresh  = 2 * time.Second
+	fewLeases   = 5
 	leaseWindow = 100 * time.Millisecond
-	readTimeout = time.Minute
+	// leaseReuse is how long one reading serves a backlog of deletions.
+	leaseReuse = 2 * time.Second
 )
+
+// leaseReading shows that a Lease was beat from since until at, which is when the
+// request began. The zero value is no reading.
+type leaseReading struct {
+	beat      informer.Beat
+	since, at time.Time
+	// forbidden means that the controller must do without Leases.
+	forbidden bool
+}
+
+func (l leaseReading) exists() bool { return l.beat != informer.Beat{} }
+
+// quiet returns how long the Lease is known to have stood still.
+func (l leaseReading) quiet() time.Duration {
+	if !l.at.IsZero() && !l.exists() {
+		return math.MaxInt64
+	}
+	return max(l.at.Sub(l.since), 0)
+}
+
+// leaseSnapshot is the outcome of one read of some Leases, or of all.
+type leaseSnapshot struct {
+	began, ended   time.Time
+	beats          map[string]informer.Beat
+	all, forbidden bool
+}
 
 // leaseReader reads Nodes' Leases from the API server. A cache cannot show that a
 // Lease stands still, because a stalled watch looks just the same.
 type leaseReader struct {
 	client coordinationclient.LeaseInterface
-	batch  *batch.Batcher[string, informer.Beat]
-	// required makes a forbidden read an error. Otherwise it reads as no Lease.
-	required bool
-	warn     sync.Once
-	// listing is the latest, while it is fresh.
-	listing atomic.Pointer[leaseListing]
+	batch  *batch.Batcher[string, *leaseSnapshot]
+	// watched is set for fencing, which needs the permission. It knows since when each
+	// Lease has been as it is, so that silence which has passed is not awaited again.
+	watched *informer.Cache[*informer.Lease]
+	warn    sync.Once
+	// listing is the latest snapshot of all Leases, while it may be reused.
+	listing atomic.Pointer[leaseSnapshot]
 }
 
-type leaseListing struct {
-	began time.Time
-	beats map[string]informer.Beat
-}
-
-func newLeaseReader(client kubernetes.Interface, required bool) *leaseReader {
-	r := &leaseReader{client: client.CoordinationV1().Leases(v1.NamespaceNodeLease), required: required}
+func newLeaseReader(client kubernetes.Interface) *leaseReader {
+	r := &leaseReader{client: client.CoordinationV1().Leases(v1.NamespaceNodeLease)}
 	r.batch = batch.New(batch.Options{Quiet: leaseWindow}, r.readAll)
 	return r
 }
 
-// read returns the Lease as it is at some time after the call.
-func (r *leaseReader) read(ctx context.Context, node string) (informer.Beat, error) {
-	return r.batch.Do(ctx, node)
-}
-
-// recent is read, or up to leaseFresh older, so that one listing serves a backlog of deletions.
-func (r *leaseReader) recent(ctx context.Context, node string) (informer.Beat, error) {
-	if listing := r.listing.Load(); listing != nil && time.Since(listing.began) <= leaseFresh {
-		return listing.beats[node], nil
+// read returns the Lease as it is at some time after notBefore.
+func (r *leaseReader) read(ctx context.Context, node string, notBefore time.Time) (_ leaseReading, err error) {
+	snapshot := r.listing.Load()
+	if snapshot == nil || !snapshot.began.After(notBefore) {
+		if snapshot, err = r.batch.Do(ctx, node); err != nil {
+			return leaseReading{}, err
+		}
 	}
-	return r.read(ctx, node)
+	reading := leaseReading{beat: snapshot.beats[node], since: snapshot.ended, at: snapshot.began, forbidden: snapshot.forbidden}
+	// A stale cache does no harm: what it saw counts only if the live read finds the same.
+	if r.watched != nil {
+		if lease := r.watched.Get(informer.LeaseKey(node)); lease != nil && lease.Beat == reading.beat {
+			reading.since = lease.SeenAt
+		}
+	}
+	return reading, nil
 }
 
-func (r *leaseReader) readAll(ctx context.Context, names []string) ([]informer.Beat, error) {
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+func (r *leaseReader) readAll(ctx context.Context, names []string) ([]*leaseSnapshot, error) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	cheaper, other := r.get, r.list
 	if len(names) > fewLeases {
 		cheaper, other = other, cheaper
 	}
-	began := time.Now()
-	beats, err := cheaper(ctx, names)
+	snapshot := &leaseSnapshot{began: time.Now(), beats: map[string]informer.Beat{}}
+	err := cheaper(ctx, names, snapshot)
 	if apierrors.IsForbidden(err) {
-		beats, err = other(ctx, names)
+		err = other(ctx, names, snapshot)
 	}
-	if apierrors.IsForbidden(err) && !r.required {
+	if apierrors.IsForbidden(err) && r.watched == nil {
 		r.warn.Do(func() {
-			klog.FromContext(ctx).Info("Deleting Nodes without checking their Leases; allow get and list on leases in kube-node-lease to add that check", "err", err)
+			klog.FromContext(ctx).Info("Judging Nodes without their Leases, so one that is not found stays until it is Unknown; "+
+				"allow get and list on leases in kube-node-lease", "err", err)
 		})
-		r.keep(&leaseListing{began: began})
-		return make([]informer.Beat, len(names)), nil
+		snapshot.all, snapshot.forbidden, err = true, true, nil
 	}
-	return beats, err
+	snapshot.ended = time.Now()
+	if snapshot.all {
+		r.listing.Store(snapshot)
+		time.AfterFunc(leaseReuse, func() { r.listing.CompareAndSwap(snapshot, nil) })
+	}
+	return slices.Repeat([]*leaseSnapshot{snapshot}, len(names)), err
 }
 
-func (r *leaseReader) get(ctx context.Context, names []string) ([]informer.Beat, error) {
-	beats := make([]informer.Beat, len(names))
-	for i, name := range names {
+func (r *leaseReader) get(ctx context.Context, names []string, into *leaseSnapshot) error {
+	for _, name := range names {
 		switch lease, err := r.client.Get(ctx, name, metav1.GetOptions{}); {
 		case err == nil:
-			beats[i] = informer.BeatOf(lease)
+			into.beats[name] = informer.BeatOf(lease)
 		case !apierrors.IsNotFound(err):
-			return nil, err
+			return err
 		}
 	}
-	return beats, nil
+	return nil
 }
 
-func (r *leaseReader) list(ctx context.Context, names []string) ([]informer.Beat, error) {
-	listing := &leaseListing{began: time.Now(), beats: map[string]informer.Beat{}}
+func (r *leaseReader) list(ctx context.Context, _ []string, into *leaseSnapshot) error {
 	leases, err := r.client.List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	for i := range leases.Items {
-		listing.beats[leases.Items[i].Name] = informer.BeatOf(&leases.Items[i])
+		into.beats[leases.Items[i].Name] = informer.BeatOf(&leases.Items[i])
 	}
-	r.keep(listing)
-	beats := make([]informer.Beat, len(names))
-	for i, name := range names {
-		beats[i] = listing.beats[name]
-	}
-	return beats, nil
-}
-
-func (r *leaseReader) keep(listing *leaseListing) {
-	r.listing.Store(listing)
-	time.AfterFunc(leaseFresh, func() { r.listing.CompareAndSwap(listing, nil) })
-}
-
-// leaseHistory knows since when each Lease has been as it is, so that fencing
-// need not wait again for silence that has already passed. A stale cache does no
-// harm: what it saw counts only if a live read still finds the same.
-type leaseHistory struct {
-	informer.Cache[*informer.Lease]
-}
-
-// firstSeen returns the earliest time at which the Lease is known to have been
-// beat, which was just read. The history may be nil.
-func (h *leaseHistory) firstSeen(node string, beat informer.Beat) time.Time {
-	if h != nil {
-		if lease := h.Get(informer.LeaseKey(node)); lease != nil && lease.Beat == beat {
-			return lease.SeenAt
-		}
-	}
-	return time.Now()
+	into.all = true
+	return nil
 }

@@ -5,75 +5,93 @@ import (
 	"fmt"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/internal/events"
 )
 
-// retellAfter is how often a write that is still refused has an Event.
-const retellAfter = 5 * time.Minute
+const (
+	topicDecision events.Topic = "decision"
+	topicRefusal  events.Topic = "refusal"
+	// repeatRefusal is how often a write that is still refused has an Event.
+	repeatRefusal = 5 * time.Minute
 
-// failed tells of a refused write, and of its retries only now and then. The caller holds r.mu.
-func (r *lifecycleRun) failed(ctx context.Context, s *suspect, w write, err error) {
-	if w.Action == s.refused.Action && time.Since(s.refused.at) < retellAfter {
-		return
-	}
-	s.refused = step{Decision: w.Decision, at: time.Now()}
-	klog.FromContext(ctx).Error(err, "Could not change a Node", "node", klog.KObj(w.node), "action", w.Action)
-	if w.Action == ActionDelete {
-		r.events.Warning(w.node, "DeletingNodeFailed", fmt.Sprintf("Failed deleting node %s: %v", w.node.Name, err))
-	} else {
-		r.events.Warning(w.node, "TaintingNodeFailed", fmt.Sprintf("Failed to change the taints of node %s: %v", w.node.Name, err))
-	}
+	reasonLookupFailed events.Reason = "InstanceLookupFailed"
+)
+
+var eventReasons = map[Action]events.Reason{
+	ActionSkip:         "NodeSkipped",
+	ActionTaint:        "InstanceStopped",
+	ActionUntaint:      "InstanceStarted",
+	ActionFence:        "NodeFenced",
+	ActionUnfence:      "NodeUnfenced",
+	ActionDelete:       "DeletingNode",
+	ActionHoldDeletion: "DeletionHeld",
+	ActionHoldFence:    "FencingHeld",
+	ActionHoldUnfence:  "UnfencingHeld",
 }
 
 // report keeps the gauges true, and tells of a hold when it begins and while it
 // lasts. The caller holds r.mu.
-func (r *lifecycleRun) report(ctx context.Context, s *suspect, node *v1.Node, d Decision) {
-	gist := Decision{Action: d.Action, Reason: d.Reason}
-	if gist != s.counted {
-		r.metrics.countHeld(s.counted, -1)
-		r.metrics.countHeld(gist, +1)
-		s.counted = gist
-	}
+func (r *lifecycleRun) report(ctx context.Context, s *suspect, now situation, d Decision) {
+	r.metrics.countHeld(s.counted, -1)
+	r.metrics.countHeld(d, +1)
+	s.counted = d
 	if d.Action.writes() || d.Action == ActionWait {
 		return
 	}
-	news := gist != s.announced
-	if news {
-		s.announced, s.reminder = gist, events.Reminder{}
+	if _, due := now.recordDoubt(); !due {
+		r.events.Clear(s.node, topicRefusal)
 	}
-	// An exempt Node is merely stopped, as its operator wants it.
-	trouble := d.Action.holds() && d.Reason != ReasonExempt
-	if d.Action != ActionNone && (news || trouble) && s.reminder.Due() {
-		r.announce(ctx, node, d)
+	if d.Action == ActionNone {
+		r.events.Clear(s.node, topicDecision)
+		return
+	}
+
+	notice := events.Notice{Topic: topicDecision, Reason: eventReasons[d.Action], Message: d.Message, Cause: string(d.Reason)}
+	tell := r.events.Raise
+	switch d.Reason { // The others need an operator.
+	case ReasonForeign, ReasonExempt:
+		tell = r.events.Note
+	case ReasonYoung, ReasonUnwitnessed, ReasonDraining:
+		tell, notice.Repeat = r.events.Note, events.RepeatPeriod
+	case ReasonLookupFailed:
+		notice.Reason = reasonLookupFailed
+	}
+	if tell(s.node, notice) {
+		r.logDecision(ctx, s, d)
 	}
 }
 
-func (r *lifecycleRun) announce(ctx context.Context, node *v1.Node, d Decision) {
-	klog.FromContext(ctx).Info("Decided about a Node", "node", klog.KObj(node), "action", d.Action, "reason", d.Reason, "detail", d.Message, "dryRun", r.opts.DryRun)
-	emit := r.events.Normal
-	switch d.Reason { // The others need no operator.
-	case ReasonLookupFailed, ReasonLeaseUnreadable, ReasonHeartbeating, ReasonReadyNodesNotFound, ReasonMayResume, ReasonTooManyDraining:
-		emit = r.events.Warning
+func (r *lifecycleRun) reportSuccess(ctx context.Context, w *write) {
+	r.events.Clear(w.basis.node, topicRefusal)
+	r.logDecision(ctx, w.suspect, w.Decision)
+	if reason, public := eventReasons[w.Action]; public {
+		r.events.Normal(w.basis.node, reason, w.Message)
 	}
-	emit(node, eventReason(d), d.Message)
+	if !r.opts.DryRun {
+		r.metrics.countDone(w.Decision)
+	}
 }
 
-func eventReason(d Decision) events.Reason {
-	if d.Reason == ReasonLookupFailed {
-		return "InstanceLookupFailed"
+func (r *lifecycleRun) reportRefusal(ctx context.Context, w *write, err error) {
+	node := w.basis.node
+	notice := events.Notice{Topic: topicRefusal, Reason: "TaintingNodeFailed", Cause: string(w.Action), Repeat: repeatRefusal}
+	switch w.Action { // The others change taints.
+	case ActionDelete:
+		notice.Reason, notice.Message = "DeletingNodeFailed", fmt.Sprintf("Failed deleting node %s: %v", node.Name, err)
+	case actionRecordDoubt, actionEndDoubt:
+		notice.Message = fmt.Sprintf("Failed to change the annotation %s of node %s: %v", doubtAnnotation, node.Name, err)
+	default:
+		notice.Message = fmt.Sprintf("Failed to change the taints of node %s: %v", node.Name, err)
 	}
-	return map[Action]events.Reason{
-		ActionSkip:         "NodeSkipped",
-		ActionTaint:        "InstanceStopped",
-		ActionUntaint:      "InstanceStarted",
-		ActionFence:        "NodeFenced",
-		ActionUnfence:      "NodeUnfenced",
-		ActionDelete:       "DeletingNode",
-		ActionHoldDeletion: "DeletionHeld",
-		ActionHoldFence:    "FencingHeld",
-		ActionHoldUnfence:  "UnfencingHeld",
-	}[d.Action]
+	// A notice about a Node that has been forgotten would be repeated for ever.
+	if r.suspects[node.Name] == w.suspect && r.events.Raise(node, notice) {
+		klog.FromContext(ctx).Error(err, "Could not change a Node", "node", klog.KObj(node), "action", w.Action)
+	}
+}
+
+func (r *lifecycleRun) logDecision(ctx context.Context, s *suspect, d Decision) {
+	klog.FromContext(ctx).Info("Decided about a Node",
+		"node", klog.KObj(s.node), "action", d.Action, "reason", d.Reason, "detail", d.Message, "dryRun", r.opts.DryRun)
 }

@@ -31,16 +31,16 @@ type LifecycleOptions struct {
 	// also how long a Lease must stand still before its Node is deleted or fenced,
 	// so keep it above the kubelets' renewal interval. Zero means 15 seconds.
 	ConfirmAfter time.Duration
-	// MinNodeAge protects a new Node whose machine is merely not found. Zero means
-	// 5 minutes.
+	// MinNodeAge protects a new Node whose machine is merely not found, and never
+	// was. Zero means 5 minutes.
 	MinNodeAge time.Duration
 	// UnwitnessedInterval is the least time between deletions of Nodes that are
 	// merely not found, while there is no Ready Node to check the cloud against.
 	// Zero means a minute.
 	UnwitnessedInterval time.Duration
 	// ProviderIDSchemes are the schemes, such as "hrobot", that are the provider's
-	// besides its name. They matter only for a provider whose answers have
-	// MayBeForeign set.
+	// besides its name. An empty string stands for IDs with no scheme. They matter
+	// only for a provider whose answers have MayBeForeign set.
 	ProviderIDSchemes []string
 
 	// Fence adds the out-of-service taint to a Node that is Unknown and whose
@@ -81,8 +81,8 @@ func (o LifecycleOptions) complete() (LifecycleOptions, error) {
 	}
 	o.ProviderIDSchemes = slices.Clone(o.ProviderIDSchemes)
 	for _, name := range o.ProviderIDSchemes {
-		if name == "" || strings.ContainsAny(name, ":/, ") {
-			errs = append(errs, fmt.Errorf("%q in ProviderIDSchemes is not a scheme; give only what precedes %q in a provider ID", name, schemeEnd))
+		if strings.ContainsAny(name, ":/, ") {
+			errs = append(errs, fmt.Errorf(`%q in ProviderIDSchemes is not a scheme; give only what precedes "://" in a provider ID`, name))
 		}
 	}
 	return o, errors.Join(errs...)

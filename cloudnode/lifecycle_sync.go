@@ -7,68 +7,210 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/internal/call"
+	"github.com/ccmkit/ccmkit/internal/loop"
+	"github.com/ccmkit/ccmkit/internal/nodes"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
-// write is a decision that is ready to be carried out.
-type write struct {
-	Decision
-	node        *v1.Node
-	askedAt     time.Time
-	lease       leaseReading
-	unwitnessed bool
+// suspect is the controller's memory of a Node that needs attention. Losing it
+// only restarts the count.
+type suspect struct {
+	evidence
+	node *v1.Node
+	// since is when the suspicion began, or the Node last turned Ready or ceased to be.
+	since time.Time
+
+	// recheck has the cloud asked about a Node although it is Ready.
+	recheck bool
+	// mayShare lets the next answer be one that another controller has just had.
+	mayShare bool
+	// routine says that no decision waits for the next answer.
+	routine bool
+	// failures counts the lookups in a row that gave no answer.
+	failures int
+	retryAt  time.Time
+
+	drainCheckedAt time.Time
+	// fenceSent says that a fence may have landed which the cache does not show yet.
+	fenceSent bool
+	rewrites  timing.Rewrites
+	// counted is the decision that is in the gauges.
+	counted Decision
+	// pretended are the steps of a dry run, so that it can go on to the next.
+	pretended []step
 }
 
-// plan decides about a Node, starts the reads that are due, and returns the write
-// that is due, if any.
-func (r *lifecycleRun) plan(ctx context.Context, name string) (*suspect, write, bool) {
+func (r *lifecycleRun) nodeChanged(before, after *v1.Node) {
+	r.machines.NodeChanged(before, after)
+	if after != nil {
+		r.owners.see(after)
+	}
+	if isWitness(after, &r.opts) && !isWitness(before, &r.opts) && !r.machines.FoundAny() {
+		r.reads.AddAfter(read{kind: readAnyWitness}, firstWitnessDelay)
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if before != nil && (after == nil || identityOf(before) != identityOf(after) || nodes.Excluded(r.opts.ExcludeNodes, after)) {
+		r.forget(before.Name)
+		before = nil
+	}
+	if after == nil || nodes.Excluded(r.opts.ExcludeNodes, after) {
+		return
+	}
+	// A kubelet that has booted may be another machine's, which took over the Node.
+	booted := before != nil && before.Status.NodeInfo.BootID != after.Status.NodeInfo.BootID && before.Status.NodeInfo.BootID != ""
+	if r.suspects[after.Name] == nil && !booted && isReady(after) && !hasOurMark(after) {
+		return
+	}
+	s := r.suspectFor(after)
+	s.node = after
+	// The loop may never see this version, so its signs of life are noted here.
+	if before != nil {
+		s.addChange(before, after)
+	}
+	if before != nil && isReady(before) != isReady(after) {
+		s.since, s.pretended, s.mayShare, s.retryAt = time.Now(), nil, !isReady(after), time.Time{}
+		r.cancelRead(read{after.Name, readMachine})
+	}
+	if booted && !s.denied {
+		s.recheck, s.mayShare = true, false
+		r.cancelRead(read{after.Name, readMachine})
+		s.forgetAnswers()
+	}
+	// Fences from before a restart must be counted before any work starts.
+	if since, fenced := fencedAt(after); fenced && (before == nil || !isFenced(before)) {
+		r.slots[after.Name] = since.Add(r.opts.DrainTimeout)
+	}
+	r.decisions.Add(after.Name)
+}
+
+// machineMissing makes a suspect of a Ready Node whose machine some lookup did not find.
+func (r *lifecycleRun) machineMissing(name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	node := r.nodes.Get(name)
-	if !r.needsAttention(node) {
-		r.forget(name)
-		delete(r.slots, name)
-		return nil, write{}, false
+	if !isWitness(node, &r.opts) || node.Spec.ProviderID == "" || !r.owners.owns(node) ||
+		r.machines.Latest(node).State == cloudprovider.InstanceForeign {
+		return
 	}
-	s := r.suspectFor(ctx, node)
-	now := r.situationOf(s, node)
-	v := now.decide()
-	r.keepSlot(s, now, v)
-	if v.Action == ActionDelete && v.Reason == ReasonNotFound && now.age-now.now.Sub(s.askedAt) < r.opts.MinNodeAge {
-		s.spent = true // The Node came of age while the answer was on its way.
+	if s := r.suspectFor(node); !s.denied {
+		s.recheck = true
+		s.forgetAnswers()
+		r.decisions.Add(name)
 	}
-
-	if v.Action.writes() && s.freshFor(v.Action) {
-		r.report(ctx, s, node, v.Decision)
-		next := write{Decision: v.Decision, node: node, askedAt: s.askedAt, lease: s.lease, unwitnessed: now.unwitnessed(v.Decision)}
-		r.deletingUnwitnessed = r.deletingUnwitnessed || next.unwitnessed
-		return s, next, true
-	}
-	if !v.Action.writes() {
-		r.report(ctx, s, node, v.Decision)
-	}
-	if v.Action.holds() {
-		// A hold can end with nothing but time.
-		s.spent = true
-		r.queue.AddAfter(name, r.opts.Period)
-	}
-	r.askWhenDue(s, now, v)
-	r.checkDrainWhenDue(s, now, v)
-	return s, write{}, false
 }
 
-func (r *lifecycleRun) situationOf(s *suspect, node *v1.Node) situation {
+// suspectFor returns the memory of a Node, which starts afresh for a namesake.
+// The caller holds r.mu.
+func (r *lifecycleRun) suspectFor(node *v1.Node) *suspect {
+	if s := r.suspects[node.Name]; s == nil || identityOf(s.node) != identityOf(node) {
+		r.forget(node.Name)
+		r.suspects[node.Name] = &suspect{node: node, since: time.Now(), mayShare: true}
+	}
+	return r.suspects[node.Name]
+}
+
+// forget ends a suspicion. The caller holds r.mu.
+func (r *lifecycleRun) forget(name string) {
+	s := r.suspects[name]
+	if s == nil {
+		return
+	}
+	r.decisions.Cancel(name)
+	r.cancelRead(read{name, readMachine})
+	r.cancelRead(read{name, readDrain})
+	r.metrics.countHeld(s.counted, -1)
+	r.events.Forget(s.node)
+	delete(r.slots, name)
+	if delete(r.suspects, name); len(r.suspects) == 0 {
+		r.suspects = map[string]*suspect{} // A map keeps the room of its largest size.
+	}
+}
+
+// sync decides about a Node, and makes the write that is due.
+func (r *lifecycleRun) sync(ctx context.Context, name string) error {
+	if w := r.plan(ctx, name); w != nil {
+		return r.carryOut(ctx, w)
+	}
+	return loop.ErrPending // The back-off of a write lasts through the waits for a fresh answer.
+}
+
+// plan returns the write that is due, or else plans the reads that the decision needs.
+func (r *lifecycleRun) plan(ctx context.Context, name string) *write {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	s := r.suspects[name]
+	if s == nil {
+		return nil
+	}
+	now := r.situationOf(s)
+	v := now.decide()
+	r.keepSlot(s, now, v)
+	r.report(ctx, s, now, v.Decision)
+
+	next, due := v.Decision, v.Action.writes()
+	if record, ok := now.recordDoubt(); ok && !v.Action.destroys() {
+		next, due = record, true
+	}
+	switch {
+	case due && now.now.Before(s.rewrites.NotBefore()):
+		r.decisions.AddAt(name, s.rewrites.NotBefore(), loop.Normal)
+		return nil
+	case due:
+		r.cancelRead(read{name, readMachine})
+		w := &write{Decision: next, suspect: s, basis: now}
+		r.deletingUnwitnessed = r.deletingUnwitnessed || now.unwitnessed(next)
+		return w
+	case v.Action.holds() && !isReady(now.node):
+		s.spent = true
+		r.decisions.AddAfter(name, r.opts.Period) // A hold can end with nothing but time.
+	case isReady(s.node) && !hasOurMark(s.node) && !s.inQuestion():
+		if s.rewrites.Settled(now.now) {
+			r.forget(name)
+			return nil
+		}
+		r.decisions.AddAfter(name, forgetAfter)
+	}
+	r.planLookup(s, now, v)
+	r.planDrainCheck(s, now, v)
+	return nil
+}
+
+// inQuestion reports whether the cloud is to be asked about the Node.
+func (s *suspect) inQuestion() bool {
+	return !isReady(s.node) || s.recheck || s.denied || hasDoubtAnnotation(s.node)
+}
+
+// situationOf is called with r.mu held.
+func (r *lifecycleRun) situationOf(s *suspect) situation {
+	node := s.node
 	for _, step := range s.pretended {
 		node = step.applied(node)
 	}
 	return situation{
 		evidence: s.evidence, node: node, opts: &r.opts, now: time.Now(),
 		// A creation time from a clock that runs ahead must not protect a Node for ever.
-		age:      max(time.Since(node.CreationTimestamp.Time), time.Since(s.since)),
-		ours:     r.schemes.owns(node),
+		age:  max(time.Since(node.CreationTimestamp.Time), time.Since(s.since)),
+		ours: r.owners.owns(node), idsInUse: r.owners.idsInUse.Load(),
+		found: r.machines.WasFound(node), foundAny: r.machines.FoundAny(),
 		mayDrain: r.slots.hasRoomFor(node.Name, r.opts.MaxDraining),
-		tooSoon:  r.deletingUnwitnessed || time.Since(r.unwitnessedAt) < r.opts.UnwitnessedInterval,
+		tooSoon:  s.sample.result == sampleEmpty && r.pacing(s),
 	}
+}
+
+// pacing reports whether UnwitnessedInterval is running for a Node.
+func (r *lifecycleRun) pacing(s *suspect) bool {
+	// If several Nodes were waiting at the start, the previous leader may have just deleted another.
+	// Guard: a restart does not speed up deletions with no Ready Node.
+	if time.Since(r.began) < r.opts.UnwitnessedInterval {
+		for _, other := range r.suspects {
+			if other != s && other.denied && !other.since.After(r.began) {
+				return true
+			}
+		}
+	}
+	return r.deletingUnwitnessed || time.Since(r.unwitnessedAt) < r.opts.UnwitnessedInterval
 }
 
 // keepSlot counts a Node against MaxDraining from the decision to fence it until it has drained.
@@ -81,103 +223,4 @@ func (r *lifecycleRun) keepSlot(s *suspect, now situation, v verdict) {
 	case fenced && s.drain.complete(), !fenced && !s.fenceSent:
 		delete(r.slots, now.node.Name)
 	}
-}
-
-func (r *lifecycleRun) askWhenDue(s *suspect, now situation, v verdict) {
-	if s.asking || isReady(now.node) || now.anonymous() {
-		return
-	}
-	due, class := s.nextAsk(v, &r.opts)
-	if due.After(now.now) {
-		r.queue.AddAfter(now.node.Name, due.Sub(now.now))
-		return
-	}
-	s.asking = true
-	runBegan, alone := s.runBegan, spoilsBatch(s.status.Err, s.failures)
-	r.running.Go(func() {
-		a := r.ask(s.ctx, now, runBegan, class, alone)
-		r.update(now.node.Name, func() {
-			s.asking = false
-			s.hear(a, r.opts.StoppedPeriod)
-		})
-	})
-}
-
-// ask makes one round of questions, whose order matters. The sample comes between
-// two answers, so a spell in which the cloud knows nobody cannot cover both answers
-// and miss the sample. The Lease comes last, so that it vouches for the answer.
-func (r *lifecycleRun) ask(ctx context.Context, now situation, runBegan time.Time, class call.Class, alone bool) answer {
-	var a answer
-	if now.status.State == cloudprovider.InstanceGone && !runBegan.IsZero() && (!now.status.Terminated || now.doubtfulScheme()) {
-		a.sample = r.witnesses.sampleSince(ctx, schemeOf(now.node), runBegan)
-	}
-
-	// The call starts after its wait for the limiter, in the batch's goroutine.
-	a.askedAt = time.Now()
-	started := make(chan time.Time, 1)
-	a.status = r.lookUp(call.With(ctx, call.Options{Class: class, Wanted: func() bool {
-		select {
-		case started <- time.Now():
-		default:
-		}
-		return true
-	}}), now.node, alone)
-	if len(started) > 0 {
-		a.askedAt = <-started
-	}
-
-	mayFence := a.status.State == cloudprovider.InstanceStopped && r.opts.Fence && !a.status.MayResume && !hasTaint(now.node, fenceTaint())
-	if a.status.State == cloudprovider.InstanceGone || mayFence {
-		at := time.Now()
-		beat, err := r.leases.read(ctx, now.node.Name)
-		if a.leaseErr = err; err == nil {
-			a.lease = leaseReading{beat: beat, since: r.history.firstSeen(now.node.Name, beat), at: at}
-		}
-	}
-	return a
-}
-
-func (r *lifecycleRun) lookUp(ctx context.Context, node *v1.Node, alone bool) cloudprovider.InstanceStatus {
-	do := r.lookups.Do
-	if alone {
-		do = r.lookups.DoAlone
-	}
-	status, err := do(ctx, node)
-	if err != nil {
-		status = cloudprovider.InstanceStatus{Err: err}
-	}
-	r.schemes.learn(node, status)
-	r.metrics.countLookup(status)
-	return status
-}
-
-func (r *lifecycleRun) checkDrainWhenDue(s *suspect, now situation, v verdict) {
-	returned := isFenced(now.node) && isReady(now.node)
-	draining := now.withinDrainTimeout() && !s.drain.complete()
-	queued := v.Reason == ReasonTooManyDraining && s.status.Terminated
-	if wanted := returned || draining || queued; !wanted || s.checkingDrain {
-		return
-	}
-	pause := r.opts.Period
-	if !now.withinDrainTimeout() && time.Since(s.since) > r.opts.DrainTimeout {
-		pause = r.opts.StoppedPeriod
-	}
-	// Nodes fall due together, so that they share a listing.
-	if due := s.drainCheckedAt.Add(pause - s.drainCheckedAt.Sub(r.began)%pause); due.After(now.now) {
-		r.queue.AddAfter(now.node.Name, due.Sub(now.now))
-		return
-	}
-	s.checkingDrain = true
-	r.running.Go(func() {
-		left := r.drains.read(s.ctx, now.node)
-		r.update(now.node.Name, func() { s.checkingDrain, s.drain, s.drainCheckedAt = false, left, time.Now() })
-	})
-}
-
-// update changes what is known about a Node, and has it decided anew.
-func (r *lifecycleRun) update(name string, change func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	change()
-	r.queue.Add(name)
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/ccmkit/ccmkit/internal/rig"
 )
 
-func TestHealthyClusterCostsNothing(t *testing.T) {
+func TestHealthyClusterCostsOneLookup(t *testing.T) {
 	playEach(t, map[string]bool{"plain": false, "fencing": true}, func(w *world, fence bool) {
 		for range 3 {
 			rig.Must(fake.StartKubelet(w.Context(), w.Cluster, w.Cloud.AddInstance(fake.Instance{}).Node(), fake.KubeletOptions{}))
@@ -30,7 +30,7 @@ func TestHealthyClusterCostsNothing(t *testing.T) {
 		w.Pass(second)
 		w.Client.ResetRequests()
 		w.Pass(hour)
-		w.Want("lookups", w.Cloud.CallCount(), 0)
+		w.Want("lookups, to find one machine", w.Cloud.CallCount(), 1)
 		w.Want("requests", w.Client.RequestCount(), 0)
 		w.Want("log lines", w.Log.Count(), 0)
 	})
@@ -51,7 +51,7 @@ func TestPartitionCostsBatchedLookupsThatBackOff(t *testing.T) {
 }
 
 func TestHungLookupHoldsUpOthersOnlyUntilItsDeadline(t *testing.T) {
-	for maxBatch, latest := range map[int]time.Duration{1: 16 * second, 100: 5*minute + 18*second} {
+	for maxBatch, latest := range map[int]time.Duration{1: 16 * second, 100: 48 * second} {
 		synctest.Test(t, func(t *testing.T) {
 			w := newWorld(t, fake.CloudOptions{MaxBatch: maxBatch})
 			w.add("hung", fake.Running)

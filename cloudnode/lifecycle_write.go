@@ -2,94 +2,112 @@ package cloudnode
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ccmkit/ccmkit/internal/loop"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
-// carryOut makes a write, and reports false if it should be decided again after a pause.
-func (r *lifecycleRun) carryOut(ctx context.Context, s *suspect, w write) (settled bool) {
-	attempt := ctx
-	if w.Action == ActionFence {
-		// A slow API server must not let a fence land on an old answer.
-		var cancel context.CancelFunc
-		attempt, cancel = context.WithDeadline(ctx, w.askedAt.Add(slowestFenceAnswer+fenceWithin))
-		defer cancel()
-	}
-	silent := r.stillSilent(attempt, s, w)
+// destroyTimeout is the deadline of a delete or a fence. It is short, since client-go
+// may hold a request back or repeat it, while its evidence ages.
+const destroyTimeout = 15 * time.Second
+
+// write is a decision that is ready to be carried out.
+type write struct {
+	Decision
+	suspect *suspect
+	basis   situation
+}
+
+func (r *lifecycleRun) carryOut(ctx context.Context, w *write) error {
+	s, node := w.suspect, w.basis.node
+	sent := r.stillWarranted(ctx, w)
 	done := step{Decision: w.Decision, at: time.Now()}
+	var written *v1.Node
 	var err error
-	if silent && !r.opts.DryRun {
-		err = r.send(attempt, w.node, done)
+	if sent && !r.opts.DryRun {
+		written, err = r.send(ctx, node, done)
 	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	mayHaveLanded := silent && !nodes.IsStale(err)
-	s.fenceSent = s.fenceSent || (w.Action == ActionFence && mayHaveLanded)
-	if w.unwitnessed {
+	mayHaveLanded := sent && !nodes.IsStale(err)
+	s.fenceSent = s.fenceSent || w.Action == ActionFence && mayHaveLanded
+	if w.basis.unwitnessed(w.Decision) {
 		r.deletingUnwitnessed = false
 		if mayHaveLanded {
 			r.unwitnessedAt = time.Now()
 		}
 	}
 	switch {
-	case !silent || ctx.Err() != nil:
-		return true
+	case !sent || ctx.Err() != nil:
+		s.spent = true
+		r.decisions.Add(node.Name)
+		return loop.ErrPending
 	case err == nil:
-		r.succeeded(ctx, s, w.node, done)
-		return true
+		r.succeeded(ctx, w, done, written)
 	case !nodes.IsStale(err):
-		r.failed(ctx, s, w, err)
+		s.spent = true
+		r.reportRefusal(ctx, w, err)
 	case w.Action == ActionDelete:
 		s.forgetAnswers()
 	}
-	return false
-}
-
-// stillSilent reads the Lease once more, just before a write that a heartbeat forbids.
-func (r *lifecycleRun) stillSilent(ctx context.Context, s *suspect, w write) bool {
-	read := r.leases.read
-	switch {
-	case w.Action == ActionFence:
-	case w.Action == ActionDelete && time.Since(w.lease.at) > leaseFresh:
-		read = r.leases.recent
-	default:
-		return true
-	}
-	beat, err := read(ctx, w.node.Name)
-	if err == nil && beat == w.lease.beat {
-		return true
-	}
-	var reading leaseReading
-	if now := time.Now(); err == nil {
-		reading = leaseReading{beat: beat, since: now, at: now}
-	}
-	r.update(w.node.Name, func() { s.hearLease(reading, err) })
-	return false
-}
-
-func (r *lifecycleRun) send(ctx context.Context, node *v1.Node, s step) error {
-	if s.Action == ActionDelete {
-		return r.client.CoreV1().Nodes().Delete(ctx, node.Name, metav1.DeleteOptions{
-			Preconditions: &metav1.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion},
-		})
-	}
-	_, err := nodes.Patch(ctx, r.client, node, s.applied(node))
 	return err
 }
 
-// succeeded tells of a write, whose watch event will have the Node decided anew.
-// The caller holds r.mu.
-func (r *lifecycleRun) succeeded(ctx context.Context, s *suspect, node *v1.Node, done step) {
-	r.announce(ctx, node, done.Decision)
-	if r.opts.DryRun {
-		s.pretended = append(s.pretended, done)
-		r.queue.Add(node.Name)
-		return
+// stillWarranted reads the Lease once more before a write that a heartbeat forbids,
+// and then checks the age of the evidence.
+func (r *lifecycleRun) stillWarranted(ctx context.Context, w *write) bool {
+	last, notBefore := w.basis, time.Now()
+	if w.Action == ActionDelete {
+		notBefore = notBefore.Add(-leaseReuse)
 	}
-	r.metrics.countDone(done.Decision)
+	if w.Action.destroys() && !last.lease.at.After(notBefore) {
+		var err error
+		last.lease, err = r.leases.read(ctx, last.node.Name, notBefore)
+		// Guard: a Lease that changes forbids deleting and fencing.
+		if err != nil || last.lease.beat != w.basis.lease.beat || last.lease.forbidden != w.basis.lease.forbidden {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			w.suspect.addLease(last.lease, err)
+			return false
+		}
+	}
+	last.now = time.Now()
+	return last.maySend(w.Decision)
+}
+
+// send returns the Node as the step has left it.
+func (r *lifecycleRun) send(ctx context.Context, node *v1.Node, s step) (*v1.Node, error) {
+	timeout := apiTimeout
+	if s.Action.destroys() {
+		timeout = destroyTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if s.Action != ActionDelete {
+		return nodes.Patch(ctx, r.client, node, s.applied(node))
+	}
+	var opts metav1.DeleteOptions
+	// Guard: a deletion carries preconditions.
+	opts.Preconditions = &metav1.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion}
+	return s.applied(node), r.client.CoreV1().Nodes().Delete(ctx, node.Name, opts)
+}
+
+// succeeded is called with r.mu held.
+func (r *lifecycleRun) succeeded(ctx context.Context, w *write, done step, written *v1.Node) {
+	s := w.suspect
+	s.rewrites = s.rewrites.After(done.at)
+	r.reportSuccess(ctx, w)
+	switch {
+	case r.opts.DryRun:
+		s.pretended = append(slices.DeleteFunc(s.pretended, func(old step) bool { return old.Action == done.Action }), done)
+	case s.node == w.basis.node:
+		s.node = written // The watch may lag.
+	}
+	r.decisions.Add(s.node.Name)
 }

@@ -36,13 +36,15 @@ func newLifecycleMetrics(r prometheus.Registerer) (lifecycleMetrics, error) {
 		return g
 	}
 	m := lifecycleMetrics{
-		deleted: counter("ccmkit_node_deletions_total", "Nodes deleted because their machines are gone.", ReasonTerminated, ReasonNotFound),
-		fenced:  counter("ccmkit_node_fences_total", "Nodes given the out-of-service taint.", ReasonStopped, ReasonTerminated),
+		deleted: counter("ccmkit_node_deletions_total", "Nodes deleted because their machines are gone.",
+			ReasonTerminated, ReasonNotFound),
+		fenced: counter("ccmkit_node_fences_total", "Nodes given the out-of-service taint.", ReasonStopped, ReasonTerminated),
 		unfenced: metrics.Add(set, prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "ccmkit_node_unfences_total", Help: "Fenced Nodes put back in service.",
 		})),
 		deletionsHeld: gauge("ccmkit_node_deletions_held", "Nodes that are not Ready and that a safety rule keeps from deletion.",
-			ReasonLookupFailed, ReasonLeaseUnreadable, ReasonHeartbeating, ReasonYoung, ReasonReadyNodesNotFound, ReasonUnwitnessed, ReasonDraining, ReasonForeign),
+			ReasonLookupFailed, ReasonLeaseUnreadable, ReasonHeartbeating, ReasonYoung,
+			ReasonReadyNodesNotFound, ReasonUnwitnessed, ReasonDraining, ReasonForeign),
 		fencesHeld: gauge("ccmkit_node_fences_held", "Nodes whose machines are off and that a safety rule keeps from being fenced.",
 			ReasonLeaseUnreadable, ReasonHeartbeating, ReasonMayResume, ReasonExempt, ReasonTooManyDraining),
 		unfencesHeld: metrics.Add(set, prometheus.NewGauge(prometheus.GaugeOpts{

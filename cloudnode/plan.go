@@ -4,8 +4,10 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/machines"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -18,6 +20,9 @@ type Observation struct {
 	Instance cloudprovider.InstanceStatus
 	// Heartbeating says that its kubelet renews its Lease.
 	Heartbeating bool
+	// LeaseUnread says that its Lease could not be read, so that a kubelet which
+	// reports Ready=False may well be running.
+	LeaseUnread bool
 	// Attachments counts its VolumeAttachments, and Detaching those of them that
 	// are being deleted. They matter only for fencing.
 	Attachments, Detaching int
@@ -29,27 +34,42 @@ type Observation struct {
 // PlanLifecycle returns what the lifecycle controller would do next about each
 // Node, in order, if the observations held long enough to be confirmed. It is
 // pure, and decides with the controller's own rules. Pass the provider's name
-// and every Node of the cluster. Its only errors are invalid options.
+// and every Node of the cluster. Like a controller that has just started, it
+// knows only the machines that these observations find. Its only errors are invalid options.
 func PlanLifecycle(provider string, observed []Observation, opts LifecycleOptions, now time.Time) ([]Decision, error) {
 	opts, err := opts.complete()
 	if err != nil {
 		return nil, err
 	}
-	situations := make([]situation, len(observed))
+	found := sets.New[machines.Scheme]()
+	owners := newOwnership(provider, opts.ProviderIDSchemes, found.Has)
+	situations, draining := make([]situation, len(observed)), 0
 	for i, o := range observed {
-		situations[i] = o.confirmed(&opts, now)
-	}
-	known, samples := survey(provider, situations, opts)
-	draining := 0
-	for _, s := range situations {
+		s := o.confirmed(&opts, now)
+		owners.see(s.node)
+		if machines.Found(s.node, s.status) {
+			found.Insert(schemeOf(s.node))
+		}
 		if s.withinDrainTimeout() && !s.drain.complete() {
 			draining++
+		}
+		situations[i] = s
+	}
+	// Every witness takes part in the sample of its scheme.
+	samples := map[machines.Scheme]sample{}
+	for _, s := range situations {
+		if isWitness(s.node, &opts) {
+			for _, served := range []machines.Scheme{schemeOf(s.node), machines.NoProviderID} {
+				samples[served] = samples[served].with(s.node, s.status, owners)
+			}
 		}
 	}
 
 	decisions, tooSoon := make([]Decision, len(observed)), false
 	for i, s := range situations {
-		s.ours, s.sample = known.owns(s.node), samples[schemeOf(s.node)]
+		s.ours, s.idsInUse, s.foundAny = owners.owns(s.node), owners.idsInUse.Load(), found.Len() > 0
+		s.sample = samples[schemeOf(s.node)]
+		s.sample.result = max(s.sample.result, sampleEmpty)
 		s.mayDrain, s.tooSoon = draining < opts.MaxDraining, tooSoon
 		decisions[i] = s.decide().Decision
 		if decisions[i].Action == ActionFence {
@@ -62,37 +82,22 @@ func PlanLifecycle(provider string, observed []Observation, opts LifecycleOption
 
 func (o Observation) confirmed(opts *LifecycleOptions, now time.Time) situation {
 	s := situation{node: o.Node, opts: opts, now: now, age: now.Sub(o.Node.CreationTimestamp.Time)}
-	s.answered, s.status, s.alive = true, o.Instance, o.Heartbeating
+	s.answered, s.askedAt, s.status, s.alive = true, now, o.Instance, o.Heartbeating
 	if o.Instance.Err != nil {
 		s.status = cloudprovider.InstanceStatus{Err: o.Instance.Err}
 	}
+	s.heardWhileDenied = o.Heartbeating && s.status.State == cloudprovider.InstanceGone
+	s.lease = leaseReading{at: now, forbidden: o.LeaseUnread}
 	if !o.Heartbeating {
-		s.steady, s.leaseQuiet = max(opts.ConfirmAfter, opts.FenceConfirmAfter), forever
+		s.steady = max(opts.ConfirmAfter, opts.FenceConfirmAfter)
+	}
+	ready := nodes.Condition(o.Node, v1.NodeReady)
+	if !o.Heartbeating && ready != nil && ready.Status == v1.ConditionUnknown && !ready.LastTransitionTime.IsZero() {
+		s.silence = now.Sub(ready.LastTransitionTime.Time)
+	}
+	if exists(s.status) && hasDoubtAnnotation(o.Node) {
+		s.node = step{Decision: Decision{Action: actionEndDoubt}}.applied(o.Node)
 	}
 	s.drain = drain{checked: true, podsChecked: true, attachments: o.Attachments, detaching: o.Detaching, evicted: o.EvictedPods}
 	return s
-}
-
-// survey returns the schemes, and for each the sample in which every Ready Node takes part.
-func survey(provider string, situations []situation, opts LifecycleOptions) (*schemes, map[scheme]sample) {
-	known, samples := newSchemes(provider, opts.ProviderIDSchemes), map[scheme]sample{}
-	for _, s := range situations {
-		known.see(s.node)
-		known.learn(s.node, s.status)
-		samples[schemeOf(s.node)] = sample{result: sampleEmpty}
-	}
-	for _, s := range situations {
-		if !isReady(s.node) || nodes.Excluded(opts.ExcludeNodes, s.node) {
-			continue
-		}
-		for _, served := range []scheme{schemeOf(s.node), noProviderID} {
-			samples[served] = samples[served].with(s.node, s.status, known)
-		}
-	}
-	return known, samples
-}
-
-// unwitnessed reports whether d is a deletion that UnwitnessedInterval paces.
-func (s situation) unwitnessed(d Decision) bool {
-	return d.Action == ActionDelete && d.Reason == ReasonNotFound && s.sample.result == sampleEmpty
 }

@@ -33,6 +33,15 @@ func fencedAgo(ago time.Duration) edit {
 	}
 }
 
+// inDoubt writes the doubt as it is stored.
+func inDoubt(n *v1.Node) {
+	metav1.SetMetaDataAnnotation(&n.ObjectMeta, "ccmkit.io/provider-id-in-doubt", "2000-01-01T00:00:00Z")
+}
+
+func silentFor(d time.Duration) edit {
+	return func(n *v1.Node) { n.Status.Conditions[0].LastTransitionTime = metav1.NewTime(time.Now().Add(-d)) }
+}
+
 func TestPlanLifecycle(t *testing.T) {
 	type all = []cloudnode.Observation
 	with := func(o cloudnode.Observation, more cloudnode.Observation) cloudnode.Observation {
@@ -64,6 +73,30 @@ func TestPlanLifecycle(t *testing.T) {
 			observed: all{observed(notFound), observed(notFound), observed(terminated)},
 			want:     []string{"Delete NotFound", "HoldDeletion Unwitnessed", "Delete Terminated"},
 		},
+		"no machine found at all": {
+			observed: all{observed(notFound), observed(notFound, fresh)},
+			want:     []string{"HoldDeletion ReadyNodesNotFound", "HoldDeletion ReadyNodesNotFound"},
+		},
+		"no Leases": {
+			observed: all{
+				observed(present, ready),
+				with(observed(notFound, notReady), cloudnode.Observation{LeaseUnread: true}),
+				with(observed(notFound), cloudnode.Observation{LeaseUnread: true}),
+			},
+			want: []string{"None Ready", "HoldDeletion LeaseUnreadable", "Delete NotFound"},
+		},
+		"a provider ID in doubt": {
+			opts: cloudnode.LifecycleOptions{Fence: true},
+			observed: all{
+				with(observed(terminated, ready), cloudnode.Observation{Heartbeating: true}),
+				observed(terminated, inDoubt, silentFor(minute)),
+				observed(terminated, inDoubt, silentFor(hour)),
+				observed(stopped, inDoubt),
+			},
+			want: []string{"HoldDeletion Heartbeating", "HoldDeletion Heartbeating", "Delete Terminated", "Fence Stopped"},
+		},
+		"no provider ID, and no other Node": {observed: all{observed(terminated, providerID(""))}, want: []string{"Skip Foreign"}},
+		"a machine that runs again":         {observed: all{observed(present, off)}, want: []string{"Untaint Running"}},
 		"doubt": {
 			observed: all{
 				observed(cloudprovider.InstanceStatus{State: cloudprovider.InstanceGone, Terminated: true, Err: errors.New("oops")}),

@@ -5,21 +5,23 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/internal/churn"
+	"github.com/ccmkit/ccmkit/internal/machines"
+	"github.com/ccmkit/ccmkit/internal/nodes"
 	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
-	// sampleSize leaves room for sampled Nodes that have just gone themselves.
-	sampleSize    = 5
-	sampleTimeout = time.Minute
+	// sampleSize leaves room for witnesses that have just gone themselves.
+	sampleSize = 5
+	// emptySampleLife is short, so that a Node which turns Ready soon counts.
+	emptySampleLife = time.Second
 )
 
-// sampleResult is what the cloud said of some Ready Nodes. A later value outranks
+// sampleResult is what the cloud said of some witnesses. A later value outranks
 // an earlier one.
 type sampleResult int
 
@@ -35,19 +37,21 @@ const (
 type sample struct {
 	result sampleResult
 	// witness is the Node that result speaks of, and err why it had no answer.
-	witness string
+	witness *v1.Node
 	err     error
+	began   time.Time
 }
 
-// with returns the sample once it includes the answer for one more Ready Node.
-func (s sample) with(node *v1.Node, status cloudprovider.InstanceStatus, known *schemes) sample {
-	next := sample{result: sampleMissing, witness: node.Name, err: noAnswer(status)}
+// with returns the sample once it includes the answer for one more witness.
+func (s sample) with(node *v1.Node, status cloudprovider.InstanceStatus, owners *ownership) sample {
+	next := sample{result: sampleMissing, witness: node, err: noAnswer(status), began: s.began}
+	mayBeForeign := status.MayBeForeign || node.Spec.ProviderID == ""
 	switch {
 	case next.err != nil:
 		next.result = sampleFailed
-	case found(status):
+	case machines.Found(node, status):
 		next.result = sampleFound
-	case status.State == cloudprovider.InstanceForeign, (status.MayBeForeign || schemeOf(node) == noProviderID) && !known.owns(node):
+	case status.State == cloudprovider.InstanceForeign, mayBeForeign && !owners.owns(node):
 		next.result = sampleEmpty
 	}
 	if next.result > s.result {
@@ -56,124 +60,60 @@ func (s sample) with(node *v1.Node, status cloudprovider.InstanceStatus, known *
 	return s
 }
 
+func isWitness(node *v1.Node, opts *LifecycleOptions) bool {
+	return node != nil && isReady(node) && !nodes.Excluded(opts.ExcludeNodes, node)
+}
+
 // witnesses checks that the cloud finds Ready Nodes, before its failure to find
 // another is believed.
 type witnesses struct {
-	known  *schemes
-	cached func(name string) *v1.Node
-	lookUp lookUpFunc
-	maxAge time.Duration
-
-	mu    sync.Mutex
-	ready map[scheme]*readyNodes
-
+	*lifecycleRun
 	// turn guards latest, and makes Nodes that ask together share one sample.
-	turn   chan struct{}
-	latest map[scheme]datedSample
-}
-
-type readyNodes struct {
-	names     sets.Set[string]
-	deletions churn.Deletions
-}
-
-// lookUpFunc asks about a Node, in a call of its own if alone is set.
-type lookUpFunc func(ctx context.Context, node *v1.Node, alone bool) cloudprovider.InstanceStatus
-
-type datedSample struct {
-	sample
-	began time.Time
-}
-
-func newWitnesses(known *schemes, maxAge time.Duration, cached func(string) *v1.Node, lookUp lookUpFunc) *witnesses {
-	return &witnesses{
-		known: known, cached: cached, lookUp: lookUp, maxAge: maxAge,
-		ready: map[scheme]*readyNodes{}, turn: make(chan struct{}, 1), latest: map[scheme]datedSample{},
-	}
-}
-
-func (w *witnesses) add(node *v1.Node) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	s := schemeOf(node)
-	if w.ready[s] == nil {
-		w.ready[s] = &readyNodes{names: sets.New[string]()}
-	}
-	w.ready[s].names.Insert(node.Name)
-}
-
-func (w *witnesses) remove(node *v1.Node) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if ready := w.ready[schemeOf(node)]; ready != nil {
-		ready.names = churn.Delete(ready.names, node.Name, &ready.deletions)
-	}
-}
-
-// pick returns a few Ready Nodes at random. For a Node that has no provider ID
-// yet, it picks from every scheme.
-func (w *witnesses) pick(wanted scheme) []*v1.Node {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	var picked []*v1.Node
-	for s, ready := range w.ready {
-		if s != wanted && wanted != noProviderID {
-			continue
-		}
-		enough := len(picked) + sampleSize
-		for name := range ready.names {
-			if node := w.cached(name); node != nil && schemeOf(node) == s {
-				picked = append(picked, node)
-			}
-			if len(picked) == enough {
-				break
-			}
-		}
-	}
-	return picked
+	turn   *semaphore.Weighted
+	latest map[machines.Scheme]sample
 }
 
 // sampleSince returns a recent sample that began no earlier than notBefore.
-func (w *witnesses) sampleSince(ctx context.Context, s scheme, notBefore time.Time) sample {
+func (w *witnesses) sampleSince(ctx context.Context, scheme machines.Scheme, notBefore time.Time) sample {
 	// Age counts up to now, so that a slow sample serves all who wait for it.
-	notBefore = timing.Later(notBefore, time.Now().Add(-w.maxAge))
-	select {
-	case w.turn <- struct{}{}:
-		defer func() { <-w.turn }()
-	case <-ctx.Done():
+	now := time.Now()
+	if w.turn.Acquire(ctx, 1) != nil {
 		return sample{}
 	}
-	if latest, ok := w.latest[s]; ok && !latest.began.Before(notBefore) {
-		return latest.sample
+	defer w.turn.Release(1)
+	latest, life := w.latest[scheme], w.opts.ConfirmAfter
+	if latest.result == sampleEmpty {
+		life = min(life, emptySampleLife)
 	}
-	taken := datedSample{began: time.Now()}
-	// After a failure the Nodes are asked about apart, since one may spoil their call.
-	taken.sample = w.take(ctx, s, w.latest[s].result == sampleFailed)
-	if ctx.Err() == nil && taken.result != sampleEmpty {
-		w.latest[s] = taken
+	if !latest.began.Before(timing.Later(notBefore, now.Add(-life))) {
+		return latest
 	}
-	return taken.sample
+	taken := w.take(ctx, scheme)
+	if ctx.Err() == nil {
+		w.latest[scheme] = taken
+	}
+	return taken
 }
 
-func (w *witnesses) take(ctx context.Context, s scheme, alone bool) sample {
-	ctx, cancel := context.WithTimeout(ctx, sampleTimeout)
+func (w *witnesses) take(ctx context.Context, scheme machines.Scheme) sample {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var mu sync.Mutex
-	taken := sample{result: sampleEmpty}
-	// A foreign Node is dropped until its next update, and others are picked instead.
+	taken := sample{result: sampleEmpty, began: time.Now()}
+	// In place of Nodes that turn out to be foreign, others are picked.
 	for again := true; again && taken.result == sampleEmpty; {
 		again = false
 		var lookups sync.WaitGroup
-		for _, node := range w.pick(s) {
+		for _, node := range w.pick(scheme) {
 			lookups.Go(func() {
-				status := w.lookUp(ctx, node, alone)
+				status := w.lookUp(ctx, node, time.Now()).InstanceStatus
+				if status.Err != nil {
+					w.machines.Isolate(node) // Samples are too rare to wait for its fifth failure.
+				}
 				mu.Lock()
 				defer mu.Unlock()
-				if status.State == cloudprovider.InstanceForeign {
-					w.remove(node)
-					again = true
-				}
-				if taken = taken.with(node, status, w.known); taken.result == sampleFound {
+				again = again || status.State == cloudprovider.InstanceForeign
+				if taken = taken.with(node, status, w.owners); taken.result == sampleFound {
 					cancel()
 				}
 			})
@@ -181,4 +121,22 @@ func (w *witnesses) take(ctx context.Context, s scheme, alone bool) sample {
 		lookups.Wait()
 	}
 	return taken
+}
+
+// pick returns a few witnesses of a scheme, in the cache's random order. For a Node
+// that has no provider ID, it picks from every scheme.
+func (w *witnesses) pick(scheme machines.Scheme) (picked []*v1.Node) {
+	counts := map[machines.Scheme]int{}
+	for _, node := range w.nodes.List() {
+		if counts[scheme] == sampleSize && scheme != machines.NoProviderID {
+			break
+		}
+		s := schemeOf(node)
+		wanted := (s == scheme || scheme == machines.NoProviderID) && counts[s] < sampleSize
+		if wanted && isWitness(node, &w.opts) && w.machines.Latest(node).State != cloudprovider.InstanceForeign {
+			picked = append(picked, node)
+			counts[s]++
+		}
+	}
+	return picked
 }

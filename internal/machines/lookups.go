@@ -127,6 +127,15 @@ func (l *lookups[A]) note(node *v1.Node, err error, began time.Time, alone bool)
 	}
 }
 
+func (l *lookups[A]) isolate(node *v1.Node) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if t := l.troubled[keyOf(node)]; t.failures > 0 {
+		t.failures = l.aloneEvery
+		l.troubled[keyOf(node)] = t
+	}
+}
+
 func (l *lookups[A]) forget(node *v1.Node) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

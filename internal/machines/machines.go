@@ -90,6 +90,9 @@ func (c *Client) StatusSince(ctx context.Context, node *v1.Node, since time.Time
 	return c.Status(ctx, node)
 }
 
+// Isolate gives a Node's next Status a call of its own, if its last call failed whole.
+func (c *Client) Isolate(node *v1.Node) { c.statuses.isolate(node) }
+
 // Describe asks for a machine's metadata. Any failure is in its Err.
 func (c *Client) Describe(ctx context.Context, node *v1.Node) cloudprovider.InstanceMetadata {
 	return c.describe(ctx, c.descriptions, node)

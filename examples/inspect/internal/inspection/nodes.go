@@ -64,6 +64,7 @@ func (in *inspection) planLifecycle() error {
 	observed := make([]cloudnode.Observation, len(in.nodes))
 	for i, s := range in.nodes {
 		observed[i] = s.Observation
+		observed[i].LeaseUnread = s.silence == nil
 	}
 	decisions, err := cloudnode.PlanLifecycle(in.cloud.Name(), observed, in.opts.Lifecycle, in.now)
 	for i, d := range decisions {

@@ -16,6 +16,9 @@ const (
 	// An out-of-service taint is the controller's own only if its timeAdded is
 	// that time.
 	FencedAtAnnotation = "ccmkit.io/fenced-at"
+	// doubtAnnotation records, in RFC 3339, when a Node was heard while the cloud
+	// denied its machine. Only its presence counts.
+	doubtAnnotation = "ccmkit.io/provider-id-in-doubt"
 )
 
 func shutdownTaint() v1.Taint {
@@ -44,6 +47,15 @@ func hasFenceAnnotation(node *v1.Node) bool {
 	return metav1.HasAnnotation(node.ObjectMeta, FencedAtAnnotation)
 }
 
+func hasDoubtAnnotation(node *v1.Node) bool {
+	return metav1.HasAnnotation(node.ObjectMeta, doubtAnnotation)
+}
+
+// hasOurMark reports whether a Node has something that the controller may have to remove.
+func hasOurMark(node *v1.Node) bool {
+	return hasTaint(node, shutdownTaint()) || hasFenceAnnotation(node) || hasDoubtAnnotation(node)
+}
+
 // fencedAt returns when the controller fenced the Node, if it still has that very taint.
 func fencedAt(node *v1.Node) (since time.Time, fenced bool) {
 	ours := fenceTaint()
@@ -53,7 +65,11 @@ func fencedAt(node *v1.Node) (since time.Time, fenced bool) {
 	}
 	taint := node.Spec.Taints[i]
 	since, err := time.Parse(time.RFC3339, node.Annotations[FencedAtAnnotation])
-	return since, err == nil && taint.Value == ours.Value && taint.TimeAdded != nil && taint.TimeAdded.Time.Equal(since)
+	// Guard: a person's out-of-service taint stays.
+	if err != nil || taint.Value != ours.Value || taint.TimeAdded == nil || !taint.TimeAdded.Time.Equal(since) {
+		return time.Time{}, false
+	}
+	return since, true
 }
 
 func isFenced(node *v1.Node) bool {
@@ -87,6 +103,10 @@ func (s step) applied(node *v1.Node) *v1.Node {
 			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, like(fenceTaint()))
 		}
 		delete(node.Annotations, FencedAtAnnotation)
+	case s.Action == actionRecordDoubt:
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, doubtAnnotation, at.Format(time.RFC3339))
+	case s.Action == actionEndDoubt:
+		delete(node.Annotations, doubtAnnotation)
 	case s.Action == ActionDelete:
 		node.DeletionTimestamp = &at
 	}
