@@ -25,6 +25,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
 	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	tagging "github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 	"github.com/aws/smithy-go/middleware"
 	smithyhttp "github.com/aws/smithy-go/transport/http"
@@ -41,6 +42,7 @@ type clients struct {
 	autoscaling *autoscaling.Client
 	elb         *elb.Client
 	elbv2       *elbv2.Client
+	tagging     *tagging.Client
 	sts         *sts.Client
 	imds        *imds.Client
 }
@@ -91,6 +93,9 @@ func connect(ctx context.Context, opts Options) (*clients, error) {
 	c.sts = sts.NewFromConfig(cfg, func(o *sts.Options) {
 		override(sts.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
 	})
+	c.tagging = tagging.NewFromConfig(cfg, func(o *tagging.Options) {
+		override(tagging.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+	})
 	return c, nil
 }
 
@@ -106,6 +111,7 @@ func (c *clients) patient() *clients {
 		ec2:         ec2.New(c.ec2.Options(), func(o *ec2.Options) { o.Retryer = retryer }),
 		autoscaling: autoscaling.New(c.autoscaling.Options(), func(o *autoscaling.Options) { o.Retryer = retryer }),
 		elb:         elb.New(c.elb.Options(), func(o *elb.Options) { o.Retryer = retryer }),
+		tagging:     tagging.New(c.tagging.Options(), func(o *tagging.Options) { o.Retryer = retryer }),
 		elbv2:       elbv2.New(c.elbv2.Options(), func(o *elbv2.Options) { o.Retryer = retryer }),
 	}
 }

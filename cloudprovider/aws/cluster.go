@@ -63,7 +63,7 @@ func (t tags) name(cluster string) bool {
 }
 
 // Other tools name a cluster in the value of one of toolTags, or after
-// clusterAPITagPrefix. Those tags can keep a resource, and never doom one.
+// clusterAPITagPrefix. Only the latter can say that it owns a resource.
 const clusterAPITagPrefix = "sigs.k8s.io/cluster-api-provider-aws/cluster/"
 
 var toolTags = []string{

@@ -86,6 +86,9 @@ func (r *refusal) Error() string {
 	switch r.code {
 	case "UnauthorizedOperation", "AccessDenied", "AccessDeniedException":
 		prefix := strings.TrimSuffix(strings.ToLower(strings.ReplaceAll(r.service, " ", "")), "v2")
+		if prefix == "resourcegroupstaggingapi" {
+			prefix = "tag"
+		}
 		return fmt.Sprintf("%s; allow %s:%s in the IAM policy", text, prefix, r.operation)
 	case "AuthFailure", "ExpiredToken", "InvalidClientTokenId", "SignatureDoesNotMatch":
 		return text + "; check the credentials, the region and the clock"

@@ -64,8 +64,8 @@ func (a *account) planEverything() {
 }
 
 func (a *account) tearDownEverything() {
-	a.SeedEstate()
-	a.AddVolume(awsserver.Volume{Attachments: []awsserver.Attachment{{InstanceID: a.launchNode().ID, Device: "/dev/xvdb", DeleteOnTermination: true}}})
+	a.doomedVolume(a.launch(awsserver.Instance{SubnetID: a.SeedEstate().Subnet}), "/dev/xvdb", nil)
+	a.AddSnapshot(awsserver.Snapshot{Tags: owned})
 	_, err := a.tearDown(teardown.Policy{DeleteData: true})
 	noError(a.t, err)
 }

@@ -55,7 +55,7 @@ func New(ctx context.Context, opts Options) (*Provider, error) {
 		MaxBatch:  maxInstanceIDs,
 	}}
 	if api.sts != nil {
-		p.capabilities.Resources = &resources{api: api, clusterID: opts.ClusterID, routeTableIDs: opts.RouteTableIDs}
+		p.capabilities.Resources = &resources{api: api, clusterID: opts.ClusterID, vpcID: opts.VPCID, routeTableIDs: opts.RouteTableIDs}
 	}
 	return p, nil
 }

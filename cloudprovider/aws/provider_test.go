@@ -104,7 +104,7 @@ func TestAnEndpointAppliesToItsServiceAndRegion(t *testing.T) {
 	}})
 	a.inventory()
 	same(t, "actions at the default endpoint", slices.Sorted(maps.Keys(a.CallCounts())),
-		[]string{"autoscaling:DescribeAutoScalingGroups", "elasticloadbalancing:DescribeLoadBalancers", "sts:GetCallerIdentity"})
+		[]string{"autoscaling:DescribeAutoScalingGroups", "elasticloadbalancing:DescribeLoadBalancers", "sts:GetCallerIdentity", "tag:GetResources"})
 	same(t, "signing region", private.Calls("ec2:DescribeVpcs")[0].Region, "signing-1")
 }
 

@@ -23,7 +23,7 @@ func (c *clients) listClassicLBs(ctx context.Context, ids []string) ([]*item, er
 		return mapSlice(page.LoadBalancerDescriptions, func(lb elbtypes.LoadBalancerDescription) *item {
 			it := newItem(typeClassicLB, lb.LoadBalancerName, lb.VPCId, nil)
 			it.public = aws.ToString(lb.Scheme) == "internet-facing"
-			return it.blocks(typeSubnet, lb.Subnets...).blocks(typeSecurityGroup, lb.SecurityGroups...)
+			return it.runsIn(lb.Subnets...).blocks(typeSecurityGroup, lb.SecurityGroups...)
 		})
 	})
 	if err != nil || len(ids) > 0 {
@@ -55,7 +55,7 @@ func (c *clients) listLBs(ctx context.Context, ids []string) ([]*item, error) {
 			it := newItem(typeLB, lb.LoadBalancerArn, lb.VpcId, nil)
 			it.Name, it.public = aws.ToString(lb.LoadBalancerName), lb.Scheme == v2types.LoadBalancerSchemeEnumInternetFacing
 			for _, zone := range lb.AvailabilityZones {
-				it.blocks(typeSubnet, aws.ToString(zone.SubnetId))
+				it.runsIn(aws.ToString(zone.SubnetId))
 				for _, address := range zone.LoadBalancerAddresses {
 					it.blocks(typeAddress, aws.ToString(address.AllocationId))
 				}

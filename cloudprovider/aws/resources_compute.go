@@ -28,6 +28,9 @@ func (c *clients) listGroups(ctx context.Context, _ []string) ([]*item, error) {
 func groupItem(group astypes.AutoScalingGroup) *item {
 	it := newItem(typeGroup, group.AutoScalingGroupName, nil, tagsOf(group.Tags, func(t astypes.TagDescription) (*string, *string) { return t.Key, t.Value }))
 	it.RunsCode = true
+	if protection := group.DeletionProtection; protection != "" && protection != astypes.DeletionProtectionNone {
+		it.Protection = "its DeletionProtection is " + string(protection) + "; set that to none"
+	}
 	templates := []*astypes.LaunchTemplateSpecification{group.LaunchTemplate}
 	if mixed := group.MixedInstancesPolicy; mixed != nil && mixed.LaunchTemplate != nil {
 		templates = append(templates, mixed.LaunchTemplate.LaunchTemplateSpecification)
@@ -41,9 +44,9 @@ func groupItem(group astypes.AutoScalingGroup) *item {
 		}
 	}
 	for subnet := range strings.SplitSeq(aws.ToString(group.VPCZoneIdentifier), ",") {
-		it.blocks(typeSubnet, strings.TrimSpace(subnet))
+		it.runsIn(strings.TrimSpace(subnet))
 	}
-	return it.blocks(typeTargetGroup, group.TargetGroupARNs...)
+	return it.blocks(typeTargetGroup, group.TargetGroupARNs...).needs(typeClassicLB, group.LoadBalancerNames...)
 }
 
 // deleteGroup also terminates the group's instances.
@@ -77,17 +80,20 @@ func (c *clients) listInstances(ctx context.Context, ids []string) ([]*item, err
 		it := newItem(typeInstance, instance.InstanceId, instance.VpcId, ec2Tags(instance.Tags))
 		it.RunsCode, it.Group, it.Done = true, string(typeInstance), stateOf(instance) == types.InstanceStateNameTerminated
 		it.holder = ref{Type: typeGroup, ID: it.tags[groupTag]}
-		it.public = aws.ToString(instance.PublicIpAddress) != ""
+		it.public, it.imageID = aws.ToString(instance.PublicIpAddress) != "", aws.ToString(instance.ImageId)
 		for _, group := range instance.SecurityGroups {
 			it.blocks(typeSecurityGroup, aws.ToString(group.GroupId))
 		}
 		for _, mapping := range doomedVolumes(instance) {
 			volume := refTo(typeVolume, mapping.Ebs.VolumeId)
-			if it.parts = append(it.parts, volume); aws.ToString(mapping.DeviceName) == aws.ToString(instance.RootDeviceName) {
-				it.root = volume
+			switch it.parts = append(it.parts, volume); aws.ToString(mapping.DeviceName) {
+			case aws.ToString(instance.RootDeviceName):
+				it.system = append(it.system, volume)
+			case bottlerocketDevice:
+				it.second = volume
 			}
 		}
-		return it.blocks(typeSubnet, aws.ToString(instance.SubnetId))
+		return it.runsIn(aws.ToString(instance.SubnetId)).needs(typeGroup, it.holder.ID)
 	})
 }
 

@@ -22,6 +22,8 @@ type item struct {
 	tags tags
 	// vpcID is the network that the resource is inside.
 	vpcID string
+	// homes are the VPCs that the resource is in, or is used from.
+	homes []string
 	// after holds what blocks the resource, where only this side knows it.
 	after []ref
 	// holder is what the resource is attached to, or belongs to.
@@ -30,8 +32,15 @@ type item struct {
 	goesWithHolder bool
 	// parts holds what goes with the resource, as the resource itself shows it.
 	parts []ref
-	// root is the part that an instance boots from.
-	root ref
+	// system holds the volumes of an instance's operating system.
+	system []ref
+	// imageID is an instance's image, and second its part at [bottlerocketDevice].
+	imageID string
+	second  ref
+	// source is the volume that a snapshot was taken of.
+	source ref
+	// undeletable marks a type that is only reported.
+	undeletable bool
 	// service describes the service whose interface this is.
 	service string
 	// public means that the resource has a public address, which keeps its VPC's
@@ -65,11 +74,23 @@ func (it *item) blocks(t cloudprovider.ResourceType, ids ...string) *item {
 	return it
 }
 
+func (it *item) needs(t cloudprovider.ResourceType, ids ...string) *item {
+	for _, id := range ids {
+		it.Needs = append(it.Needs, ref{Type: t, ID: id})
+	}
+	return it
+}
+
+// runsIn notes subnets that the resource blocks, and whose routes it needs.
+func (it *item) runsIn(subnets ...string) *item {
+	return it.blocks(typeSubnet, subnets...).needs(typeSubnet, subnets...)
+}
+
 func (it *item) is(ownership cloudprovider.Ownership, format string, args ...any) {
 	it.Ownership, it.Evidence = ownership, fmt.Sprintf(format, args...)
 }
 
-func (it *item) marked() bool { return len(it.tags.clusters()) > 0 }
+func (it *item) marked() bool { return len(it.tags.owners()) > 0 }
 
 // mayInherit reports whether a holder may say whose the resource is.
 func (it *item) mayInherit() bool { return !it.marked() && !it.persistent }
@@ -77,8 +98,10 @@ func (it *item) mayInherit() bool { return !it.marked() && !it.persistent }
 func (it *item) owned() bool { return it != nil && it.Ownership == cloudprovider.OwnershipOwned }
 
 // mayGo reports whether some flag of a teardown would delete the resource.
-func (it *item) mayGo() bool {
-	return it.owned() || it != nil && it.Ownership == cloudprovider.OwnershipLeftover
+func (it *item) mayGo() bool { return it != nil && mayGo(it.Ownership) }
+
+func mayGo(o cloudprovider.Ownership) bool {
+	return o == cloudprovider.OwnershipOwned || o == cloudprovider.OwnershipLeftover
 }
 
 // graph turns the listings of a region into one cluster's inventory.
@@ -86,6 +109,9 @@ type graph struct {
 	cluster          string
 	cidrs            []netip.Prefix
 	configuredTables []string
+	// vpcID, unless empty, confines the cluster.
+	vpcID string
+	known map[ref]bool
 
 	items []*item
 	byRef map[ref]*item
@@ -101,13 +127,19 @@ func (g *graph) add(items []*item) {
 
 func (g *graph) resolve() []cloudprovider.Resource {
 	g.findHolders()
+	g.locate()
+	for _, it := range g.items {
+		g.ownByTags(it)
+	}
+	g.confine()
 	// Each step reads what the steps before it decided about other items.
-	for _, step := range []func(*item){g.ownByTags, g.ownByPlace, g.ownByHolder, g.ownRule, g.ownRoute} {
+	for _, step := range []func(*item){g.ownByPlace, g.ownByHolder, g.ownRule, g.ownRoute} {
 		for _, it := range g.items {
 			step(it)
 		}
 	}
 	g.link()
+	g.linkNeeds()
 	// Backwards, so that a volume joins its instance before that joins its group.
 	for _, it := range slices.Backward(g.items) {
 		g.attach(it)
@@ -135,42 +167,6 @@ func (g *graph) findHolders() {
 	}
 }
 
-func (g *graph) ownByTags(it *item) {
-	key := clusterTagPrefix + g.cluster
-	value, tagged := it.tags[key]
-	others := slices.DeleteFunc(it.tags.clusters(), func(id string) bool { return id == g.cluster })
-	switch ours := it.tags.name(g.cluster); {
-	case !ours && len(others) > 0:
-		it.is(cloudprovider.OwnershipForeign, "tagged for cluster %s", others[0])
-	case !ours:
-		it.is(cloudprovider.OwnershipForeign, "tagged for no cluster")
-	case tagged && value != ownedValue:
-		it.is(cloudprovider.OwnershipShared, "tag %s=%s", key, value)
-	case len(others) > 0:
-		it.is(cloudprovider.OwnershipShared, "also tagged for cluster %s", others[0])
-	case tagged:
-		it.is(cloudprovider.OwnershipOwned, "tag %s=%s", key, value)
-	default:
-		it.is(cloudprovider.OwnershipOwned, "tag %s=%s", legacyClusterTag, g.cluster)
-	}
-}
-
-func (g *graph) ownByPlace(it *item) {
-	if it.service != "" {
-		it.is(cloudprovider.OwnershipForeign, "managed by AWS: %s", it.service)
-		return
-	}
-	if it.marked() {
-		return
-	}
-	switch key := it.tags.keyForAnother(g.cluster); {
-	case key != "":
-		it.is(cloudprovider.OwnershipForeign, "tag %s=%s", key, it.tags[key])
-	case !it.RunsCode && g.byRef[ref{Type: typeVPC, ID: it.vpcID}].owned():
-		it.is(cloudprovider.OwnershipLeftover, "tagged for no cluster, inside %s", it.vpcID)
-	}
-}
-
 // ownByHolder gives an unmarked resource the fate of what AWS deletes it with.
 func (g *graph) ownByHolder(it *item) {
 	if holder := g.byRef[it.holder]; it.goesWithHolder && it.mayInherit() && holder != nil {
@@ -190,7 +186,7 @@ func (g *graph) ownRule(it *item) {
 	}
 	group := g.byRef[it.holder]
 	ownership := group.Ownership
-	if ownership == cloudprovider.OwnershipShared || !slices.ContainsFunc(it.Blocks, func(named ref) bool { return g.byRef[named].mayGo() }) {
+	if !group.mayGo() || !slices.ContainsFunc(it.Blocks, func(named ref) bool { return g.byRef[named].mayGo() }) {
 		ownership = cloudprovider.OwnershipForeign
 	}
 	it.is(ownership, "in %s: %s", group.ID, group.Evidence)
@@ -204,11 +200,11 @@ func (g *graph) ownRoute(it *item) {
 	it.Ownership = cloudprovider.OwnershipForeign
 	table := g.byRef[it.holder]
 	tableGoes := table.owned() && (!table.goesWithHolder || g.byRef[table.holder].owned())
-	if tableGoes || !table.tags.name(g.cluster) && !slices.Contains(g.configuredTables, table.ID) {
+	if tableGoes || g.outside(table) || !table.tags.hasOwner(g.cluster) && !slices.Contains(g.configuredTables, table.ID) {
 		return
 	}
 	// Clusters that share a table may also have been given the same CIDR.
-	if target := g.byRef[ref{Type: typeInstance, ID: it.route.instanceID}]; target != nil && target.marked() && !target.tags.name(g.cluster) {
+	if target := g.byRef[ref{Type: typeInstance, ID: it.route.instanceID}]; target != nil && target.marked() && !target.tags.hasOwner(g.cluster) {
 		return
 	}
 	if cidr.Inside(it.route.destination, g.cidrs) {
@@ -295,11 +291,11 @@ func attachToGroup(instance, group *item) {
 	}
 }
 
-// attachVolume lets a root volume go with its instance. Any other is data, and stays
+// attachVolume lets a system volume go with its instance. Any other is data, and stays
 // among the instance's Blocks, which tells keepVolumes to save it.
 func attachVolume(volume, instance *item) {
 	switch {
-	case instance.owned() && volume.owned() && !volume.persistent && volume.ResourceRef == instance.root:
+	case instance.owned() && volume.owned() && !volume.persistent && slices.Contains(instance.system, volume.ResourceRef):
 		absorb(volume, instance)
 	case instance.owned():
 		volume.Evidence += "; DeleteOnTermination will be turned off"
@@ -316,13 +312,13 @@ func protect(kept, holder *item) {
 
 func absorb(part, holder *item) {
 	part.absorbed = true
-	holder.Blocks = append(holder.Blocks, part.Blocks...)
+	holder.Blocks, holder.Needs = append(holder.Blocks, part.Blocks...), append(holder.Needs, part.Needs...)
 	if holder.mayGo() {
 		holder.Evidence += "; takes " + part.ID + " with it"
 	}
 }
 
-// inventory keeps what is the cluster's, and what stands in its way.
+// inventory keeps what is the cluster's, and what stands in its way or needs it.
 func (g *graph) inventory() []cloudprovider.Resource {
 	goes := func(r ref) bool { it := g.byRef[r]; return it.mayGo() && !it.absorbed && !it.Done }
 	listed := map[ref]bool{}
@@ -333,7 +329,8 @@ func (g *graph) inventory() []cloudprovider.Resource {
 		case it.Done:
 			listed[it.ResourceRef], it.Blocks = it.owned(), nil
 		default:
-			listed[it.ResourceRef] = it.Ownership != cloudprovider.OwnershipForeign || it.saved || slices.ContainsFunc(it.Blocks, goes)
+			listed[it.ResourceRef] = it.Ownership != cloudprovider.OwnershipForeign || it.saved ||
+				slices.ContainsFunc(it.Blocks, goes) || slices.ContainsFunc(it.Needs, goes)
 		}
 		if it.RunsCode && goes(it.ResourceRef) {
 			instances = append(instances, it.ResourceRef)
@@ -346,9 +343,7 @@ func (g *graph) inventory() []cloudprovider.Resource {
 			continue
 		}
 		r := it.Resource
-		r.Blocks = slices.DeleteFunc(r.Blocks, func(b ref) bool { return b == r.ResourceRef || !listed[b] })
-		slices.SortFunc(r.Blocks, func(a, b ref) int { return cmp.Or(cmp.Compare(a.Type, b.Type), strings.Compare(a.ID, b.ID)) })
-		r.Blocks = slices.Compact(r.Blocks)
+		r.Blocks, r.Needs = tidy(r.Blocks, r.ResourceRef, listed), tidy(r.Needs, r.ResourceRef, listed)
 		if r.Type == typeRoute {
 			// A control plane that still runs would put the route back.
 			r.BlockedBy = slices.Clip(instances)
@@ -356,4 +351,11 @@ func (g *graph) inventory() []cloudprovider.Resource {
 		all = append(all, r)
 	}
 	return all
+}
+
+// tidy returns, sorted and once each, the listed resources other than self.
+func tidy(refs []ref, self ref, listed map[ref]bool) []ref {
+	refs = slices.DeleteFunc(refs, func(r ref) bool { return r == self || !listed[r] })
+	slices.SortFunc(refs, func(a, b ref) int { return cmp.Or(cmp.Compare(a.Type, b.Type), strings.Compare(a.ID, b.ID)) })
+	return slices.Compact(refs)
 }

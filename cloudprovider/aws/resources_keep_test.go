@@ -123,7 +123,7 @@ func TestAVPCThatStaysInUseSaysWhatToLookFor(t *testing.T) {
 		a.AddVPC(awsserver.VPC{Tags: owned})
 		a.Inject(awsserver.Fault{Action: "ec2:DeleteVpc", Code: "DependencyViolation"})
 		_, err := a.tearDown(everything)
-		wantError(t, err, cloudprovider.ErrInUse, "endpoints, peerings, network ACLs")
+		wantError(t, err, cloudprovider.ErrInUse, "VPN, carrier and transit gateways")
 	})
 }
 

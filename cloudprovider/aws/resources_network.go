@@ -29,7 +29,7 @@ func (c *clients) listNATs(ctx context.Context, ids []string) ([]*item, error) {
 				it.blocks(typeAddress, aws.ToString(address.AllocationId))
 				it.parts = append(it.parts, refTo(typeInterface, address.NetworkInterfaceId))
 			}
-			return it.blocks(typeSubnet, aws.ToString(nat.SubnetId)).blocks(typeVPC, it.vpcID)
+			return it.runsIn(aws.ToString(nat.SubnetId)).blocks(typeVPC, it.vpcID)
 		})
 	})
 }
@@ -65,6 +65,9 @@ func interfaceItem(eni types.NetworkInterface) *item {
 	for _, group := range eni.Groups {
 		it.blocks(typeSecurityGroup, aws.ToString(group.GroupId))
 	}
+	if it.service != "" || it.holder.ID != "" {
+		it.needs(typeSubnet, aws.ToString(eni.SubnetId))
+	}
 	return it.blocks(typeSubnet, aws.ToString(eni.SubnetId))
 }
 
@@ -89,12 +92,21 @@ func (c *clients) listAddresses(ctx context.Context, ids []string) ([]*item, err
 }
 
 func (c *clients) releaseAddress(ctx context.Context, r cloudprovider.Resource) error {
-	_, err := c.ec2.ReleaseAddress(ctx, &ec2.ReleaseAddressInput{AllocationId: &r.ID})
-	if _, unclear := refusedWith(err, "AuthFailure"); !unclear {
+	// Without its border group, an address in a Local Zone is "not found".
+	in := &ec2.ReleaseAddressInput{AllocationId: &r.ID}
+	out, err := c.ec2.DescribeAddresses(ctx, &ec2.DescribeAddressesInput{Filters: filterBy("allocation-id", r.ID)})
+	if err != nil {
 		return err
 	}
-	// EC2 says this of an address that a NAT gateway is still letting go of, and
-	// of one that has passed to another account.
+	for _, address := range out.Addresses {
+		in.NetworkBorderGroup = address.NetworkBorderGroup
+	}
+	_, err = c.ec2.ReleaseAddress(ctx, in)
+	if _, unclear := refusedWith(err, "AuthFailure", "InvalidAddress.NotFound"); !unclear {
+		return err
+	}
+	// EC2 says these of an address that a NAT gateway is still letting go of, of one
+	// in another border group, and of one that has passed to another account.
 	shown, listErr := c.listAddresses(ctx, []string{r.ID})
 	switch {
 	case listErr != nil:
@@ -150,6 +162,7 @@ func (c *clients) listRouteTables(ctx context.Context, ids []string) ([]*item, e
 			}
 			it.after = append(it.after, refTo(typeSubnet, a.SubnetId), refTo(typeGateway, a.GatewayId))
 		}
+		it.needsTargets(table.Routes)
 		items = append(items, it.blocks(typeVPC, it.vpcID))
 		routes := readTable(table).routes
 		for _, destination := range slices.SortedFunc(maps.Keys(routes), netip.Prefix.Compare) {
@@ -233,7 +246,7 @@ func (c *clients) listVPCs(ctx context.Context, ids []string) ([]*item, error) {
 func (c *clients) deleteVPC(ctx context.Context, r cloudprovider.Resource) error {
 	_, err := c.ec2.DeleteVpc(ctx, &ec2.DeleteVpcInput{VpcId: &r.ID})
 	if errors.Is(err, cloudprovider.ErrInUse) {
-		return fmt.Errorf("%w; look for endpoints, peerings, network ACLs, and egress-only, VPN or transit gateways, which teardown does not delete", err)
+		return fmt.Errorf("%w; look for VPN, carrier and transit gateways, which teardown does not delete, and for types that were not searched", err)
 	}
 	return err
 }

@@ -122,7 +122,7 @@ func TestGroupsGoFirstAndPodRoutesAfterEveryInstance(t *testing.T) {
 				order = append(order, string(r.Type))
 			}
 		}
-		same(t, "instances, of which none is a replacement", strings.Count(strings.Join(order, " "), "instance"), 5)
+		same(t, "instances, of which none is a replacement", strings.Count(strings.Join(order, " "), "instance"), 4)
 		same(t, "the last to go", order[len(order)-1], "route")
 	})
 }

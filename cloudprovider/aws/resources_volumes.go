@@ -97,7 +97,7 @@ func (c *clients) keepVolumesOf(ctx context.Context, instance *types.Instance, i
 // Once that is off, nothing else would tell a later listing whose it is.
 func (c *clients) passOwnerOn(ctx context.Context, instance *types.Instance, volumeID string) error {
 	volumes, err := c.listVolumes(ctx, []string{volumeID})
-	owners := ec2Tags(instance.Tags).clusters()
+	owners := ec2Tags(instance.Tags).owners()
 	if err != nil || len(owners) != 1 || !slices.ContainsFunc(volumes, (*item).mayInherit) {
 		return err
 	}

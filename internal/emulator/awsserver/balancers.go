@@ -11,7 +11,7 @@ import (
 type Balancer struct {
 	// ID is filled in: the name of a classic balancer, or else the ARN.
 	ID, Name, SubnetID string
-	Classic            bool
+	Classic, Protected bool
 	Tags               Tags
 	SecurityGroups     []string
 	TargetGroups       []string
@@ -99,6 +99,9 @@ func describeBalancerTags(param, field string) handler {
 func deleteBalancer(param string) handler {
 	return func(r *request) ([]node, *refusal) {
 		if id := r.form.Get(param); r.world.Balancers[id] != nil {
+			if r.world.Balancers[id].Protected {
+				return nil, refuse("OperationNotPermitted", "Load balancer '%s' cannot be deleted because deletion protection is enabled", id)
+			}
 			delete(r.world.Balancers, id)
 			r.later(func() {
 				maps.DeleteFunc(r.world.Interfaces, func(_ string, i *Interface) bool { return i.Owner == id })

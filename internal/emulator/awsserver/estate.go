@@ -14,7 +14,7 @@ const (
 )
 
 // Estate is an account in which the cluster "prod" owns a VPC with one of
-// everything, and has a Node and a Pod route in a shared VPC. Beside it are the
+// everything, and has a security group and a Pod route in a shared VPC. Beside it are the
 // cluster "prod-eu", and things with no tag whose names start with "prod".
 type Estate struct {
 	// VPC, Subnet and NodeGroup, a security group, are prod's own.
@@ -51,9 +51,10 @@ func (s *Server) SeedEstate() *Estate {
 
 	e := s.seedCluster(EstateCluster)
 	e.SharedTable, e.bystanders = table, bystanders
-	guestGroup := s.AddSecurityGroup(SecurityGroup{VPCID: vpc, Tags: Owned(EstateCluster)})
-	guest := s.AddInstance(Instance{SubnetID: subnet, Tags: Owned(EstateCluster), SecurityGroups: []string{guestGroup}})
+	s.AddSecurityGroup(SecurityGroup{VPCID: vpc, Tags: Owned(EstateCluster)})
+	guest := s.AddInstance(Instance{SubnetID: subnet, Tags: Owned(EstateCluster)})
 	s.SetRoute(table, Route{Destination: "10.244.9.0/24", InstanceID: guest.ID})
+	s.SetState(guest.ID, Terminated)
 	return e
 }
 
@@ -64,6 +65,11 @@ func (s *Server) seedCluster(name string) *Estate {
 	private := s.AddSubnet(Subnet{VPCID: vpc.ID, Zone: Region + "b", Tags: owned})
 	gateway := s.AddInternetGateway(vpc.ID, owned)
 	s.AddNAT(NAT{SubnetID: public, AddressID: s.AddAddress("", owned), Tags: owned})
+
+	s.AddEndpoint(Endpoint{VPCID: vpc.ID, SubnetID: private, Tags: owned})
+	s.AddEgressGateway(vpc.ID, owned)
+	s.AddACL(ACL{VPCID: vpc.ID, Subnets: []string{private}, Tags: owned})
+	s.AddPeering(Peering{Requester: vpc.ID, Accepter: "vpc-of-another-account", Tags: owned})
 
 	control := s.AddSecurityGroup(SecurityGroup{VPCID: vpc.ID, Name: name + "-control-plane", Tags: owned})
 	nodes := s.AddSecurityGroup(SecurityGroup{VPCID: vpc.ID, Name: name + "-nodes", Tags: owned, Rules: []Rule{{Port: 10250, GroupID: control}}})

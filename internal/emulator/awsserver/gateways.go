@@ -1,6 +1,9 @@
 package awsserver
 
-import "fmt"
+import (
+	"cmp"
+	"fmt"
+)
 
 // NAT is a NAT gateway. [Server.AddNAT] needs SubnetID and AddressID.
 type NAT struct {
@@ -17,8 +20,8 @@ type gateway struct {
 
 // address is associated for as long as its interface exists.
 type address struct {
-	ID, IP, InterfaceID string
-	Tags                Tags
+	ID, IP, InterfaceID, BorderGroup string
+	Tags                             Tags
 }
 
 // AddInternetGateway returns the ID of a new gateway that is attached to a VPC.
@@ -33,8 +36,14 @@ func (s *Server) AddInternetGateway(vpcID string, tags Tags) string {
 func (s *Server) AddAddress(interfaceID string, tags Tags) string {
 	defer s.lock()()
 	id := s.newID("eipalloc")
-	s.world.Addresses[id] = &address{id, fmt.Sprint("198.51.100.", s.serial%256), interfaceID, tags}
+	s.world.Addresses[id] = &address{id, fmt.Sprint("198.51.100.", s.serial%256), interfaceID, Region, tags}
 	return id
+}
+
+// MoveAddress puts an Elastic IP into the border group of a Local Zone.
+func (s *Server) MoveAddress(id, borderGroup string) {
+	defer s.lock()()
+	must(s.world.Addresses, id).BorderGroup = borderGroup
 }
 
 // AddNAT returns a new NAT gateway's ID.
@@ -71,7 +80,7 @@ func deleteNAT(r *request) ([]node, *refusal) {
 
 func describeAddresses(r *request) ([]node, *refusal) {
 	return listing[address]{set: "addressesSet", idFilter: "allocation-id", fields: func(a *address) []node {
-		fields := []node{text("allocationId", a.ID), text("publicIp", a.IP), a.Tags.set()}
+		fields := []node{text("allocationId", a.ID), text("publicIp", a.IP), text("networkBorderGroup", a.BorderGroup), a.Tags.set()}
 		if eni := r.world.Interfaces[a.InterfaceID]; eni != nil {
 			fields = append(fields, text("networkInterfaceId", eni.ID), text("instanceId", eni.InstanceID))
 		}
@@ -83,6 +92,9 @@ func releaseAddress(r *request) ([]node, *refusal) {
 	a, err := find(r, r.world.Addresses, "AllocationId", "InvalidAllocationID.NotFound")
 	if err != nil {
 		return nil, err
+	}
+	if cmp.Or(r.form.Get("NetworkBorderGroup"), Region) != a.BorderGroup {
+		return nil, refuse("InvalidAddress.NotFound", "Address '%s' not found.", a.ID)
 	}
 	if eni := r.world.Interfaces[a.InterfaceID]; eni != nil && eni.Owner != "" {
 		return nil, refuse("AuthFailure", "You do not have permission to access the specified resource.")

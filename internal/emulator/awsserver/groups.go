@@ -1,5 +1,7 @@
 package awsserver
 
+import "cmp"
+
 const groupTag = "aws:autoscaling:groupName"
 
 // Group is an Auto Scaling group, which replaces instances that are terminated.
@@ -10,6 +12,8 @@ type Group struct {
 	InstanceTags   Tags
 	SecurityGroups []string
 	TargetGroups   []string
+	// Protection is its DeletionProtection, such as "prevent-all-deletion".
+	Protection string
 	// Deleting is filled in.
 	Deleting bool
 }
@@ -52,6 +56,7 @@ func describeGroups(r *request) ([]node, *refusal) {
 		return []node{
 			text("AutoScalingGroupName", g.Name), text("VPCZoneIdentifier", g.SubnetID), g.Tags.members(), texts("TargetGroupARNs", "member", g.TargetGroups),
 			when(g.TemplateID != "", element("LaunchTemplate", text("LaunchTemplateId", g.TemplateID))), when(g.Deleting, text("Status", "Delete in progress")),
+			text("DeletionProtection", cmp.Or(g.Protection, "none")),
 			members("Instances", r.world.membersOf(g), func(i *Instance) []node { return []node{text("InstanceId", i.ID)} }),
 		}
 	})
@@ -63,6 +68,8 @@ func deleteGroup(r *request) ([]node, *refusal) {
 	switch {
 	case group == nil:
 		return nil, refuse("ValidationError", "AutoScalingGroup name not found - AutoScalingGroup '%s' not found", name)
+	case group.Protection != "":
+		return nil, refuse("ValidationError", "The group %s has deletion protection", name)
 	case len(r.world.membersOf(group)) > 0 && r.form.Get("ForceDelete") != "true":
 		return nil, refuse("ResourceInUse", "You cannot delete an AutoScalingGroup while there are instances still in the group.")
 	}

@@ -45,6 +45,8 @@ type Instance struct {
 	Hung bool
 	// Protected refuses termination, and StopProtected a stop.
 	Protected, StopProtected bool
+	// ImageID is the image that it was launched from.
+	ImageID string
 	// KeepsInterface gives it a primary interface that was made beforehand, which
 	// has no tags and outlives it.
 	KeepsInterface bool
@@ -197,7 +199,7 @@ func (w *world) instanceFields(i *Instance, interfaces []*Interface, volumes []*
 	return append(fields,
 		text("vpcId", i.VPCID), text("subnetId", i.SubnetID), text("privateIpAddress", i.PrivateIP), text("ipAddress", publicIP),
 		when(publicIP != "", text("dnsName", fmt.Sprintf("ec2-%s.compute-1.amazonaws.com", strings.ReplaceAll(publicIP, ".", "-")))),
-		flag("sourceDestCheck", !primary.Forwards), primary.groupSet(), text("rootDeviceName", rootDevice),
+		flag("sourceDestCheck", !primary.Forwards), primary.groupSet(), text("rootDeviceName", rootDevice), text("imageId", i.ImageID),
 		set("networkInterfaceSet", interfaces, w.interfaceFields),
 		set("blockDeviceMapping", volumes, func(v *Volume) []node {
 			a := v.attachment(i.ID)

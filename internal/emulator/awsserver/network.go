@@ -77,7 +77,7 @@ func deleteVPC(r *request) ([]node, *refusal) {
 	if err != nil {
 		return nil, err
 	}
-	if anyOf(w.Subnets, func(s *Subnet) bool { return s.VPCID == vpc.ID }) ||
+	if w.linked(vpc.ID) || anyOf(w.Subnets, func(s *Subnet) bool { return s.VPCID == vpc.ID }) ||
 		anyOf(w.Gateways, func(g *gateway) bool { return g.VPCID == vpc.ID }) ||
 		anyOf(w.Tables, func(t *RouteTable) bool { return t.VPCID == vpc.ID && !t.Main }) ||
 		anyOf(w.SecurityGroups, func(g *SecurityGroup) bool { return g.VPCID == vpc.ID && g.ID != vpc.DefaultGroupID }) {

@@ -107,7 +107,7 @@ func routeFields(route Route) []node {
 		origin = "CreateRouteTable"
 	}
 	return []node{text(destination, route.Destination), text("state", state), text("origin", origin),
-		text("instanceId", route.InstanceID), text("networkInterfaceId", route.InterfaceID), text("gatewayId", route.GatewayID)}
+		text("instanceId", route.InstanceID), text("networkInterfaceId", route.InterfaceID), text(targetField(route.GatewayID), route.GatewayID)}
 }
 
 func (r *request) associated(table *RouteTable) []string {

@@ -1,5 +1,5 @@
 // Package awsserver is a stateful loopback server that speaks the wire format of
-// EC2, Auto Scaling, both load balancer APIs and STS.
+// EC2, Auto Scaling, both load balancer APIs, the tag search and STS.
 //
 // It follows AWS's documentation where moto does not: pages, limits on requests,
 // throttling, lag, quotas, blackholes and dependencies. It imports no SDK, so it
@@ -176,6 +176,10 @@ func (s *Server) Do(r *http.Request) (*http.Response, error) {
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if strings.HasPrefix(r.URL.Path, "/latest/") {
 		s.serveMetadata(w, r)
+		return
+	}
+	if strings.HasSuffix(r.Header.Get("X-Amz-Target"), ".GetResources") {
+		s.serveTagSearch(w, r)
 		return
 	}
 	if err := r.ParseForm(); err != nil {

@@ -75,6 +75,18 @@ var services = map[string]service{
 		"DeleteVpc":                       deleteVPC,
 		"DescribeDhcpOptions":             describeDHCPOptions,
 		"DeleteDhcpOptions":               deleteDHCPOptions,
+
+		"DescribeSnapshots":                  describeSnapshots,
+		"DeleteSnapshot":                     deleteSnapshot,
+		"DescribeImages":                     describeImages,
+		"DescribeVpcEndpoints":               describeEndpoints,
+		"DeleteVpcEndpoints":                 deleteEndpoints,
+		"DescribeEgressOnlyInternetGateways": describeEgressGateways,
+		"DeleteEgressOnlyInternetGateway":    deleteEgressGateway,
+		"DescribeNetworkAcls":                describeACLs,
+		"DeleteNetworkAcl":                   deleteACL,
+		"DescribeVpcPeeringConnections":      describePeerings,
+		"DeleteVpcPeeringConnection":         deletePeering,
 	}},
 	"2011-01-01": {"autoscaling", map[string]handler{
 		"DescribeAutoScalingGroups": describeGroups,
@@ -91,6 +103,8 @@ var services = map[string]service{
 		"DescribeTags":          describeBalancerTags("ResourceArns", "ResourceArn"),
 		"DeleteLoadBalancer":    deleteBalancer("LoadBalancerArn"),
 		"DeleteTargetGroup":     deleteTargetGroup,
+
+		"DescribeLoadBalancerAttributes": describeBalancerAttributes,
 	}},
 	"2011-06-15": {"sts", map[string]handler{
 		"GetCallerIdentity": func(*request) ([]node, *refusal) { return []node{text("Account", Account)}, nil },

@@ -39,6 +39,13 @@ type world struct {
 	DHCPOptions    map[string]*plain
 	Balancers      map[string]*Balancer
 	TargetGroups   map[string]*TargetGroup
+	Snapshots      map[string]*Snapshot
+	Images         map[string]*Image
+	Endpoints      map[string]*Endpoint
+	EgressGateways map[string]*gateway
+	ACLs           map[string]*ACL
+	Peerings       map[string]*Peering
+	Others         map[string]*plain
 }
 
 // plain is a resource of which only the tags matter.
@@ -54,6 +61,8 @@ func newWorld() *world {
 		NATs: map[string]*NAT{}, Addresses: map[string]*address{}, Gateways: map[string]*gateway{},
 		Tables: map[string]*RouteTable{}, Subnets: map[string]*Subnet{}, VPCs: map[string]*VPC{},
 		DHCPOptions: map[string]*plain{}, Balancers: map[string]*Balancer{}, TargetGroups: map[string]*TargetGroup{},
+		Snapshots: map[string]*Snapshot{}, Images: map[string]*Image{}, Endpoints: map[string]*Endpoint{},
+		EgressGateways: map[string]*gateway{}, ACLs: map[string]*ACL{}, Peerings: map[string]*Peering{}, Others: map[string]*plain{},
 	}
 }
 
@@ -72,12 +81,13 @@ func recode[Out, In any](value In) *Out {
 }
 
 // State returns every resource as JSON, by its ID. It leaves out terminated
-// instances and deleted NAT gateways, which AWS only goes on showing.
+// instances and deleted NAT gateways and peerings, which AWS only goes on showing.
 func (s *Server) State() map[string]string {
 	defer s.lock()()
 	live := *s.world
 	live.Instances = where(live.Instances, func(i *Instance) bool { return i.State != Terminated })
 	live.NATs = where(live.NATs, func(n *NAT) bool { return n.State != "deleted" })
+	live.Peerings = where(live.Peerings, func(p *Peering) bool { return !p.Deleted })
 	state := map[string]string{}
 	for _, byID := range *recode[map[string]map[string]json.RawMessage](live) {
 		for id, encoded := range byID {
@@ -112,4 +122,11 @@ func (s *Server) Remove(id string) {
 	delete(w.DHCPOptions, id)
 	delete(w.Balancers, id)
 	delete(w.TargetGroups, id)
+	delete(w.Snapshots, id)
+	delete(w.Images, id)
+	delete(w.Endpoints, id)
+	delete(w.EgressGateways, id)
+	delete(w.ACLs, id)
+	delete(w.Peerings, id)
+	delete(w.Others, id)
 }
