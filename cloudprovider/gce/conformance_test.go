@@ -17,20 +17,20 @@ import (
 
 func TestConformanceOverLoopback(t *testing.T) {
 	c := onLoopback(t)
-	must(t, providertest.Check(t.Context(), c.provider, c.harness(gceserver.DefaultNetwork)))
+	must(t, providertest.Check(t.Context(), c.unconfined(), c.harness(gceserver.DefaultNetwork)))
 }
 
 func TestConformanceOnASlowCloudWithShortPages(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *cloud) {
 		c.Behave(gceserver.Behavior{PageSize: 2, EmptyPages: true, OperationTime: 3 * time.Second})
-		must(t, providertest.Check(t.Context(), c.provider, c.harness(gceserver.DefaultNetwork)))
+		must(t, providertest.Check(t.Context(), c.unconfined(), c.harness(gceserver.DefaultNetwork)))
 	})
 }
 
 func TestConformanceOnASharedVPC(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *cloud) {
 		network := c.shareVPC()
-		must(t, providertest.Check(t.Context(), c.provider, c.harness(network)))
+		must(t, providertest.Check(t.Context(), c.unconfined(), c.harness(network)))
 	})
 }
 

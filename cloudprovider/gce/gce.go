@@ -64,6 +64,8 @@ type Options struct {
 type Provider struct {
 	api  *compute.Service
 	opts Options
+	// networkGiven means that the user named the network, and it is not just this VM's.
+	networkGiven bool
 	// resolved is set once the projects' IDs are known.
 	resolved atomic.Pointer[home]
 	// lookups and nextHops let calls about one instance each share a request.
@@ -81,6 +83,7 @@ func New(ctx context.Context, opts Options) (*Provider, error) {
 	if err := opts.validate(); err != nil {
 		return nil, fmt.Errorf("gce: %w", err)
 	}
+	networkGiven := opts.Network != ""
 	api, err := opts.connect(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("gce: %w", err)
@@ -88,7 +91,7 @@ func New(ctx context.Context, opts Options) (*Provider, error) {
 	if opts.Project == "" {
 		return nil, errors.New("gce: the project is unknown; set project-id in the cloud config, or GOOGLE_CLOUD_PROJECT")
 	}
-	p := &Provider{api: api, opts: opts, pending: newPendingTracker()}
+	p := &Provider{api: api, opts: opts, networkGiven: networkGiven, pending: newPendingTracker()}
 	p.lookups, p.nextHops = p.newGatherer(lookupQuiet, lookupLimit), p.newGatherer(nextHopQuiet, nextHopLimit)
 	return p, nil
 }

@@ -46,7 +46,8 @@ func TestEachRoleIsExactlyWhatItsCallsNeed(t *testing.T) {
 			c.disk(missing)
 		},
 		"teardown": func(c *cloud) {
-			c.SeedWorld()
+			c.seedRarities(c.SeedWorld())
+			c.configure(func(o *gce.Options) { o.Project, o.Network = gceserver.ProjectNumber, "" })
 			c.Behave(gceserver.Behavior{OperationTime: time.Second})
 			_, err := c.tearDown(teardown.Options{Policy: teardown.Policy{DeleteData: true}})
 			must(c.t, err)

@@ -23,6 +23,11 @@ func (s *survey) link() {
 		for _, user := range e.users {
 			s.linkUse(s.entries[linkTo(user)], e)
 		}
+		for _, witness := range e.witnesses {
+			if e.owned() {
+				block(e, witness)
+			}
+		}
 		if e.owned() && e.runsCode() && s.managerOf(e) == nil {
 			makers = append(makers, e)
 		}
@@ -36,6 +41,9 @@ func (s *survey) link() {
 }
 
 func (s *survey) managerOf(instance *entry) *entry {
+	if instance.abandoned {
+		return nil
+	}
 	return s.entries[instance.manager(instance.ref.project)]
 }
 
@@ -96,7 +104,7 @@ func block(first, then *entry) {
 	}
 }
 
-// report returns the cluster's resources, what stands in their way, and the
+// report returns the cluster's resources, what stands in their way or needs them, and the
 // unmarked ones that they would leave behind.
 func (s *survey) report() []cloudprovider.Resource {
 	var inTheWay []*entry
@@ -119,7 +127,7 @@ func (s *survey) report() []cloudprovider.Resource {
 	}
 	var resources []cloudprovider.Resource
 	for _, e := range s.sorted {
-		if e.partOf == nil && (reached[e] || e.named || e.ownership == cloudprovider.OwnershipShared) {
+		if e.partOf == nil && (reached[e] || e.named || len(e.needs) > 0 || e.ownership == cloudprovider.OwnershipShared) {
 			resources = append(resources, s.describe(e))
 		}
 	}
@@ -145,10 +153,15 @@ func (s *survey) describe(e *entry) cloudprovider.Resource {
 	boots := slices.ContainsFunc(e.users, func(user string) bool { return e.bootsOnce(s.entries[linkTo(user)]) })
 	r := cloudprovider.Resource{
 		ResourceRef: e.resourceRef(), Name: e.ref.name, Ownership: e.ownership, Evidence: e.evidence,
-		RunsCode: e.runsCode(), HoldsData: e.ref.collection == collectionDisks && !boots,
+		RunsCode: e.runsCode(), HoldsData: e.ref.collection == collectionDisks && !boots || e.ref.collection == collectionSnapshots,
 	}
-	if e.owned() && e.stateful {
-		r.Evidence += "; will be refused: " + errStateful.Error()
+	if e.stateful {
+		r.Protection = errStateful.Error()
+	} else if e.protected {
+		r.Protection = errProtected.Error()
+	}
+	for _, needed := range e.needs {
+		r.Needs = append(r.Needs, needed.resourceRef())
 	}
 	if !e.owned() && !e.unmarked {
 		return r // It stays, whatever blocks it.

@@ -21,11 +21,23 @@ type entry struct {
 	// named means that the resource is reported although it is not the cluster's.
 	named bool
 	// partOf, unless nil, is the resource that takes this one with it.
-	partOf   *entry
-	blockers []*entry
+	partOf          *entry
+	blockers, needs []*entry
+	// witnesses show that an unmarked resource is the cluster's, and must outlast it.
+	witnesses []*entry
+	// homes are the networks that the resource is in, or is used from.
+	homes []ref
+	// undeletable marks a type that is only reported.
+	undeletable bool
+	// abandoned means that an instance has left the group that created it.
+	abandoned bool
 }
 
 func (e *entry) owned() bool { return e != nil && e.ownership == cloudprovider.OwnershipOwned }
+
+func (e *entry) mayGo() bool {
+	return e.owned() || e != nil && e.ownership == cloudprovider.OwnershipLeftover
+}
 
 func (e *entry) runsCode() bool {
 	return e.ref.collection == collectionInstances || e.ref.collection == collectionManagedGroups
@@ -34,41 +46,49 @@ func (e *entry) runsCode() bool {
 // survey is all that a project holds, as one cluster sees it.
 type survey struct {
 	cloudprovider.ListResourcesRequest
-	home    *home
-	entries map[ref]*entry
+	home *home
+	// network and region, unless zero, confine the cluster.
+	network ref
+	region  string
+	// kopsNames holds each value of kOps' label, with the names that it stands for.
+	kopsNames map[string][]string
+	entries   map[ref]*entry
 	// sorted makes the result the same for the same project.
 	sorted []*entry
 }
 
-// takeStock is the pure part of ListResources.
-func takeStock(req cloudprovider.ListResourcesRequest, h *home, entries map[ref]*entry) ([]cloudprovider.Resource, error) {
-	s := &survey{ListResourcesRequest: req, home: h, entries: entries}
-	s.sorted = slices.SortedFunc(maps.Values(entries), func(a, b *entry) int { return strings.Compare(a.ref.String(), b.ref.String()) })
+// judge decides whose each resource is.
+func (s *survey) judge() error {
+	s.sorted = slices.SortedFunc(maps.Values(s.entries), func(a, b *entry) int { return strings.Compare(a.ref.String(), b.ref.String()) })
+	s.findKOpsNames()
 	for _, e := range s.sorted {
 		var marked bool
-		if e.verdict, marked = judgeMarks(e.marks(), req.ClusterName); !marked {
+		if e.verdict, marked = judgeMarks(s.marksOf(e), s.ClusterName); !marked {
 			e.unmarked, e.evidence = true, "no mark"
 		}
+		e.named = e.Labels[gkeLabel] == s.ClusterName
 	}
 	s.findParts()
-	// Claims come first, since a claimed network decides about its routes.
-	for _, claim := range req.Claimed {
+	s.locate()
+	// These come first, since a network decides about its routes and leftovers.
+	for _, claim := range s.Claimed {
 		if err := s.claim(claim); err != nil {
-			return nil, err
+			return err
 		}
 	}
+	s.adopt()
+	s.confine()
 	for _, e := range s.sorted {
 		if e.unmarked && e.isPodRoute() {
 			e.verdict, e.unmarked = s.judgePodRoute(e), false
 		}
 	}
 	for _, e := range s.sorted {
-		if e.unmarked && !e.runsCode() && s.inOwnedNetwork(e) {
+		if e.unmarked && !e.runsCode() && !e.undeletable && s.inOwnedNetwork(e) {
 			e.verdict = verdict{cloudprovider.OwnershipLeftover, "no mark, inside a network that the cluster owns"}
 		}
 	}
-	s.link()
-	return s.report(), nil
+	return nil
 }
 
 // findParts finds what the API lists, and cannot delete by itself.
@@ -115,15 +135,20 @@ func (s *survey) claim(claim cloudprovider.ResourceRef) error {
 	case !found.unmarked:
 	case carriesLabels(found.ref.collection):
 		found.evidence = "claimed, but this type needs the label " + s.ownedLabel()
-	case found.isPodRoute() && !isPodRouteName(s.ClusterName, found.ref.name):
+	case found.isPodRoute() && !isPodRouteName(dashed(s.ClusterName), found.ref.name):
 	default:
-		found.verdict, found.unmarked = verdict{cloudprovider.OwnershipOwned, "claimed by the user"}, false
+		found.own("claimed by the user")
 	}
 	found.named = true
 	return nil
 }
 
-func (s *survey) ownedLabel() string { return labelPrefix + s.ClusterName + "=owned" }
+func (s *survey) ownedLabel() string {
+	if strings.Contains(s.ClusterName, ".") {
+		return kopsLabel + "=" + dashed(s.ClusterName)
+	}
+	return labelPrefix + s.ClusterName + "=owned"
+}
 
 func (e *entry) isPodRoute() bool {
 	return e.ref.collection == collectionRoutes && e.Description == podRouteDescription
@@ -133,7 +158,7 @@ func (e *entry) isPodRoute() bool {
 // an interrupted one finds the same answer.
 func (s *survey) judgePodRoute(e *entry) verdict {
 	foreign := func(why string) verdict { return verdict{cloudprovider.OwnershipForeign, why} }
-	if !isPodRouteName(s.ClusterName, e.ref.name) {
+	if !isPodRouteName(dashed(s.ClusterName), e.ref.name) {
 		return foreign("a Pod route of another cluster")
 	}
 	e.named = true
@@ -142,9 +167,9 @@ func (s *survey) judgePodRoute(e *entry) verdict {
 	network, hop := e.network, s.entries[linkTo(e.route.NextHopInstance)]
 	inOwned := s.entries[network].owned()
 	switch {
-	case hop != nil && !hop.unmarked && hop.ownership == cloudprovider.OwnershipForeign:
+	case hop != nil && !hop.unmarked && !hop.owned() && hop.ownership != cloudprovider.OwnershipShared:
 		return foreign("a Pod route to an instance with the " + hop.evidence)
-	case len(s.ClusterName) >= maxRoutePrefix && !inCIDRs:
+	case len(s.ClusterName) >= maxRoutePrefix && !inCIDRs && (!inOwned || hop != nil && !hop.owned()):
 		return foreign("a Pod route whose name holds only the start of the cluster's; it goes only if it lies in the given cluster CIDR")
 	case !inOwned && len(s.ClusterCIDRs) > 0 && !inCIDRs:
 		return foreign("a Pod route of this name outside the cluster CIDR")

@@ -2,6 +2,7 @@ package gce
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"google.golang.org/api/compute/v1"
@@ -11,14 +12,19 @@ import (
 
 // The collections that have rules of their own.
 const (
+	collectionAddresses       = "addresses"
 	collectionAutoscalers     = "autoscalers"
 	collectionBackendServices = "backendServices"
 	collectionDisks           = "disks"
 	collectionFirewalls       = "firewalls"
+	collectionForwardingRules = "forwardingRules"
+	collectionGroups          = "instanceGroups"
 	collectionInstances       = "instances"
 	collectionManagedGroups   = "instanceGroupManagers"
 	collectionNetworks        = "networks"
+	collectionRouters         = "routers"
 	collectionRoutes          = "routes"
+	collectionSnapshots       = "snapshots"
 	collectionSubnetworks     = "subnetworks"
 	collectionTemplates       = "instanceTemplates"
 )
@@ -28,7 +34,8 @@ type resourceType struct {
 	name       cloudprovider.ResourceType
 	collection string
 	list       lister
-	delete     map[scope]deleter
+	// delete is empty for a type that is only reported.
+	delete map[scope]deleter
 }
 
 type (
@@ -44,7 +51,7 @@ func resourceTypes(api *compute.Service) []resourceType {
 			zonal: local(api.Autoscalers.Delete, ""), regional: local(api.RegionAutoscalers.Delete, "")}},
 		{"managed-instance-group", collectionManagedGroups, aggregated(api.InstanceGroupManagers.AggregatedList, managedGroupObject), in{
 			zonal: local(api.InstanceGroupManagers.Delete, ""), regional: local(api.RegionInstanceGroupManagers.Delete, "")}},
-		{"instance-group", "instanceGroups", aggregated(api.InstanceGroups.AggregatedList, groupObject), in{
+		{"instance-group", collectionGroups, aggregated(api.InstanceGroups.AggregatedList, groupObject), in{
 			zonal: local(api.InstanceGroups.Delete, "")}},
 		{"instance-template", collectionTemplates, aggregated(api.InstanceTemplates.AggregatedList, templateObject), in{
 			global: whole(api.InstanceTemplates.Delete, ""), regional: local(api.RegionInstanceTemplates.Delete, "")}},
@@ -53,7 +60,7 @@ func resourceTypes(api *compute.Service) []resourceType {
 		{"disk", collectionDisks, aggregated(api.Disks.AggregatedList, diskObject), in{
 			zonal: local(api.Disks.Delete, ""), regional: local(api.RegionDisks.Delete, "")}},
 
-		{"forwarding-rule", "forwardingRules", aggregated(api.ForwardingRules.AggregatedList, forwardingRuleObject), in{
+		{"forwarding-rule", collectionForwardingRules, aggregated(api.ForwardingRules.AggregatedList, forwardingRuleObject), in{
 			global: whole(api.GlobalForwardingRules.Delete, "global"), regional: local(api.ForwardingRules.Delete, "")}},
 		{"target-pool", "targetPools", aggregated(api.TargetPools.AggregatedList, targetPoolObject), in{
 			regional: local(api.TargetPools.Delete, "")}},
@@ -79,24 +86,36 @@ func resourceTypes(api *compute.Service) []resourceType {
 		{"http-health-check", "httpHealthChecks", plain(api.HttpHealthChecks.List, httpHealthCheckObject), in{
 			global: whole(api.HttpHealthChecks.Delete, "")}},
 
-		{"address", "addresses", aggregated(api.Addresses.AggregatedList, addressObject), in{
+		{"address", collectionAddresses, aggregated(api.Addresses.AggregatedList, addressObject), in{
 			global: whole(api.GlobalAddresses.Delete, "global"), regional: local(api.Addresses.Delete, "")}},
 		{"firewall", collectionFirewalls, plain(api.Firewalls.List, firewallObject), in{
 			global: whole(api.Firewalls.Delete, "")}},
 		{"route", collectionRoutes, plain(api.Routes.List, routeObject), in{
 			global: whole(api.Routes.Delete, "")}},
-		{"router", "routers", aggregated(api.Routers.AggregatedList, routerObject), in{
+		{"router", collectionRouters, aggregated(api.Routers.AggregatedList, routerObject), in{
 			regional: local(api.Routers.Delete, "")}},
 		{"subnetwork", collectionSubnetworks, aggregated(api.Subnetworks.AggregatedList, subnetworkObject), in{
 			regional: local(api.Subnetworks.Delete, "")}},
 		{"network", collectionNetworks, plain(api.Networks.List, networkObject), in{
 			global: whole(api.Networks.Delete, "")}},
+
+		{"snapshot", collectionSnapshots, plain(api.Snapshots.List, snapshotObject), in{
+			global: whole(api.Snapshots.Delete, "")}},
+		{"image", "images", plain(api.Images.List, imageObject), nil},
+		{"ssl-certificate", "sslCertificates", aggregated(api.SslCertificates.AggregatedList, certificateObject), nil},
+		{"vpn-gateway", "vpnGateways", aggregated(api.VpnGateways.AggregatedList, vpnGatewayObject), nil},
+		{"vpn-tunnel", "vpnTunnels", aggregated(api.VpnTunnels.AggregatedList, vpnTunnelObject), nil},
 	}
+}
+
+// isOptional reports whether the other types can be deleted safely without a listing of this one.
+func (t resourceType) isOptional() bool {
+	return t.delete == nil || t.collection == collectionSnapshots
 }
 
 // carriesLabels reports whether the API has labels for a collection.
 func carriesLabels(collection string) bool {
-	return collection == collectionInstances || collection == collectionDisks || collection == "addresses" || collection == "forwardingRules"
+	return slices.Contains([]string{collectionInstances, collectionDisks, collectionSnapshots, collectionAddresses, collectionForwardingRules}, collection)
 }
 
 type listCall[C, P any] interface {

@@ -1,6 +1,7 @@
 package gce
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,12 +11,23 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/api/compute/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
-var errStateful = cloudprovider.WithKind(
-	errors.New("a stateful group may take data disks with it; remove its stateful configuration, or delete it yourself"), cloudprovider.ErrDenied)
+var (
+	errStateful = cloudprovider.WithKind(
+		errors.New("a stateful group may take data disks with it; remove its stateful configuration, or delete it yourself"), cloudprovider.ErrDenied)
+	errProtected = cloudprovider.WithKind(
+		errors.New("the instance is protected against deletion; turn off its deletionProtection"), cloudprovider.ErrDenied)
+)
+
+// neverSearched is what no listing covers. Compute Engine has no search by label.
+var neverSearched = cloudprovider.Omission{
+	Types: "other projects; all but Compute Engine, such as DNS records, service accounts and buckets; " +
+		"Compute Engine's rarer types, such as classic VPN gateways, machine images and service attachments",
+}
 
 // resourceAPI implements Resources.
 type resourceAPI struct{ *Provider }
@@ -33,17 +45,30 @@ func (p resourceAPI) ListResources(ctx context.Context, req cloudprovider.ListRe
 	if err != nil {
 		return cloudprovider.Inventory{}, err
 	}
-	entries, err := p.listEverything(ctx, h)
-	if err != nil {
+	s := &survey{ListResourcesRequest: req, home: h, region: regionOf(p.opts.Zone)}
+	if p.networkGiven {
+		s.network = h.network
+	}
+	inventory := cloudprovider.Inventory{Account: h.project, Region: cmp.Or(s.region, "all regions")}
+	if s.entries, inventory.NotSearched, err = p.listEverything(ctx, h); err != nil {
 		return cloudprovider.Inventory{}, err
 	}
-	resources, err := takeStock(req, h, entries)
-	return cloudprovider.Inventory{Account: h.project, Region: "all regions", Resources: resources}, err
+	if err := s.judge(); err != nil {
+		return cloudprovider.Inventory{}, err
+	}
+	if err := p.findAbandoned(ctx, s); err != nil {
+		return cloudprovider.Inventory{}, err
+	}
+	s.link()
+	s.linkNeeds()
+	inventory.Resources, inventory.Refusal, inventory.Clusters = s.report(), s.refusal(), s.clusters()
+	return inventory, nil
 }
 
 // listEverything uses no filter, since what blocks a resource can have any mark.
-func (p resourceAPI) listEverything(ctx context.Context, h *home) (map[ref]*entry, error) {
+func (p resourceAPI) listEverything(ctx context.Context, h *home) (map[ref]*entry, []cloudprovider.Omission, error) {
 	var mu sync.Mutex
+	var omissions []cloudprovider.Omission
 	entries := map[ref]*entry{}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(maxRequests)
@@ -57,14 +82,21 @@ func (p resourceAPI) listEverything(ctx context.Context, h *home) (map[ref]*entr
 				objects, err := t.listWhole(ctx, project)
 				mu.Lock()
 				defer mu.Unlock()
+				// A type that the endpoint lacks is invalid.
+				if denied := errors.Is(err, cloudprovider.ErrDenied); t.isOptional() && (denied || errors.Is(err, cloudprovider.ErrInvalid)) {
+					omissions = append(omissions, cloudprovider.Omission{Types: string(t.name), Err: errors.Unwrap(err), Deletable: denied && t.delete != nil})
+					return nil
+				}
 				for r, o := range objects {
-					entries[r] = &entry{object: o, ref: r, typeName: t.name}
+					entries[r] = &entry{object: o, ref: r, typeName: t.name, undeletable: t.delete == nil}
 				}
 				return err
 			})
 		}
 	}
-	return entries, group.Wait()
+	err := group.Wait()
+	slices.SortFunc(omissions, func(a, b cloudprovider.Omission) int { return strings.Compare(a.Types, b.Types) })
+	return entries, append(omissions, neverSearched), err
 }
 
 func (t resourceType) listFiltered(ctx context.Context, project, filter string) (map[ref]*object, gaps, error) {
@@ -98,7 +130,7 @@ func (p resourceAPI) typeNamed(name cloudprovider.ResourceType) (resourceType, e
 
 func (t resourceType) parse(r cloudprovider.Resource) (ref, error) {
 	parsed, ok := parseLink(r.ID)
-	if !ok || r.Type != t.name || parsed.collection != t.collection || t.delete[parsed.scope] == nil {
+	if !ok || r.Type != t.name || parsed.collection != t.collection || t.delete != nil && t.delete[parsed.scope] == nil {
 		return ref{}, invalidf("%q is not the ID of a %s; pass the resource as it was listed", r.ID, t.name)
 	}
 	return parsed, nil
@@ -139,6 +171,9 @@ func (p resourceAPI) delete(ctx context.Context, resource cloudprovider.Resource
 	if err != nil {
 		return err
 	}
+	if t.delete == nil {
+		return invalidf("teardown does not delete the type %s", t.name)
+	}
 	doomed, err := p.instancesLostWith(ctx, t, r)
 	if err != nil {
 		return err
@@ -146,6 +181,27 @@ func (p resourceAPI) delete(ctx context.Context, resource cloudprovider.Resource
 	for instance, o := range doomed {
 		if err := p.spareDisks(ctx, instance, o); err != nil {
 			return err
+		}
+	}
+	err = t.delete[r.scope](ctx, p.api, r)
+	if r.collection == collectionNetworks && (errors.Is(err, cloudprovider.ErrInUse) || errors.Is(err, cloudprovider.ErrInvalid)) {
+		return p.deletePeered(ctx, t, r, err)
+	}
+	return err
+}
+
+// deletePeered deletes a network again once its peerings, if it has any, are removed.
+// They are a part of it, and the other network's halves stay.
+func (p resourceAPI) deletePeered(ctx context.Context, t resourceType, r ref, refusal error) error {
+	found := catalog[object]{list: t.listFiltered}.find(ctx, []ref{r})[0]
+	network := found.matches[r]
+	if network == nil || len(network.peerings) == 0 {
+		return cmp.Or(found.err, refusal)
+	}
+	for _, name := range network.peerings {
+		call := p.api.Networks.RemovePeering(r.project, r.name, &compute.NetworksRemovePeeringRequest{Name: name})
+		if err := write(ctx, p.api, call, r, "compute.networks.removePeering"); err != nil && !errors.Is(err, cloudprovider.ErrNotFound) {
+			return fmt.Errorf("remove the peering %s: %w", name, err)
 		}
 	}
 	return t.delete[r.scope](ctx, p.api, r)
@@ -161,7 +217,7 @@ func (p resourceAPI) instancesLostWith(ctx context.Context, t resourceType, r re
 			return nil, classify(err, "compute.instances.get")
 		}
 		if found.DeletionProtection {
-			return nil, cloudprovider.WithKind(errors.New("the instance is protected against deletion; turn off its deletionProtection"), cloudprovider.ErrDenied)
+			return nil, errProtected
 		}
 		return map[ref]*object{r: instanceObject(found)}, nil
 	case collectionManagedGroups:
@@ -173,18 +229,30 @@ func (p resourceAPI) instancesLostWith(ctx context.Context, t resourceType, r re
 		}
 		t, _ = p.typeNamed("instance")
 		instances, err := t.listWhole(ctx, r.project)
-		maps.DeleteFunc(instances, func(_ ref, o *object) bool { return o.manager(r.project) != r })
+		maps.DeleteFunc(instances, func(_ ref, o *object) bool {
+			return o.manager(r.project) != r || !slices.ContainsFunc(o.disks, isDoomedData)
+		})
+		if len(instances) > 0 {
+			// With no answer, an abandoned instance's disks are spared too, which loses nothing.
+			if members, err := p.members(ctx, r); err == nil {
+				maps.DeleteFunc(instances, func(instance ref, _ *object) bool { return !members[instance] })
+			}
+		}
 		return instances, err
 	default:
 		return nil, nil
 	}
 }
 
+func isDoomedData(disk *compute.AttachedDisk) bool {
+	return !disk.Boot && disk.AutoDelete && disk.Source != ""
+}
+
 // spareDisks keeps an instance from taking any disk but its boot disk with it.
 // Whether those go is the plan's decision.
 func (p resourceAPI) spareDisks(ctx context.Context, instance ref, o *object) error {
 	for _, disk := range o.disks {
-		if disk.Boot || !disk.AutoDelete || disk.Source == "" {
+		if !isDoomedData(disk) {
 			continue
 		}
 		call := p.api.Instances.SetDiskAutoDelete(instance.project, instance.location, instance.name, false, disk.DeviceName)

@@ -63,6 +63,7 @@ func (c *cloud) snapshot(links []gceserver.Link) []*gceserver.Resource {
 
 func TestAnOwnedNetworkGoesWholeBesideASharedOneAndASimilarCluster(t *testing.T) {
 	c := onLoopback(t)
+	c.anyNetwork()
 	world := c.SeedWorld()
 	before := c.snapshot(world.Kept)
 	report, err := c.tearDown(teardown.Options{})
@@ -85,7 +86,7 @@ func TestAnOwnedNetworkGoesWholeBesideASharedOneAndASimilarCluster(t *testing.T)
 }
 
 func TestTheOrderIsRightTheFirstTime(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		world := c.SeedWorld()
 		c.Behave(gceserver.Behavior{OperationTime: 20 * time.Second, PageSize: 3, EmptyPages: true})
 		_, err := c.tearDown(teardown.Options{})
@@ -108,6 +109,7 @@ func TestTheOrderIsRightTheFirstTime(t *testing.T) {
 func TestAnInterruptedTeardownCanBeRunAgain(t *testing.T) {
 	for _, method := range []string{"instances.delete", "routes.delete"} {
 		row(t, method, func(t *testing.T, c *cloud) {
+			c.anyNetwork()
 			world := c.SeedWorld()
 			c.Inject(gceserver.Fault{Method: method, After: 1, Err: &gceserver.Error{Status: 403}})
 			if _, err := c.tearDown(teardown.Options{}); err == nil {
@@ -122,7 +124,7 @@ func TestAnInterruptedTeardownCanBeRunAgain(t *testing.T) {
 }
 
 func TestLeftoversHoldTheNetworkUntilTheyAreAskedFor(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		world := c.SeedWorld()
 		leftovers := c.SeedLeftovers(world.Network)
 		_, err := c.tearDown(teardown.Options{StallTimeout: 40 * time.Second})
@@ -136,7 +138,7 @@ func TestLeftoversHoldTheNetworkUntilTheyAreAskedFor(t *testing.T) {
 }
 
 func TestStrangersInAnOwnedNetworkNeverGo(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		network := c.Put(gceserver.Global("networks", "prod"), gceserver.Resource{Description: ownedMark})
 		theirs := c.AddInstance(zoneA, "prod-theirs", on(network), labelled("prod-2", "owned"))
 		strangers := []gceserver.Link{
@@ -186,7 +188,7 @@ func TestMarks(t *testing.T) {
 		"kubernetes-io-cluster-prod=":                                  shared,
 		"k8s-io-cluster-name=prod-eu":                                  foreign, "goog-k8s-cluster-name=prod": foreign, "cluster=prod": foreign,
 	}
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		judge := func(l gceserver.Link, r gceserver.Resource) cloudprovider.Ownership {
 			c.Put(l, r)
 			return c.inventory(cloudprovider.ListResourcesRequest{})[l].Ownership
@@ -206,7 +208,7 @@ func TestMarks(t *testing.T) {
 }
 
 func TestAClaimOwnsOnlyWhatCannotCarryALabel(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		network := c.Put(gceserver.Global("networks", "prod"), gceserver.Resource{})
 		inside := c.Put(gceserver.Global("firewalls", "inside"), gceserver.Resource{Network: network})
 		pool := c.Put(gceserver.Regional("targetPools", "a1f2e"), gceserver.Resource{})
@@ -278,7 +280,7 @@ func TestOnASharedVPCOnlyTheClustersRoutesAndFirewallsLeaveTheHost(t *testing.T)
 }
 
 func TestAnAutoModeNetworkTakesItsOwnSubnetworks(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		network := c.Put(gceserver.Global("networks", "prod"), gceserver.Resource{Description: ownedMark, AutoCreateSubnetworks: true})
 		subnet := c.Put(gceserver.Regional("subnetworks", "prod"), gceserver.Resource{Network: network, PartOf: network})
 		address := c.Put(gceserver.Regional("addresses", "api"), gceserver.Resource{Subnetwork: subnet, AddressType: "INTERNAL"})
@@ -290,7 +292,7 @@ func TestAnAutoModeNetworkTakesItsOwnSubnetworks(t *testing.T) {
 }
 
 func TestWhatAlsoServesOtherNetworksIsNoLeftover(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		network := c.Put(gceserver.Global("networks", "prod"), gceserver.Resource{Description: ownedMark})
 		service := c.Put(gceserver.Global("backendServices", "company"), gceserver.Resource{Backends: []gceserver.Backend{
 			{Group: c.Put(gceserver.Zonal(zoneA, "instanceGroups", "ours"), gceserver.Resource{Network: network})},
@@ -302,7 +304,7 @@ func TestWhatAlsoServesOtherNetworksIsNoLeftover(t *testing.T) {
 }
 
 func TestUnmarkedPartsOfAnOwnedBalancerAreNamedAndKept(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		check := c.Put(gceserver.Global("httpHealthChecks", "api"), gceserver.Resource{})
 		pool := c.Put(gceserver.Regional("targetPools", "api"), gceserver.Resource{HealthChecks: []gceserver.Link{check}})
 		c.Put(gceserver.Regional("forwardingRules", "api"), gceserver.Resource{Target: pool, Labels: map[string]string{"k8s-io-cluster-name": "prod"}})
@@ -354,7 +356,7 @@ func TestADeleteTakesNothingWithItThatMustStay(t *testing.T) {
 }
 
 func TestOnlyABootDiskThatGoesWithItsInstanceHoldsNoData(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		for name, autoDelete := range map[string]bool{"a": true, "b": false} {
 			c.AddInstance(zoneA, name, labelled("prod", "owned"), func(r *gceserver.Resource) { r.Disks[0].AutoDelete = autoDelete })
 			boot := gceserver.Zonal(zoneA, "disks", name)
@@ -365,7 +367,7 @@ func TestOnlyABootDiskThatGoesWithItsInstanceHoldsNoData(t *testing.T) {
 }
 
 func TestAGroupGoesBeforeTheInstancesThatItWouldReplace(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		group := gceserver.Zonal(zoneA, "instanceGroupManagers", "nodes")
 		for _, description := range []string{ownedMark, ""} {
 			c.AddGroup(group, gceserver.Resource{Description: description}, zoneA, 1, labelled("prod", "owned"))
@@ -376,7 +378,7 @@ func TestAGroupGoesBeforeTheInstancesThatItWouldReplace(t *testing.T) {
 }
 
 func TestAProtectedInstanceIsDenied(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		c.AddInstance(zoneA, "a", labelled("prod", "owned"), func(r *gceserver.Resource) { r.DeletionProtection = true })
 		report, _ := c.tearDown(teardown.Options{})
 		wantSame(t, "left", len(report.Left), 1)
@@ -385,7 +387,7 @@ func TestAProtectedInstanceIsDenied(t *testing.T) {
 }
 
 func TestAnIncompleteListingIsAnErrorThatNamesTheType(t *testing.T) {
-	inBubble(t, func(t *testing.T, c *cloud) {
+	inProject(t, func(t *testing.T, c *cloud) {
 		disk := cloudprovider.Resource{ResourceRef: refTo("disk", c.AddDisk(zoneB, "data"))}
 		list := func() error {
 			_, err := c.api.Resources.ListResources(c.ctx, cloudprovider.ListResourcesRequest{ClusterName: "prod"})

@@ -1,6 +1,6 @@
 # gcloud iam roles create ccmkit.teardown --project=PROJECT --file=teardown-role.yaml
 title: ccmkit teardown
-description: Lists and deletes what a cluster owns. A plan needs only the list permissions.
+description: Lists and deletes what a cluster owns. A plan needs only the list and get permissions.
 stage: GA
 includedPermissions:
   - compute.addresses.delete
@@ -17,16 +17,20 @@ includedPermissions:
   - compute.firewalls.list
   - compute.forwardingRules.delete
   - compute.forwardingRules.list
+  - compute.forwardingRules.pscDelete
   - compute.globalAddresses.delete
   - compute.globalAddresses.deleteInternal
   - compute.globalForwardingRules.delete
+  - compute.globalForwardingRules.pscDelete
   - compute.globalNetworkEndpointGroups.delete
   - compute.globalOperations.get
   - compute.healthChecks.delete
   - compute.healthChecks.list
   - compute.httpHealthChecks.delete
   - compute.httpHealthChecks.list
+  - compute.images.list
   - compute.instanceGroupManagers.delete
+  - compute.instanceGroupManagers.get
   - compute.instanceGroupManagers.list
   - compute.instanceGroups.delete
   - compute.instanceGroups.list
@@ -36,10 +40,12 @@ includedPermissions:
   - compute.instances.get
   - compute.instances.list
   - compute.instances.setDiskAutoDelete
+  - compute.instances.use
   - compute.networkEndpointGroups.delete
   - compute.networkEndpointGroups.list
   - compute.networks.delete
   - compute.networks.list
+  - compute.networks.removePeering
   - compute.networks.updatePolicy
   - compute.projects.get
   - compute.regionBackendServices.delete
@@ -54,6 +60,9 @@ includedPermissions:
   - compute.routers.list
   - compute.routes.delete
   - compute.routes.list
+  - compute.snapshots.delete
+  - compute.snapshots.list
+  - compute.sslCertificates.list
   - compute.subnetworks.delete
   - compute.subnetworks.list
   - compute.targetHttpProxies.delete
@@ -70,4 +79,6 @@ includedPermissions:
   - compute.targetTcpProxies.list
   - compute.urlMaps.delete
   - compute.urlMaps.list
+  - compute.vpnGateways.list
+  - compute.vpnTunnels.list
   - compute.zoneOperations.get

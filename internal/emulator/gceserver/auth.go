@@ -95,11 +95,14 @@ func (s *Server) permissions(req *request) []string {
 	if scope := req.target.segment(2); slices.Contains(scoped[scope], collection) {
 		collection = strings.TrimSuffix(scope, "s") + strings.ToUpper(collection[:1]) + collection[1:]
 	}
-	if usual, ok := map[string]string{"aggregatedList": "list", "wait": "get", "insert": "create"}[verb]; ok {
+	if usual, ok := map[string]string{"aggregatedList": "list", "listManagedInstances": "get", "wait": "get", "insert": "create"}[verb]; ok {
 		verb = usual
 	}
 	if r := s.resources[req.target]; verb == "delete" && r != nil && r.AddressType == "INTERNAL" {
 		verb = "deleteInternal"
+	}
+	if r := s.resources[req.target]; verb == "delete" && r != nil && r.Target.Collection() == "serviceAttachments" {
+		verb = "pscDelete"
 	}
 	own := "compute." + collection + "." + verb
 	switch req.method() {
@@ -107,6 +110,10 @@ func (s *Server) permissions(req *request) []string {
 		return []string{own, "compute.networks.updatePolicy", "compute.instances.use"}
 	case "routes.delete", "firewalls.delete":
 		return []string{own, "compute.networks.updatePolicy"}
+	case "instanceGroupManagers.delete":
+		return []string{own, "compute.instanceGroups.delete"}
+	case "networkEndpointGroups.delete":
+		return []string{own, "compute.instances.use"}
 	case "instances.setDiskAutoDelete":
 		return []string{own, "compute.disks.update"}
 	case "instances.attachDisk":

@@ -22,6 +22,9 @@ func (s *Server) delete(req *request) (Link, effect, *Error) {
 		if user := s.blocker(r); user != "" {
 			return inUse(self, user)
 		}
+		if len(r.Peerings) > 0 {
+			return inUse(self, r.Peerings[0].Network)
+		}
 		s.remove(self)
 		return nil
 	}, nil

@@ -133,6 +133,15 @@ type Resource struct {
 	InstanceTemplate Link      `json:"instanceTemplate,omitempty"`
 	InstanceGroup    Link      `json:"instanceGroup,omitempty"`
 
+	// What installers and teardown look at.
+	Properties  *Properties `json:"properties,omitempty"`
+	Tags        *Tags       `json:"tags,omitempty"`
+	TargetTags  []string    `json:"targetTags,omitempty"`
+	NATs        []NAT       `json:"nats,omitempty"`
+	Peerings    []Peering   `json:"peerings,omitempty"`
+	TargetPools []Link      `json:"targetPools,omitempty"`
+	SourceDisk  Link        `json:"sourceDisk,omitempty"`
+
 	// PartOf is a resource whose deletion takes this one with it.
 	PartOf Link `json:"-"`
 	// RestoredBy is a resource that creates this one again for as long as it exists.
@@ -211,7 +220,7 @@ type Warning struct {
 
 // uses returns what cannot be deleted while r exists.
 func (r *Resource) uses() []Link {
-	links := slices.Concat(r.HealthChecks, []Link{
+	links := slices.Concat(r.HealthChecks, r.TargetPools, r.natSubnetworks(), []Link{
 		r.Network, r.Subnetwork, r.Target, r.BackendService, r.Service, r.DefaultService, r.URLMap, r.Instance, r.InstanceTemplate,
 	})
 	for _, nic := range r.NetworkInterfaces {

@@ -191,6 +191,10 @@ func (s *Server) dispatch(req *request) (any, *Error) {
 		return s.start(req, s.detachDisk)
 	case "stop":
 		return s.start(req, s.stopInstance)
+	case "listManagedInstances":
+		return s.listManagedInstances(req)
+	case "removePeering":
+		return s.start(req, s.removePeering)
 	case "setDiskAutoDelete":
 		return s.start(req, s.setDiskAutoDelete)
 	}
