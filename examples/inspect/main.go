@@ -6,8 +6,8 @@ import (
 	"os"
 
 	"github.com/ccmkit/ccmkit/examples/inspect/internal/command"
-	"github.com/ccmkit/ccmkit/examples/internal/cli"
 	"github.com/ccmkit/ccmkit/examples/internal/clouds"
+	"github.com/ccmkit/ccmkit/internal/cli"
 )
 
 func main() {

@@ -5,12 +5,12 @@ package main
 import (
 	"os"
 
-	"github.com/ccmkit/ccmkit/examples/internal/cli"
 	"github.com/ccmkit/ccmkit/examples/internal/clouds"
-	"github.com/ccmkit/ccmkit/examples/teardown/internal/command"
+	"github.com/ccmkit/ccmkit/internal/cli"
+	"github.com/ccmkit/ccmkit/internal/teardowncmd"
 )
 
 func main() {
 	env := cli.Env{Providers: clouds.Names(), Open: clouds.Open, Stdout: os.Stdout, Stderr: os.Stderr}
-	os.Exit(command.Command{Env: env}.Run(cli.Interruptible(), os.Args[1:]))
+	os.Exit(teardowncmd.Command{Env: env}.Run(cli.Interruptible(), os.Args[1:]))
 }

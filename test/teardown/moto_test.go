@@ -20,11 +20,11 @@ func TestMotoVPCGoesWholeAndItsNeighboursStay(t *testing.T) {
 	account.cluster("prod-eu", "10.2")
 	shared := account.network("10.3", tags{"kubernetes.io/cluster/prod": "shared", "kubernetes.io/cluster/prod-eu": "shared"})
 	account.route(shared.table, "10.245.0.0/24", account.instance(shared.subnets[0], ownedBy("prod-eu")))
-	account.instance(shared.subnets[0], tags{"Name": "prod-bastion"})
+	bastion := account.instance(shared.subnets[0], tags{"Name": "prod-bastion"})
 	neighbours := account.snapshot()
 
 	data := account.cluster("prod", "10.1")
-	account.route(shared.table, "10.244.0.0/24", account.instance(shared.subnets[0], ownedBy("prod")))
+	account.route(shared.table, "10.244.0.0/24", bastion)
 	everything := account.snapshot()
 	teardown := newCommand(t, "aws", server.Env(), "--cluster-cidr=10.244.0.0/16")
 
@@ -35,7 +35,7 @@ func TestMotoVPCGoesWholeAndItsNeighboursStay(t *testing.T) {
 	wantKept(t, plan.Kept, shared.vpc, "Shared")
 	wantKept(t, plan.Kept, data, "Data")
 	for action := range server.Calls() {
-		if !strings.HasPrefix(action, "Describe") && action != "GetCallerIdentity" {
+		if !strings.HasPrefix(action, "Describe") && action != "GetCallerIdentity" && action != "GetResources" {
 			t.Errorf("planning called %s", action)
 		}
 	}

@@ -4,14 +4,12 @@ package clouds
 import (
 	"context"
 	"fmt"
-	"io"
-	"os"
 	"strings"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/cloudprovider/aws"
 	"github.com/ccmkit/ccmkit/cloudprovider/gce"
-	"github.com/ccmkit/ccmkit/examples/internal/cli"
+	"github.com/ccmkit/ccmkit/internal/cli"
 )
 
 // Names returns the providers that [Open] knows.
@@ -23,20 +21,18 @@ type Options = cli.Cloud
 // Open returns a provider. The one named "fake" is a *fake.Cloud with no
 // instances, routes or disks, and with sample resources to tear down.
 func Open(ctx context.Context, opts Options) (cloudprovider.CloudProvider, error) {
-	var config io.Reader
-	if opts.ConfigFile != "" {
-		file, err := os.Open(opts.ConfigFile)
-		if err != nil {
-			return nil, fmt.Errorf("read --cloud-config: %w", err)
-		}
-		defer file.Close() //nolint:errcheck // It is only read.
-		config = file
+	config, err := opts.ReadConfig()
+	if err != nil {
+		return nil, err
 	}
 	switch opts.Name {
 	case "aws":
 		settings, err := aws.ReadConfig(ctx, config)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", opts.ConfigFile, err)
+		}
+		if id := settings.ClusterID; opts.Strict && id != "" && id != opts.ClusterName {
+			return nil, fmt.Errorf("%s: KubernetesClusterID is %q, and --cluster-name is %q; correct one of them", opts.ConfigFile, id, opts.ClusterName)
 		}
 		settings.ClusterName = opts.ClusterName
 		return opened(aws.New(ctx, settings))

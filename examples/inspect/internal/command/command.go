@@ -10,7 +10,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/examples/inspect/internal/inspection"
-	"github.com/ccmkit/ccmkit/examples/internal/cli"
+	"github.com/ccmkit/ccmkit/internal/cli"
 	"github.com/ccmkit/ccmkit/internal/text"
 )
 

@@ -10,7 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/ccmkit/ccmkit/examples/inspect/internal/inspection"
-	"github.com/ccmkit/ccmkit/examples/internal/cli"
+	"github.com/ccmkit/ccmkit/internal/cli"
 	"github.com/ccmkit/ccmkit/nodelifecycle"
 )
 

@@ -1,4 +1,4 @@
-package command
+package teardowncmd
 
 import (
 	"fmt"
@@ -13,7 +13,7 @@ func planDOT(target target, plan teardown.Plan) string {
 	var b strings.Builder
 	fmt.Fprintf(&b, "digraph teardown {\n  label=%s;\n  labelloc=t;\n  rankdir=LR;\n  node [shape=box];\n", quoteDOT(target.describe(plan)))
 	for _, step := range plan.Delete {
-		fmt.Fprintf(&b, "  %s [label=%s];\n", quoteDOT(step.String()), quoteDOT(string(step.Type), step.ID, step.Name))
+		fmt.Fprintf(&b, "  %s [label=%s];\n", quoteDOT(step.String()), quoteDOT(string(step.Type), step.ID, step.Name, step.Protection))
 	}
 	for _, kept := range plan.Kept {
 		fmt.Fprintf(&b, "  %s [label=%s, style=dashed];\n", quoteDOT(kept.String()), quoteDOT(string(kept.Type), kept.ID, kept.Name, "kept: "+string(kept.Reason)))

@@ -1,4 +1,4 @@
-package command
+package teardowncmd
 
 import (
 	"cmp"
@@ -33,7 +33,9 @@ type progress struct {
 	screen *screen
 	// planned is how many resources the plan deletes.
 	planned, deleted, remaining int
-	underWay                    map[cloudprovider.ResourceRef]activity
+	// started means that a delete was sent.
+	started  bool
+	underWay map[cloudprovider.ResourceRef]activity
 }
 
 type activity struct {
@@ -86,6 +88,7 @@ func (p *progress) observe(e teardown.Event) {
 		}
 		p.screen.print(plan)
 	case teardown.EventDeleting:
+		p.started = true
 		p.begin("deleting", e)
 	case teardown.EventInUse:
 		p.begin("in use", e)

@@ -1,4 +1,4 @@
-package command
+package teardowncmd
 
 import (
 	"errors"
@@ -10,7 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/examples/internal/cli"
+	"github.com/ccmkit/ccmkit/internal/cidr"
+	"github.com/ccmkit/ccmkit/internal/cli"
 	"github.com/ccmkit/ccmkit/teardown"
 )
 
@@ -33,13 +34,14 @@ type flags struct {
 func (f *flags) bind(cmd *cobra.Command, providers []string) {
 	set := cmd.Flags()
 	set.SortFlags = false
-	set.StringVar(&f.provider, "cloud-provider", "", "the cloud, by `name`: "+strings.Join(providers, ", ")+" (required)")
+	which := strings.TrimSuffix("the cloud, by `name`: "+strings.Join(providers, ", "), ": ")
+	set.StringVar(&f.provider, "cloud-provider", "", which+" (required)")
 	set.StringVar(&f.opts.ClusterName, "cluster-name", "", "the exact `name` that the cluster's resources are marked with (required)")
 	set.StringVar(&f.config, "cloud-config", "", "the provider's configuration `file`; without it, the cloud SDK's own settings apply")
 	set.StringArrayVar(&f.cidrs, "cluster-cidr", nil, "the Pods' `ranges`, with commas between, to find their routes in a shared table")
 	set.StringArrayVar(&f.claims, "claim", nil, "a resource, as `TYPE/ID`, that the cluster owns although it has no mark; may be repeated")
 	set.BoolVar(&f.yes, "yes", false, "delete, and do not only print the plan")
-	set.BoolVar(&f.opts.Policy.DeleteData, "delete-data", false, "also delete the cluster's data disks")
+	set.BoolVar(&f.opts.Policy.DeleteData, "delete-data", false, "also delete the cluster's data disks and snapshots")
 	set.BoolVar(&f.opts.Policy.DeleteLeftovers, "delete-leftovers", false, "also delete unmarked blockers inside an owned network, but never instances")
 	set.StringVarP((*string)(&f.output), "output", "o", string(formatText), "the `format`: text, json, or dot for the plan's graph")
 	set.DurationVar(&f.opts.StallTimeout, "stall-timeout", teardown.DefaultStallTimeout, "give up after this long without progress")
@@ -64,8 +66,12 @@ func (f *flags) options(providers []string) (teardown.Options, error) {
 	case opts.MaxInFlight <= 0:
 		return opts, fmt.Errorf("--max-in-flight is %d; use a positive number", opts.MaxInFlight)
 	}
-	if opts.ClusterCIDRs, err = cli.ClusterCIDRs(f.cidrs); err != nil {
-		return opts, err
+	for _, list := range f.cidrs {
+		cidrs, err := cidr.ParseExactList(list)
+		if err != nil {
+			return opts, fmt.Errorf("--cluster-cidr: %w", err)
+		}
+		opts.ClusterCIDRs = append(opts.ClusterCIDRs, cidrs...)
 	}
 	for _, claim := range f.claims {
 		resourceType, id, _ := strings.Cut(claim, "/")

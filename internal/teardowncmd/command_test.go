@@ -1,4 +1,4 @@
-package command
+package teardowncmd
 
 import (
 	"context"
@@ -15,8 +15,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/examples/internal/cli"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/cli"
 )
 
 func newCloud() *fake.Cloud {
@@ -99,20 +99,22 @@ func TestSecondRunSucceedsWithNothingToDo(t *testing.T) {
 
 func TestWrongCommandLineReachesNoCloud(t *testing.T) {
 	for arg, want := range map[string]string{
-		"--cluster-name=":          "--cluster-name is missing or empty",
-		"--cluster-name=prod*":     "wildcard",
-		"--cluster-name=pro?":      "wildcard",
-		"--cloud-provider=":        "is missing; use one of fake",
-		"--cloud-provider=azure":   `"azure"; use one of fake`,
-		"--cluster-cidr=10.244/16": "--cluster-cidr",
-		"--cluster-cidr=0.0.0.0/0": "cannot tell Pod routes",
-		"--claim=net-1":            "write TYPE/ID",
-		"--output=yaml":            "use text, json or dot",
-		"--output=dot":             "drop it or --yes",
-		"--stall-timeout=0":        "use a positive duration",
-		"--max-in-flight=0":        "use a positive number",
-		"--force":                  "unknown flag",
-		"false":                    `"false" is not a flag`,
+		"--cluster-name=":                              "--cluster-name is missing or empty",
+		"--cluster-name=prod*":                         "wildcard",
+		"--cluster-name=pro?":                          "wildcard",
+		"--cloud-provider=":                            "is missing; use one of fake",
+		"--cloud-provider=azure":                       `"azure"; use one of fake`,
+		"--cluster-cidr=10.244/16":                     "--cluster-cidr",
+		"--cluster-cidr=0.0.0.0/0":                     "cannot tell Pod routes",
+		"--cluster-cidr=10.244.0.0/1":                  "host bits",
+		"--cluster-cidr=10.244.0.0/16,fd00:10:244::/5": "host bits",
+		"--claim=net-1":                                "write TYPE/ID",
+		"--output=yaml":                                "use text, json or dot",
+		"--output=dot":                                 "drop it or --yes",
+		"--stall-timeout=0":                            "use a positive duration",
+		"--max-in-flight=0":                            "use a positive number",
+		"--force":                                      "unknown flag",
+		"false":                                        `"false" is not a flag`,
 	} {
 		cloud := newCloud()
 		stdout, stderr := run(t.Context(), t, cloud, exitUsage, "--yes", arg)
