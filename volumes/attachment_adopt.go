@@ -34,9 +34,8 @@ func (a *attacher) adopt(ctx context.Context, name string) error {
 	target.instance = cmp.Or(target.instance, a.instanceOf(a.csiNodes.Get(va.Spec.NodeName)))
 	if err == nil && target != recordedPair(va, "") {
 		a.rewrites.note(va)
-		// The version keeps a stale cache from overwriting a newer record.
-		record := patchMetadata{ResourceVersion: va.ResourceVersion, Annotations: target.annotations()}
-		if err := unlessStale(a.patchAttachment(ctx, va, patch{Metadata: record})); err != nil {
+		record := patchMetadata{Annotations: target.annotations()}
+		if err := unlessStale(a.patchAttachment(ctx, va.DeepCopy(), patch{Metadata: record})); err != nil {
 			return fmt.Errorf("record the disk of VolumeAttachment %s: %w", name, err)
 		}
 	}

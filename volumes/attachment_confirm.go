@@ -9,6 +9,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/call"
@@ -47,6 +48,31 @@ func (a *attacher) read(ctx context.Context, name string) (va *storagev1.VolumeA
 		return nil, asked, fmt.Errorf("read VolumeAttachment %s: %w", name, err)
 	}
 	return va, asked, nil
+}
+
+// instanceFor returns the instance of a VolumeAttachment's Node. It asks the API
+// server if va, which was just read, suggests that the caches are behind.
+func (a *attacher) instanceFor(ctx context.Context, va *storagev1.VolumeAttachment) (cloudprovider.InstanceID, error) {
+	name, cached := va.Spec.NodeName, a.attachments.Get(va.Name)
+	instance, recorded := a.instanceOf(a.csiNodes.Get(name)), recordedPair(va, "").instance
+	if cached != nil && cached.UID == va.UID && (recorded == "" || recorded == instance) {
+		return instance, nil
+	}
+	err := a.request(ctx, func(ctx context.Context) error {
+		named := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()}
+		list, err := a.client.StorageV1().CSINodes().List(ctx, named)
+		if err != nil {
+			return fmt.Errorf("read CSINode %s: %w", name, err)
+		}
+		instance = ""
+		for _, node := range list.Items {
+			if node.Name == name { // A plain fake clientset ignores the selector.
+				instance = a.instanceOf(&node)
+			}
+		}
+		return nil
+	})
+	return instance, err
 }
 
 // newOperation returns an operation that reads va again before each write, since a
@@ -111,7 +137,7 @@ func (a *attacher) witnesses(absent pair) []pair {
 
 func (a *attacher) warnOfPause(va *storagev1.VolumeAttachment, err error) {
 	if pause := cloudprovider.RetryAfter(err); pause >= call.LongPause {
-		a.events.Warning(va, reasonThrottled, fmt.Sprintf(
+		a.events.Warning(va.DeepCopy(), reasonThrottled, fmt.Sprintf(
 			"Disks cannot move for %v; if this recurs, raise the cloud's rate limit: %v", min(pause, call.MaxPause), err))
 	}
 }

@@ -116,7 +116,7 @@ func (a *attacher) confirmLoss(ctx context.Context, va *storagev1.VolumeAttachme
 		return false, unlessStale(err)
 	}
 	a.metrics.lost.Inc()
-	a.events.Warning(va, reasonLost, message)
+	a.events.Warning(va.DeepCopy(), reasonLost, message)
 	klog.FromContext(ctx).Info("A disk was detached by someone else",
 		"volumeAttachment", va.Name, "disk", places[0].disk, "node", va.Spec.NodeName)
 	return true, nil

@@ -118,7 +118,10 @@ func (a *attacher) attach(ctx context.Context, va *storagev1.VolumeAttachment) e
 	if pv != nil && pv.DeletionTimestamp != nil {
 		return fmt.Errorf("PersistentVolume %s is being deleted; give the Pod another volume", pv.Name)
 	}
-	instance := a.instanceOf(a.csiNodes.Get(va.Spec.NodeName))
+	instance, err := a.instanceFor(ctx, va)
+	if err != nil {
+		return err
+	}
 	if instance == "" {
 		return fmt.Errorf("CSINode %s has no node ID for driver %s; run the driver's node plugin on that Node",
 			va.Spec.NodeName, a.opts.AttacherName)
@@ -239,7 +242,8 @@ func (a *attacher) pairsOf(va *storagev1.VolumeAttachment) ([]pair, error) {
 	pairs := slices.DeleteFunc(slices.Compact([]pair{current, recorded}), func(p pair) bool { return p.instance == "" })
 	if len(pairs) == 0 {
 		return nil, fmt.Errorf("CSINode %s has no node ID for driver %s; "+
-			"set the annotation %s to the instance that holds the disk", va.Spec.NodeName, a.opts.AttacherName, nodeIDAnnotation)
+			"set the annotation %s to the instance that holds the disk",
+			va.Spec.NodeName, a.opts.AttacherName, nodeIDAnnotation)
 	}
 	return pairs, nil
 }

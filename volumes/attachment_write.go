@@ -77,10 +77,18 @@ func (p patch) encodeFor(obj metav1.Object) []byte {
 	return data
 }
 
-func (a *attacher) patchAttachment(ctx context.Context, va metav1.Object, p patch, subresource ...string) error {
+// patchAttachment changes only the version in va, and keeps that in step. So a process
+// that was frozen cannot overwrite what its successor has written.
+func (a *attacher) patchAttachment(ctx context.Context, va *storagev1.VolumeAttachment, p patch, sub ...string) error {
+	p.Metadata.ResourceVersion = va.ResourceVersion
 	return a.request(ctx, func(ctx context.Context) error {
-		_, err := a.client.StorageV1().VolumeAttachments().Patch(
-			ctx, va.GetName(), types.StrategicMergePatchType, p.encodeFor(va), metav1.PatchOptions{}, subresource...)
+		patched, err := a.client.StorageV1().VolumeAttachments().Patch(
+			ctx, va.Name, types.StrategicMergePatchType, p.encodeFor(va), metav1.PatchOptions{}, sub...)
+		if apierrors.IsConflict(err) {
+			return fmt.Errorf("%w: %w", call.ErrUnwanted, err)
+		} else if err == nil {
+			va.ResourceVersion = patched.ResourceVersion
+		}
 		return err
 	})
 }
@@ -160,7 +168,7 @@ func (a *attacher) releaseVolume(ctx context.Context, pv *volume) error {
 }
 
 // unlessStale drops the error of a patch whose object is gone or replaced. A
-// conflict is kept, since these patches name no version.
+// conflict is kept, so that the work is done again on the new version.
 func unlessStale(err error) error {
 	if nodes.IsStale(err) && !apierrors.IsConflict(err) {
 		return nil
@@ -187,7 +195,7 @@ func (a *attacher) report(ctx context.Context, va *storagev1.VolumeAttachment, d
 		told.ErrorCode = new(resourceExhausted)
 	}
 	*field = told
-	a.events.Warning(va, reason, told.Message)
+	a.events.Warning(va.DeepCopy(), reason, told.Message)
 	return errors.Join(failure, unlessStale(a.setStatus(ctx, va, status)))
 }
 

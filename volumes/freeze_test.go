@@ -15,6 +15,7 @@ import (
 // about a VolumeAttachment. From arm on, the process freezes just after that call.
 func freezeAtEachCall(t *testing.T, play func(*testing.T, func(*diskRig)), story func(r *diskRig, arm func())) {
 	for n, reached := int32(1), true; reached; n++ {
+		reached = false // A story that fails ends the series.
 		t.Run(fmt.Sprint("frozen at call ", n), func(t *testing.T) {
 			play(t, func(r *diskRig) {
 				var calls atomic.Int32
@@ -157,5 +158,39 @@ func TestADetachIsNotRepeatedWhileTheAPIServerIsDown(t *testing.T) {
 		r.WantCalls(1, fake.DetachDisk)
 		r.Pass(2 * time.Minute)
 		r.wantGone()
+	})
+}
+
+func TestAWokenAttacherLeavesItsSuccessorsStatusAlone(t *testing.T) {
+	freezeAtEachCall(t, withAttacher, func(r *diskRig, arm func()) {
+		time.AfterFunc(time.Millisecond, func() { r.Cluster.Add(newAttachment("pv", "a")) })
+		arm()
+		r.Freeze()
+		r.Cloud.SetState("a", fake.Terminated)
+		r.replaceNode("b")
+		next := r.successor()
+		next.start(next.Client, volumes.AttachmentOptions{})
+		r.Pass(2 * time.Minute)
+		r.wantAttached("pv-a", "b")
+		next.Stop()
+		r.Wake(time.Hour)
+		r.Pass(30 * time.Second)
+		r.wantAttached("pv-a", "b")
+	})
+}
+
+func TestAStaleCSINodeGetsNoDisk(t *testing.T) {
+	withAttacher(t, func(r *diskRig) {
+		grant := r.Cloud.Inject(fake.Fault{Operations: attaches, Err: cp.ErrDenied})
+		r.Cluster.Add(newAttachment("pv", "a"))
+		r.Pass(10 * time.Second)
+		r.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true, For: time.Hour})
+		r.replaceNode("b")
+		r.dropFinalizers("pv-a")
+		r.deleteAttachment("pv-a")
+		r.Cluster.Add(newAttachment("pv", "a"))
+		grant()
+		r.Pass(time.Minute)
+		r.wantAttached("pv-a", "b")
 	})
 }
