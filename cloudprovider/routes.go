@@ -71,12 +71,12 @@ type Route struct {
 	// Target holds what the provider knows of where the route leads, which may
 	// be nothing.
 	Target RouteTarget
-	// Blackhole means that the cloud drops the route's packets, because the
-	// target is stopped or gone.
-	Blackhole bool
 	// Defect, unless empty, tells people why the route drops packets although its
 	// target runs, and what to do. Making the route again would not help.
 	Defect string
+	// Blackhole means that the cloud drops the route's packets, because the
+	// target is stopped or gone.
+	Blackhole bool
 	// Partial means that only some of the cluster's route tables have the
 	// route. Creating it again completes it.
 	Partial bool
@@ -86,12 +86,12 @@ type Route struct {
 	// Foreign means that the target is marked as another cluster's. Such a route
 	// is never deleted or replaced.
 	Foreign bool
-	// Handle is what the provider needs to delete the route.
-	Handle RouteHandle
 	// UniqueHandle means that Handle names this route alone, so that deleting it
 	// leaves any other route to the same destination in place. Without it, a delete
 	// is assumed to take whichever route the destination has by then.
 	UniqueHandle bool
+	// Handle is what the provider needs to delete the route.
+	Handle RouteHandle
 }
 
 // RouteHandle is a provider's own reference to a route. Callers only print it

@@ -56,6 +56,7 @@ func newGuard(provider string, can Capabilities, opts WrapOptions) (*guard, erro
 	for _, l := range lanes {
 		g.limiters[l] = limiter.New(opts.MaxCallsPerSecond, m.rate.WithLabelValues(string(l)).Set)
 	}
+	g.limiters[laneRoute].AdaptOverlap()
 	return g, nil
 }
 
@@ -75,6 +76,9 @@ type operation[T any] struct {
 func (op operation[T]) run(ctx context.Context, g *guard) (T, error) {
 	var none T
 	opts := call.From(ctx)
+	if opts.RepeatsLost {
+		g.limiters[op.lane].ReportLost()
+	}
 	turn, err := g.limiters[op.lane].Wait(ctx, priorityOf(opts.Class))
 	if err != nil {
 		return none, err
@@ -101,8 +105,7 @@ func (op operation[T]) run(ctx context.Context, g *guard) (T, error) {
 	}
 	canceled := fault != nil && ctx.Err() != nil
 	g.metrics.observe(op.name, fault, canceled, time.Since(start))
-	excused := canceled || opts.Class == call.Retry || opts.Class == call.Early
-	turn.Report(outcome(fault, excused), min(RetryAfter(fault), call.MaxPause))
+	turn.Report(outcome(fault, opts.Class, canceled), min(RetryAfter(fault), call.MaxPause))
 	if pausesLong(fault) {
 		klog.FromContext(ctx).Error(withPause(fault), "Pausing calls to the cloud", "lane", op.lane)
 	}
@@ -187,17 +190,21 @@ func batchFault(faults []error) error {
 	return nil
 }
 
-// outcome says what a call's end means for the rate. An excused call had its own
-// reason to fail.
-func outcome(fault error, excused bool) limiter.Outcome {
-	switch {
+// outcome says what a call's end means for the limiter. A call that was canceled, early
+// or a retry had its own reason to fail, though a retry may also have collided.
+func outcome(fault error, class call.Class, canceled bool) limiter.Outcome {
+	switch kind := KindOf(fault); {
 	case fault == nil:
 		return limiter.Success
 	case errors.Is(fault, ErrThrottled):
 		return limiter.Throttled
-	case KindOf(fault) == nil && !excused:
-		return limiter.Suspect
-	default:
+	case errors.Is(kind, ErrConflict):
+		return limiter.Busy
+	case kind != nil || canceled || class == call.Early:
 		return limiter.Neutral
+	case class == call.Retry:
+		return limiter.Busy
+	default:
+		return limiter.Suspect
 	}
 }

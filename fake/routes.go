@@ -75,8 +75,8 @@ func (s *routeStore) list(lag time.Duration) []cloudprovider.Route {
 }
 
 // AddRoute puts any route into the cloud, beside those that its destination
-// has and whatever the quota. It may be partial, or have a target that is
-// empty or unknown. The result is the route as it will be listed.
+// has and whatever the quota. It may be partial or foreign, or have a target that
+// is empty or unknown. The result is the route as it will be listed.
 func (c *Cloud) AddRoute(r cloudprovider.Route) cloudprovider.Route {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -115,6 +115,7 @@ func (c *Cloud) addRoute(listed cloudprovider.Route, m *machine) cloudprovider.R
 	s.created++
 	if listed.Handle == nil {
 		listed.Handle = cloudprovider.RouteName(fmt.Sprintf("route-%06d", s.created))
+		listed.UniqueHandle = c.opts.RouteConflict != OverwriteRoute
 	}
 	r := &route{Route: listed, machine: m}
 	r.exists.set(true, c.retention)
@@ -168,7 +169,7 @@ func (c routeAPI) CreateRoute(ctx context.Context, req cloudprovider.CreateRoute
 		case m == nil || m.current().State.ended() || e.hides(targets...):
 			return errNoInstance(req.Target.NodeName)
 		}
-		created, err = c.createRoute(req.Destination, m)
+		created, err = c.createRoute(req.Destination, m, req.KeepExisting)
 		return err
 	})
 	if err != nil {
@@ -177,18 +178,19 @@ func (c routeAPI) CreateRoute(ctx context.Context, req cloudprovider.CreateRoute
 	return created, nil
 }
 
-func (c *Cloud) createRoute(destination netip.Prefix, m *machine) (cloudprovider.Route, error) {
+func (c *Cloud) createRoute(destination netip.Prefix, m *machine, keepExisting bool) (cloudprovider.Route, error) {
 	taken := c.routes.to(destination)
 	same := slices.IndexFunc(taken, func(r *route) bool { return r.machine == m && !r.Blackhole })
+	mustStay := slices.ContainsFunc(taken, func(r *route) bool { return r.machine != m && (keepExisting || r.Foreign) })
 	var replaced []*route
 	switch mode := c.opts.RouteConflict; {
 	case same >= 0 && taken[same].Partial:
 		replaced = taken[same : same+1]
-	case mode == OverwriteRoute:
+	case mode == OverwriteRoute && !mustStay:
 		replaced = taken
 	case mode == DuplicateRoute && same >= 0:
 		return taken[same].seen(0), nil
-	case mode == RejectRoute && len(taken) > 0:
+	case mustStay, mode == RejectRoute && len(taken) > 0:
 		return cloudprovider.Route{}, fmt.Errorf("a route for %s %w", destination, cloudprovider.ErrAlreadyExists)
 	}
 	if quota := c.opts.RouteQuota; quota > 0 && len(replaced) == 0 && c.routes.count >= quota {

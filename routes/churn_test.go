@@ -17,19 +17,19 @@ import (
 
 var churnSeeds = flag.Int("churn.seeds", 54, "how many seeds TestChurnUnderFaults plays")
 
-// A few names and CIDRs are reused at random while calls fail. The world checks
+// A few names and CIDRs are reused at random while calls fail. The rig checks
 // the order of writes, and each Node that is called routable.
 func TestChurnUnderFaults(t *testing.T) {
 	for seed := range *churnSeeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			scenario(t, fake.CloudOptions{RouteConflict: fake.RouteConflict(seed % 3)}, func(w *world) {
+			scenario(t, fake.CloudOptions{RouteConflict: fake.RouteConflict(seed % 3)}, func(w *routeRig) {
 				churn(w, rand.New(rand.NewPCG(uint64(seed), 0)), seed/3%3)
 			})
 		})
 	}
 }
 
-func churn(w *world, random *rand.Rand, untidiness int) {
+func churn(w *routeRig, random *rand.Rand, untidiness int) {
 	switch untidiness {
 	case 1:
 		w.untidy()
@@ -38,7 +38,7 @@ func churn(w *world, random *rand.Rand, untidiness int) {
 	}
 	w.opts.DriftPeriod = []time.Duration{10 * time.Second, 5 * time.Minute}[random.IntN(2)]
 	lag := time.Duration(random.IntN(2)*random.IntN(40)) * time.Second
-	w.cloud.Inject(fake.Fault{Operations: lists, Lag: lag})
+	w.Cloud.Inject(fake.Fault{Operations: lists, Lag: lag})
 	faults := []fake.Fault{
 		{Operations: writes, Err: errNoKind},
 		{Operations: writes, Err: errNoKind, AfterEffect: true},
@@ -63,39 +63,39 @@ func churn(w *world, random *rand.Rand, untidiness int) {
 		case random.IntN(4) == 0:
 			fault := faults[random.IntN(len(faults))]
 			fault.Times, fault.For = 1+random.IntN(3), 6*time.Minute
-			w.cloud.Inject(fault)
+			w.Cloud.Inject(fault)
 		case holder != nil:
 			w.leave(holder.Name)
 			story = append(story, fmt.Sprintln(stamp(time.Now()), "leaves", cidr, holder.Name))
 			if random.IntN(2) == 0 {
-				w.cloud.SetState(holder.Spec.ProviderID, fake.Terminated)
+				w.Cloud.SetState(holder.Spec.ProviderID, fake.Terminated)
 			}
 			delete(holders, cidr)
 		case !taken:
 			holders[cidr] = w.join(name, cidr)
 			story = append(story, fmt.Sprintln(stamp(time.Now()), "joins", cidr, name, holders[cidr].Spec.ProviderID))
 		}
-		w.sleep(time.Duration(random.ExpFloat64() * float64(4*time.Second)))
+		w.Pass(time.Duration(random.ExpFloat64() * float64(4*time.Second)))
 	}
 
-	w.sleep(20 * time.Minute)
+	w.Pass(20 * time.Minute)
 	for cidr, holder := range holders {
 		if w.wantNetwork(holder.Name, routed); !w.delivers(cidr, holder) {
-			w.t.Errorf("node %s ends with the routes %+v", holder.Name, w.cloud.Routes(prefix(cidr)))
+			w.Errorf("node %s ends with the routes %+v", holder.Name, w.Cloud.Routes(prefix(cidr)))
 		}
 	}
-	if got := w.cloud.Routes(); len(got) != len(holders) {
-		w.t.Errorf("%d Nodes end with the routes %+v", len(holders), got)
+	if got := w.Cloud.Routes(); len(got) != len(holders) {
+		w.Errorf("%d Nodes end with the routes %+v", len(holders), got)
 	}
-	calls, requests := w.cloud.CallCount(writes...), w.client.RequestCount(fake.Writes()...)
-	w.sleep(10 * time.Minute)
-	w.wantCalls(writes, calls)
-	w.wantNodeWrites(requests)
-	if w.t.Failed() {
-		for _, call := range w.cloud.Calls() {
+	calls, requests := w.Cloud.CallCount(writes...), w.Client.RequestCount(fake.Writes()...)
+	w.Pass(10 * time.Minute)
+	w.WantCalls(calls, writes...)
+	w.WantWrites(requests)
+	if w.Failed() {
+		for _, call := range w.Cloud.Calls() {
 			story = append(story, fmt.Sprintln(stamp(call.Start), "to", stamp(call.End), call.Operation, call.Targets, call.Err))
 		}
 		slices.Sort(story)
-		w.t.Logf("listings lag by %v:\n%s", lag, strings.Join(story, ""))
+		w.Logf("listings lag by %v:\n%s", lag, strings.Join(story, ""))
 	}
 }

@@ -17,51 +17,46 @@ const (
 	repairGrace = time.Minute
 
 	firstPatchRetry = 100 * time.Millisecond
-	lastPatchRetry  = 30 * time.Second
+	maxPatchRetry   = 30 * time.Second
 )
 
-// observed notes that the informer has delivered a version of the Node.
-func (n *node) observed(first bool) {
+// versionArrived notes that the informer has delivered a version of the Node.
+func (n *node) versionArrived(first bool, now time.Time) {
 	state := &n.condition
 	if first && !n.calledRoutable() {
-		state.joined = time.Now()
+		state.joined = now
 	}
 	if state.cacheBehind {
 		state.cacheBehind, state.retryAt = false, time.Time{}
 	}
 }
 
-func (c *Controller) reviewNode(n *node) {
-	reach := c.sync.table.reach(n)
-	if reach == pending && n.condition.reach != pending {
-		n.condition.pendingSince = time.Now()
+// reviewNode judges n anew, and schedules the write of its condition.
+func (c *Controller) reviewNode(n *node, now time.Time) {
+	state, reach := &n.condition, c.sync.table.reach(n)
+	if reach == pending && state.reach != pending {
+		state.pendingSince = now
 	}
-	n.condition.reach = reach
-	if !n.departed {
-		c.sync.tellOfNode(n, statusToWrite(n.object, reach))
+	state.reach = reach
+	state.seenRouted = state.seenRouted || reach == routable && !n.uninitialized() && !n.calledUnavailableByAnother()
+	c.count(n, reach > uncertain || (reach == uncertain && !n.calledRoutable()))
+	c.sync.reportNode(n, reach)
+	if status, at := n.conditionDue(); status == "" || c.sync.opts.DryRun {
+		c.conditions.Cancel(n)
+	} else {
+		// Telling a Node that it is ready for Pods comes first.
+		c.conditions.Reschedule(n, at, lowIf(status == v1.ConditionTrue))
 	}
-	c.scheduleCondition(n)
 }
 
 // conditionDue returns the status that n needs, if any, and from when.
 func (n *node) conditionDue() (status v1.ConditionStatus, at time.Time) {
 	state := &n.condition
+	at = timing.Later(state.retryAt, state.rewrites.NotBefore())
 	if state.reach == pending && n.calledRoutable() {
-		return v1.ConditionTrue, timing.Later(state.retryAt, state.pendingSince.Add(repairGrace))
+		return v1.ConditionTrue, timing.Later(at, state.pendingSince.Add(repairGrace))
 	}
-	return statusToWrite(n.object, state.reach), state.retryAt
-}
-
-func (c *Controller) scheduleCondition(n *node) {
-	reach := n.condition.reach
-	c.count(n, reach > uncertain || (reach == uncertain && !n.calledRoutable()))
-	status, at := n.conditionDue()
-	if status == "" || c.sync.opts.DryRun {
-		c.conditions.cancel(n)
-		return
-	}
-	// Telling a Node that it is ready for Pods comes first.
-	c.conditions.schedule(n, at, status == v1.ConditionTrue)
+	return n.statusToWrite(state.reach), at
 }
 
 func (c *Controller) count(n *node, unroutable bool) {
@@ -74,53 +69,51 @@ func (c *Controller) count(n *node, unroutable bool) {
 	n.condition.counted = unroutable
 }
 
-func (c *Controller) writeCondition(ctx context.Context, n *node) {
+// writeCondition returns no error, since a Node's retries also depend on the informer.
+func (c *Controller) writeCondition(ctx context.Context, n *node) error {
 	c.sync.mu.Lock()
-	object := n.object
-	status, at := n.conditionDue()
+	defer c.sync.mu.Unlock()
+	object, sentAt := n.object, time.Now()
 	// A cloud call may have ended since the last review.
-	due := status != "" && !time.Now().Before(at) && n.condition.reach == c.sync.table.reach(n)
-	c.sync.unlock()
-
-	var err error
-	if due {
-		err = c.sync.patchCondition(ctx, object, status)
+	if status, at := n.conditionDue(); status != "" && !sentAt.Before(at) && n.condition.reach == c.sync.table.reach(n) {
+		c.sync.mu.Unlock()
+		patched, err := c.sync.patchCondition(ctx, object, status)
+		c.sync.mu.Lock()
+		if ctx.Err() != nil {
+			return nil
+		}
+		if joined := &n.condition.joined; err == nil && status == v1.ConditionFalse && !joined.IsZero() {
+			c.sync.metrics.joinDelay.Observe(time.Since(*joined).Seconds())
+			*joined = time.Time{}
+		}
+		if err == nil {
+			c.sync.table.notePatch(patched, sentAt)
+		}
+		n.condition = n.condition.patched(err, n.object == object, time.Now())
 	}
-	if ctx.Err() != nil {
-		return
-	}
-	c.sync.mu.Lock()
-	defer c.sync.unlock()
-	if due {
-		c.notePatch(n, object, status, err)
-	}
-	c.reviewNode(n)
+	c.reviewNode(n, time.Now())
+	return nil
 }
 
-// notePatch takes the result of writing status to a version of n.
-func (c *Controller) notePatch(n *node, object *v1.Node, status v1.ConditionStatus, err error) {
-	state, stale := &n.condition, nodes.IsStale(err)
-	wait := lastPatchRetry
-	if err != nil {
-		state.failures++
-		wait = timing.Backoff(state.failures, firstPatchRetry, lastPatchRetry)
-		if !stale && !state.refused {
-			state.refused = true
-			c.sync.tell(n.subject(), warning(reasonConditionFailed, "Could not %v", err))
-		}
+// patched takes the result of a write to a version of the Node, which may still be the
+// one in the cache.
+func (s conditionState) patched(err error, isCached bool, now time.Time) conditionState {
+	wait := maxPatchRetry
+	if err == nil {
+		s.failures, s.refusal, s.rewrites = 0, nil, s.rewrites.After(now)
 	} else {
-		state.failures, state.refused = 0, false
-		if status == v1.ConditionFalse && !state.joined.IsZero() {
-			c.sync.metrics.joinDelay.Observe(time.Since(state.joined).Seconds())
-			state.joined = time.Time{}
-		}
+		s.failures++
+		wait = timing.Backoff(s.failures, firstPatchRetry, maxPatchRetry)
 	}
 	// After a write or a conflict there is a later version. No role of ours may
 	// get it, so the next write waits until the informer brings it.
-	superseded := err == nil || stale
-	state.cacheBehind = superseded && n.object == object
-	state.retryAt = time.Time{}
-	if state.cacheBehind || !superseded {
-		state.retryAt = time.Now().Add(wait)
+	superseded := err == nil || nodes.IsStale(err)
+	if !superseded {
+		s.refusal = err
 	}
+	s.cacheBehind, s.retryAt = superseded && isCached, time.Time{}
+	if s.cacheBehind || !superseded {
+		s.retryAt = now.Add(wait)
+	}
+	return s
 }

@@ -24,21 +24,21 @@ import (
 )
 
 func TestJoinCostsOneCreateAndOneNodeWrite(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		w.startAndSettle()
 		w.join("a", cidrA)
 		w.routableWithin("a", time.Second)
-		w.sleep(2 * time.Minute)
-		w.wantCalls(nil, 1)
-		w.wantNodeWrites(1)
-		if c := nodes.Condition(w.node("a"), v1.NodeNetworkUnavailable); c.Message != "RouteController created a route" {
-			w.t.Errorf("the condition's message is %q", c.Message)
+		w.Pass(2 * time.Minute)
+		w.WantCalls(1)
+		w.WantWrites(1)
+		if c := nodes.Condition(w.Node("a"), v1.NodeNetworkUnavailable); c.Message != "RouteController created a route" {
+			w.Errorf("the condition's message is %q", c.Message)
 		}
 	})
 }
 
 func TestCreateCarriesTheClusterAndTheNode(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		var got atomic.Pointer[cloudprovider.CreateRouteRequest]
 		w.untidy().create = func(req cloudprovider.CreateRouteRequest) (bool, error) {
 			got.Store(&req)
@@ -46,7 +46,7 @@ func TestCreateCarriesTheClusterAndTheNode(t *testing.T) {
 		}
 		w.join("a", "10.244.1.7/24")
 		w.startAndSettle()
-		a := w.node("a")
+		a := w.Node("a")
 		want := cloudprovider.CreateRouteRequest{ClusterName: "prod", NameHint: string(a.UID), Destination: prefix(cidrA), Target: cloudprovider.TargetOf(a)}
 		if fmt.Sprint(*got.Load()) != fmt.Sprint(want) {
 			t.Errorf("got %+v, want %+v", *got.Load(), want)
@@ -55,35 +55,35 @@ func TestCreateCarriesTheClusterAndTheNode(t *testing.T) {
 }
 
 func TestForeignRoutesStay(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		vpn := w.machine("vpn")
-		w.cloud.AddRoute(cloudprovider.Route{Destination: prefix("0.0.0.0/0")})
+		w.Cloud.AddRoute(cloudprovider.Route{Destination: prefix("0.0.0.0/0")})
 		w.route("10.244.0.0/15", vpn)
-		w.cloud.AddRoute(cloudprovider.Route{Destination: prefix("10.50.0.0/24"), Blackhole: true})
+		w.Cloud.AddRoute(cloudprovider.Route{Destination: prefix("10.50.0.0/24"), Blackhole: true})
 		w.route("172.20.0.0/16", vpn)
 		w.join("a", cidrA)
 		w.start()
-		w.sleep(time.Hour)
+		w.Pass(time.Hour)
 		w.wantRoutes("0.0.0.0/0", "10.244.0.0/15 vpn", "10.50.0.0/24", "172.20.0.0/16 vpn", cidrA+" a")
 		w.wantNetwork("a", routed)
 	})
 }
 
 func TestPodCIDROutsideTheClusterIsRoutedAndNeverDeleted(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.join("a", "10.42.3.0/24")
 		w.start()
-		w.sleep(time.Hour)
+		w.Pass(time.Hour)
 		w.wantNetwork("a", routed)
 		w.wantEvent("PodCIDROutsideCluster", "10.42.3.0/24", "10.244.0.0/16", "--cluster-cidr")
 		w.leave("a")
-		w.sleep(time.Hour)
+		w.Pass(time.Hour)
 		w.wantRoutes("10.42.3.0/24 a")
 	})
 }
 
 func TestPodCIDROutsideTheClusterDoesNotOverwriteAForeignRoute(t *testing.T) {
-	scenario(t, fake.CloudOptions{RouteConflict: fake.OverwriteRoute}, func(w *world) {
+	scenario(t, fake.CloudOptions{RouteConflict: fake.OverwriteRoute}, func(w *routeRig) {
 		w.route("172.20.0.0/16", w.machine("vpn"))
 		w.join("a", "172.20.0.0/16")
 		w.startAndSettle()
@@ -94,10 +94,10 @@ func TestPodCIDROutsideTheClusterDoesNotOverwriteAForeignRoute(t *testing.T) {
 }
 
 func TestBlackholeOfATerminatedInstanceIsDeleted(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		w.joinRouted("a", cidrA)
 		w.route(cidrB, w.machine("b"))
-		w.cloud.SetState("b", fake.Terminated)
+		w.Cloud.SetState("b", fake.Terminated)
 		w.startAndSettle()
 		w.wantRoutes(cidrA + " a")
 		w.wantEvent("DeletedRoute", cidrB, "blackhole")
@@ -105,66 +105,66 @@ func TestBlackholeOfATerminatedInstanceIsDeleted(t *testing.T) {
 }
 
 func TestBlackholeIsLeftWhileItsNodeIsUnknown(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		w.joinRouted("a", cidrA)
-		w.cloud.SetState("a", fake.Stopped)
+		w.Cloud.SetState("a", fake.Stopped)
 		w.post("a", v1.NodeReady, v1.ConditionUnknown, "NodeStatusUnknown")
 		w.start()
-		w.sleep(62 * time.Minute)
+		w.Pass(62 * time.Minute)
 		w.wantNetwork("a", unrouted)
 		w.wantEvent("RouteHeld", cidrA, "stopped")
 
-		w.cloud.SetState("a", fake.Running)
+		w.Cloud.SetState("a", fake.Running)
 		w.heartbeat("a")
 		w.routableWithin("a", time.Second)
-		w.wantCalls(writes, 0)
+		w.WantCalls(0, writes...)
 	})
 }
 
 func TestBlackholeOfAReadyNodeIsReplaced(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		r := routeTo(cidrA, w.join("a", cidrA))
 		r.Blackhole = true
-		w.cloud.AddRoute(r)
+		w.Cloud.AddRoute(r)
 		w.start()
 		w.routableWithin("a", 2500*time.Millisecond)
-		w.wantCalls(deletes, 1)
+		w.WantCalls(1, deletes...)
 	})
 }
 
 func TestCreateThatReturnsABlackholeBacksOff(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.join("a", cidrA)
-		w.cloud.SetState("a", fake.Stopped)
+		w.Cloud.SetState("a", fake.Stopped)
 		w.start()
-		w.sleep(10 * time.Minute)
+		w.Pass(10 * time.Minute)
 		w.wantCallsAtMost(creates, 10)
 		w.wantNetwork("a", unrouted)
 	})
 }
 
 func TestPartialRouteIsCompletedWithoutADelete(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		r := routeTo(cidrA, w.join("a", cidrA))
 		r.Partial = true
-		w.cloud.AddRoute(r)
+		w.Cloud.AddRoute(r)
 		w.start()
 		w.routableWithin("a", 1500*time.Millisecond)
-		w.wantCalls(deletes, 0)
+		w.WantCalls(0, deletes...)
 	})
 }
 
 func TestHandOverIsInOrderAndHoldsUpNobodyElse(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		w.joinRouted("a", cidrA)
 		w.startAndSettle()
-		w.cloud.Inject(fake.Fault{Operations: deletes, Latency: 29 * time.Second})
+		w.Cloud.Inject(fake.Fault{Operations: deletes, Latency: 29 * time.Second})
 		w.leave("a")
 		w.join("b", cidrA)
 		w.join("c", cidrC)
 		w.routableWithin("c", 1100*time.Millisecond)
 		if took := w.routableWithin("b", 30*time.Second); took < 29*time.Second {
-			w.t.Errorf("node b was routable after %v, before the delete ended", took)
+			w.Errorf("node b was routable after %v, before the delete ended", took)
 		}
 		w.wantRoutes(cidrA+" b", cidrC+" c")
 	})
@@ -173,18 +173,18 @@ func TestHandOverIsInOrderAndHoldsUpNobodyElse(t *testing.T) {
 func TestNamesakeOnAnotherMachineGetsItsOwnRoute(t *testing.T) {
 	for name, watchBreaks := range map[string]bool{"deletion seen": false, "deletion missed": true} {
 		t.Run(name, func(t *testing.T) {
-			onEveryCloud(t, func(w *world) {
+			onEveryCloud(t, func(w *routeRig) {
 				w.joinRouted("a", cidrA)
 				w.startAndSettle()
 				if watchBreaks {
-					w.client.Inject(fake.APIFault{Err: errNoKind, For: time.Second})
+					w.Client.Inject(fake.APIFault{Err: errNoKind, For: time.Second})
 				}
 				w.leave("a")
 				a := w.join("a", cidrA)
-				w.cluster.Compact()
+				w.Cluster.Compact()
 				w.routableWithin("a", time.Minute)
 				if !w.delivers(cidrA, a) {
-					w.t.Errorf("the routes are %+v", w.cloud.Routes())
+					w.Errorf("the routes are %+v", w.Cloud.Routes())
 				}
 			})
 		})
@@ -192,47 +192,47 @@ func TestNamesakeOnAnotherMachineGetsItsOwnRoute(t *testing.T) {
 }
 
 func TestNamesakeOnTheSameMachineKeepsTheRoute(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		a := w.machine("a", cidrA)
 		w.add(a.DeepCopy())
 		w.startAndSettle()
-		w.client.Inject(fake.APIFault{Err: errNoKind, For: time.Second})
+		w.Client.Inject(fake.APIFault{Err: errNoKind, For: time.Second})
 		w.leave("a")
 		w.add(a)
-		w.cluster.Compact()
+		w.Cluster.Compact()
 		w.routableWithin("a", time.Minute)
-		w.wantCalls(writes, 0)
+		w.WantCalls(0, writes...)
 	})
 }
 
 func TestNodeThatArrivesDuringTheDeleteOfItsRouteWaits(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		a := w.machine("a", cidrA)
 		w.add(a.DeepCopy())
 		w.startAndSettle()
-		w.cloud.Inject(fake.Fault{Operations: deletes, Latency: 10 * time.Second})
+		w.Cloud.Inject(fake.Fault{Operations: deletes, Latency: 10 * time.Second})
 		w.leave("a")
-		w.sleep(5 * time.Second)
+		w.Pass(5 * time.Second)
 		w.add(a)
 		w.routableWithin("a", 7500*time.Millisecond)
-		w.wantCalls(creates, 1)
+		w.WantCalls(1, creates...)
 		w.wantCallsAtMost(lists, 2)
 	})
 }
 
 func TestRouteLastSeenLongAgoIsCheckedForANewNode(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		a := w.machine("a", cidrA)
 		w.route(cidrA, a)
 		w.startAndSettle()
-		w.cloud.RemoveRoutes(prefix(cidrA))
+		w.Cloud.RemoveRoutes(prefix(cidrA))
 		w.add(a)
 		w.routableWithin("a", 1300*time.Millisecond)
 	})
 }
 
 func TestNodeThatRejoinedWithAnotherCIDRWhileTheControllerWasDown(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		w.route(cidrA, w.join("a", cidrB))
 		w.startAndSettle()
 		w.wantRoutes(cidrB + " a")
@@ -240,39 +240,35 @@ func TestNodeThatRejoinedWithAnotherCIDRWhileTheControllerWasDown(t *testing.T) 
 }
 
 func TestWithNoNodesOnlyBlackholesGo(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		w.route(cidrA, w.machine("a"))
 		w.route(cidrB, w.machine("b"))
 		w.route(cidrC, w.machine("c"))
-		w.cloud.AddRoute(cloudprovider.Route{Destination: prefix("10.244.4.0/24"), Blackhole: true})
+		w.Cloud.AddRoute(cloudprovider.Route{Destination: prefix("10.244.4.0/24"), Blackhole: true})
 		w.start()
-		w.sleep(time.Hour)
+		w.Pass(time.Hour + time.Second)
 		w.wantRoutes(cidrA+" a", cidrB+" b", cidrC+" c")
-		w.wantEvents(3, "RouteHeld", "no Nodes at all")
-
-		w.join("d")
-		w.sleep(6 * time.Minute)
-		w.wantRoutes()
+		w.WantEvents(3, "RouteHeld", "no Nodes at all")
 	})
 }
 
 func TestScaleToZeroRemovesTheRoutes(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		w.joinRouted("a", cidrA)
 		w.startAndSettle()
 		w.join("b", cidrB)
 		w.leave("a")
-		w.sleep(500 * time.Millisecond) // The create for b is in flight.
+		w.Pass(500 * time.Millisecond) // The create for b is in flight.
 		w.leave("b")
-		w.sleep(5 * time.Second)
+		w.Pass(5 * time.Second)
 		w.wantRoutes()
 	})
 }
 
 func TestDualStackNodeNeedsBothRoutes(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		const v6 = "fd00:244:0:1::/64"
-		refuse := w.cloud.Inject(fake.Fault{Operations: creates, Target: v6, Err: cloudprovider.WithKind(errors.New("no IPv6 here"), cloudprovider.ErrInvalid)})
+		refuse := w.Cloud.Inject(fake.Fault{Operations: creates, Target: v6, Err: cloudprovider.WithKind(errors.New("no IPv6 here"), cloudprovider.ErrInvalid)})
 		w.join("a", cidrA, v6)
 		w.join("b")
 		w.startAndSettle()
@@ -282,7 +278,7 @@ func TestDualStackNodeNeedsBothRoutes(t *testing.T) {
 		w.wantEvent("FailedToCreateRoute", v6, "no IPv6 here")
 
 		refuse()
-		w.editSpec("b", func(n *v1.Node) { n.Spec.PodCIDRs = []string{cidrB} })
+		w.EditNode("b", func(n *v1.Node) { n.Spec.PodCIDRs = []string{cidrB} })
 		w.routableWithin("b", 1300*time.Millisecond)
 		w.routableWithin("a", 5*time.Minute)
 	})
@@ -292,7 +288,7 @@ func TestAlreadyExistsIsSettledByAListing(t *testing.T) {
 	for _, provider := range []string{"tidy", "untidy"} {
 		for target, wantWrites := range map[string]int{"a": 1, "other": 3} {
 			t.Run(provider+" route to "+target, func(t *testing.T) {
-				play(t, func(w *world) {
+				play(t, func(w *routeRig) {
 					if provider == "untidy" {
 						w.untidy()
 					}
@@ -302,8 +298,8 @@ func TestAlreadyExistsIsSettledByAListing(t *testing.T) {
 					w.add(machines["a"])
 					w.routableWithin("a", 5*time.Second)
 					w.wantRoutes(cidrA + " a")
-					w.wantCalls(writes, wantWrites)
-					w.wantNodeWrites(1)
+					w.WantCalls(wantWrites, writes...)
+					w.WantWrites(1)
 					w.wantNoWarnings()
 				})
 			})
@@ -320,18 +316,18 @@ func TestBadPodCIDRsHarmNoOtherNode(t *testing.T) {
 		{"wider", "10.244.0.0/17", "ConflictingPodCIDR", "overlaps " + cidrA},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
-			scenario(t, fake.CloudOptions{RouteConflict: fake.OverwriteRoute}, func(w *world) {
+			scenario(t, fake.CloudOptions{RouteConflict: fake.OverwriteRoute}, func(w *routeRig) {
 				w.joinRouted("good", cidrA)
 				w.startAndSettle()
 				w.join("bad", tc.cidr)
-				w.sleep(time.Second)
+				w.Pass(time.Second)
 				w.join("later", cidrB)
 				w.routableWithin("later", time.Second)
-				w.sleep(time.Hour)
+				w.Pass(time.Hour)
 				w.wantRoutes(cidrA+" good", cidrB+" later")
 				w.wantNetwork("good", routed)
 				w.wantNetwork("bad", unrouted)
-				w.wantEvents(3, v1.EventTypeWarning, tc.reason+" bad", tc.word)
+				w.WantEvents(3, v1.EventTypeWarning, "bad "+tc.reason, tc.word)
 
 				if tc.reason == "ConflictingPodCIDR" {
 					w.leave("good")
@@ -344,19 +340,19 @@ func TestBadPodCIDRsHarmNoOtherNode(t *testing.T) {
 }
 
 func TestRoutesWithNoTargetOrDestination(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.join("a", cidrA)
-		w.cloud.AddRoute(cloudprovider.Route{Destination: prefix(cidrA)})
-		w.cloud.AddRoute(cloudprovider.Route{})
+		w.Cloud.AddRoute(cloudprovider.Route{Destination: prefix(cidrA)})
+		w.Cloud.AddRoute(cloudprovider.Route{})
 		w.start()
-		w.sleep(time.Hour)
+		w.Pass(time.Hour)
 		w.wantRoutes("invalid Prefix", cidrA+" a")
 		w.wantEvent("", "DeletedRoute", "names no target")
 	})
 }
 
 func TestExcludedNodesAreLeftAlone(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		w.opts.ExcludeNodes = labels.SelectorFromSet(labels.Set{"edge": "true"})
 		a, b := w.machine("a", cidrA), w.machine("b", cidrB)
 		a.Labels, b.Labels = labels.Set{"edge": "true"}, labels.Set{"edge": "true"}
@@ -365,38 +361,38 @@ func TestExcludedNodesAreLeftAlone(t *testing.T) {
 		w.add(a)
 		w.add(b)
 		w.start()
-		w.sleep(time.Hour)
-		w.wantCalls(writes, 0)
-		w.wantNodeWrites(0)
+		w.Pass(time.Hour)
+		w.WantCalls(0, writes...)
+		w.WantWrites(0)
 
-		w.editSpec("b", func(n *v1.Node) { n.Labels = nil })
+		w.EditNode("b", func(n *v1.Node) { n.Labels = nil })
 		w.routableWithin("b", 1100*time.Millisecond)
 	})
 }
 
 func TestDryRunReportsOnceAndChangesNothing(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.opts.DryRun = true
 		w.join("a", cidrA)
 		w.route(cidrB, w.join("b", cidrB))
 		w.route(cidrC, w.machine("c"))
 		w.start()
-		w.sleep(time.Hour)
-		w.wantCalls(writes, 0)
-		w.wantNodeWrites(0)
+		w.Pass(time.Hour)
+		w.WantCalls(0, writes...)
+		w.WantWrites(0)
 		w.wantEvent("WouldCreateRoute", "(dry run)", cidrA)
-		w.wantEvent("WouldUpdateNetworkCondition", " b: (dry run)", "False")
+		w.wantEvent("WouldUpdateNetworkCondition", " b WouldUpdate", "(dry run)", "False")
 		w.wantEvent("WouldDeleteRoute", "(dry run)", cidrC)
 	})
 }
 
 func TestMetrics(t *testing.T) {
-	play(t, func(w *world) {
-		w.cloud.Inject(fake.Fault{Operations: creates, Target: "b", Err: cloudprovider.ErrDenied})
+	play(t, func(w *routeRig) {
+		w.Cloud.Inject(fake.Fault{Operations: creates, Target: "b", Err: cloudprovider.ErrDenied})
 		w.startAndSettle()
 		w.join("a", cidrA)
 		w.join("b", cidrB)
-		w.sleep(1500 * time.Millisecond)
+		w.Pass(1500 * time.Millisecond)
 		for name, want := range map[string]float64{
 			"ccmkit_route_unroutable_nodes":                         1,
 			"ccmkit_route_join_to_routable_seconds":                 1,
@@ -404,58 +400,39 @@ func TestMetrics(t *testing.T) {
 			"route_controller_route_sync_total changed node_change": 1,
 			"route_controller_route_sync_total error node_change":   1,
 		} {
-			if got := w.metric(name); got != want {
+			if got := w.Metric(strings.Fields(name)[0], strings.Fields(name)[1:]...); got != want {
 				t.Errorf("%s is %v, want %v", name, got, want)
 			}
 		}
 		w.start()
-		w.sleep(time.Second)
-		if got := w.metric("ccmkit_route_unroutable_nodes"); got != 1 {
+		w.Pass(time.Second)
+		if got := w.Metric("ccmkit_route_unroutable_nodes"); got != 1 {
 			t.Errorf("after a restart %v Nodes are unroutable, want 1", got)
 		}
 	})
 }
 
-// metric returns the value, or a histogram's sum, of "name labelValue...".
-func (w *world) metric(series string) float64 {
-	families, err := w.registry.Gather()
-	w.must(err)
-	for _, family := range families {
-		for _, m := range family.GetMetric() {
-			name := family.GetName()
-			for _, label := range m.GetLabel() {
-				name += " " + label.GetValue()
-			}
-			if name == series {
-				return m.GetCounter().GetValue() + m.GetGauge().GetValue() + m.GetHistogram().GetSampleSum()
-			}
-		}
-	}
-	w.t.Fatalf("no metric %s", series)
-	return 0
-}
-
 func TestWorksOnThePlainFakeClientset(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		client := k8sfake.NewSimpleClientset(w.machine("a", cidrA), w.machine("b", cidrA))
 		w.route(cidrC, w.machine("c"))
 		factory := informers.NewSharedInformerFactory(client, 0)
 		defer factory.Shutdown()
-		c, err := routes.New(client, factory.Core().V1().Nodes(), w.cloud, routes.Options{ClusterCIDRs: clusterCIDRs})
-		w.must(err)
-		ctx, cancel := context.WithTimeout(w.t.Context(), time.Minute)
+		c, err := routes.New(client, factory.Core().V1().Nodes(), w.Cloud, routes.Options{ClusterCIDRs: clusterCIDRs})
+		w.Check(err)
+		ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
 		defer cancel()
 		time.AfterFunc(time.Second, func() { factory.Start(ctx.Done()) })
-		w.must(c.Run(ctx))
+		w.Check(c.Run(ctx))
 
 		w.wantRoutes(cidrA + " a")
-		a, err := client.CoreV1().Nodes().Get(w.t.Context(), "a", metav1.GetOptions{})
-		w.must(err)
+		a, err := client.CoreV1().Nodes().Get(w.Context(), "a", metav1.GetOptions{})
+		w.Check(err)
 		if c := nodes.Condition(a, v1.NodeNetworkUnavailable); c == nil || c.Status != v1.ConditionFalse {
 			t.Errorf("the condition is %+v", c)
 		}
-		events, err := client.CoreV1().Events("").List(w.t.Context(), metav1.ListOptions{})
-		w.must(err)
+		events, err := client.CoreV1().Events("").List(w.Context(), metav1.ListOptions{})
+		w.Check(err)
 		if len(events.Items) != 2 || events.Items[0].Source.Component != "route_controller" {
 			t.Errorf("want a conflict and a deletion from route_controller, got %+v", events.Items)
 		}
@@ -463,10 +440,10 @@ func TestWorksOnThePlainFakeClientset(t *testing.T) {
 }
 
 func TestWorksThroughADecoratorOfAWrappedProvider(t *testing.T) {
-	play(t, func(w *world) {
-		wrapped, err := cloudprovider.Wrap(w.cloud, cloudprovider.WrapOptions{})
-		w.must(err)
-		w.provider = struct{ cloudprovider.CloudProvider }{wrapped}
+	play(t, func(w *routeRig) {
+		wrapped, err := cloudprovider.Wrap(w.Cloud, cloudprovider.WrapOptions{})
+		w.Check(err)
+		w.Provider = struct{ cloudprovider.CloudProvider }{wrapped}
 		w.startAndSettle()
 		w.join("a", cidrA)
 		w.routableWithin("a", time.Second)

@@ -19,8 +19,8 @@ import (
 	"github.com/ccmkit/ccmkit/internal/call"
 )
 
-// rig is a controller that is fed Nodes directly, on a cloud with no limiter.
-type rig struct {
+// fed is a controller that is fed Nodes directly, on a cloud with no limiter.
+type fed struct {
 	*Controller
 	ctx context.Context
 }
@@ -58,7 +58,7 @@ func routedCloud(size int) (*fake.Cloud, []*v1.Node) {
 	return cloud, all
 }
 
-func newRig(tb testing.TB, cloud *fake.Cloud, all []*v1.Node) rig {
+func newFed(tb testing.TB, cloud *fake.Cloud, all []*v1.Node) fed {
 	cluster, ctx := fake.NewCluster(), tb.Context()
 	c, err := New(cluster, informers.NewSharedInformerFactory(cluster, 0).Core().V1().Nodes(), cloud,
 		Options{ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}, Recorder: &record.FakeRecorder{}})
@@ -66,33 +66,36 @@ func newRig(tb testing.TB, cloud *fake.Cloud, all []*v1.Node) rig {
 		tb.Fatal(err)
 	}
 	c.sync.cloud = freeCloud{cloud.Capabilities().Routes}
-	tb.Cleanup(c.start(ctx))
+	tb.Cleanup(c.sync.startReporting(ctx))
 	for _, node := range all {
-		c.nodeChanged(node)
+		c.nodeChanged(nil, node, false)
 	}
-	c.listOnce(ctx)
-	return rig{Controller: c, ctx: ctx}
+	c.list(ctx)
+	return fed{Controller: c, ctx: ctx}
 }
 
-func (r rig) joinAndLeave(node *v1.Node) {
-	r.nodeChanged(node)
-	r.writes.goroutines.Wait()
-	r.nodeDeleted(node)
-	r.writes.goroutines.Wait()
+// joinAndLeave does the loop's work itself.
+func (r fed) joinAndLeave(node *v1.Node) {
+	r.nodeChanged(nil, node, false)
+	d := r.sync.table.nodes[node.Name].claims[0]
+	_ = r.advance(r.ctx, d)
+	r.nodeChanged(node, nil, false)
+	r.sync.table.cache.asOf = time.Now()
+	_ = r.advance(r.ctx, d)
 }
 
 func TestChurnLeavesNothingBehind(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cloud, all := routedCloud(10)
-		r := newRig(t, cloud, all)
+		r := newFed(t, cloud, all)
 		for i := range 500 {
 			r.joinAndLeave(nthNode(100 + i))
 		}
 		time.Sleep(listingLag)
-		r.listOnce(r.ctx)
+		r.list(r.ctx)
 		table := r.sync.table
-		got := [...]int{len(table.nodes), len(table.instances), len(table.destinations), table.claimed.Len(), len(r.writes.jobs), len(r.conditions.jobs)}
-		if want := [...]int{10, 10, 10, 10, 0, 0}; got != want {
+		got := [...]int{len(table.nodes), len(table.instances), len(table.destinations), table.claimed.Len()}
+		if want := [...]int{10, 10, 10, 10}; got != want {
 			t.Errorf("the indexes hold %v entries, want %v", got, want)
 		}
 	})
@@ -103,7 +106,7 @@ func BenchmarkJoinAndLeave(b *testing.B) {
 	for _, size := range []int{500, 50_000} {
 		b.Run(fmt.Sprint("nodes=", size), func(b *testing.B) {
 			cloud, all := routedCloud(size)
-			r := newRig(b, cloud, all)
+			r := newFed(b, cloud, all)
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i++ {
 				r.joinAndLeave(nthNode(size + i%100_000))
@@ -117,10 +120,10 @@ func BenchmarkDriftPass(b *testing.B) {
 	for _, size := range []int{5000, 50_000} {
 		b.Run(fmt.Sprint("nodes=", size), func(b *testing.B) {
 			cloud, all := routedCloud(size)
-			r := newRig(b, cloud, all)
+			r := newFed(b, cloud, all)
 			b.ReportAllocs()
 			for b.Loop() {
-				r.listOnce(r.ctx)
+				r.list(r.ctx)
 			}
 		})
 	}
@@ -139,14 +142,14 @@ func BenchmarkHeap(b *testing.B) {
 	cloud, all := routedCloud(size)
 	for b.Loop() {
 		base := heap()
-		r := newRig(b, cloud, all)
+		r := newFed(b, cloud, all)
 		b.ReportMetric((heap()-base)/size, "B/node")
 		for i := range 100_000 {
 			r.joinAndLeave(nthNode(size + i))
 			if (i+1)%1000 == 0 {
 				l := r.sync.list(r.ctx)
-				l.began = l.began.Add(listingLag)
-				r.sync.absorb(l)
+				l.began.Time = l.began.Add(listingLag)
+				r.sync.absorb(l, l.began.Time)
 			}
 		}
 		b.ReportMetric((heap()-base)/size, "B/node-after-churn")

@@ -11,58 +11,58 @@ import (
 
 // Such a cloud deletes by destination, so deleting the old route once more would take the new one.
 func TestAListingFromBeforeAHandoverDoesNotUndoALostCreate(t *testing.T) {
-	scenario(t, fake.CloudOptions{RouteConflict: fake.OverwriteRoute}, func(w *world) {
+	scenario(t, fake.CloudOptions{RouteConflict: fake.OverwriteRoute}, func(w *routeRig) {
 		w.joinRouted("other", cidrB)
 		w.joinRouted("old", cidrA)
 		w.startAndSettle()
-		w.sleep(2 * time.Minute)
-		w.cloud.Inject(fake.Fault{Operations: writes, Times: 2, Err: errors.New("connection reset"), AfterEffect: true})
-		w.cloud.Inject(fake.Fault{Operations: lists, Lag: 30 * time.Second, When: func(fake.Call) bool { return w.cloud.CallCount(fake.CreateRoute) > 0 }})
+		w.Pass(2 * time.Minute)
+		w.Cloud.Inject(fake.Fault{Operations: writes, Times: 2, Err: errors.New("connection reset"), AfterEffect: true})
+		w.Cloud.Inject(fake.Fault{Operations: lists, Lag: 30 * time.Second, When: func(fake.Call) bool { return w.Cloud.CallCount(fake.CreateRoute) > 0 }})
 		w.leave("old")
 		w.join("new", cidrA)
 		w.routableWithin("new", 2*time.Minute)
-		w.wantCalls([]fake.Operation{fake.DeleteRoute}, 1)
+		w.WantCalls(1, fake.DeleteRoute)
 	})
 }
 
 // Without a listing, nobody knows that the create overwrites an old route.
 func TestAListingFromBeforeALostOverwriteDoesNotUndoIt(t *testing.T) {
-	scenario(t, fake.CloudOptions{RouteConflict: fake.OverwriteRoute}, func(w *world) {
+	scenario(t, fake.CloudOptions{RouteConflict: fake.OverwriteRoute}, func(w *routeRig) {
 		w.route(cidrA, w.machine("old"))
-		mend := w.cloud.Inject(fake.Fault{Operations: lists, Err: cloudprovider.ErrDenied})
-		w.cloud.Inject(fake.Fault{Operations: writes, Times: 1, Err: errors.New("connection reset"), AfterEffect: true})
+		mend := w.Cloud.Inject(fake.Fault{Operations: lists, Err: cloudprovider.ErrDenied})
+		w.Cloud.Inject(fake.Fault{Operations: writes, Times: 1, Err: errors.New("connection reset"), AfterEffect: true})
 		w.start()
-		w.sleep(time.Minute)
+		w.Pass(time.Minute)
 		w.join("new", cidrA)
-		w.sleep(2 * time.Second)
+		w.Pass(2 * time.Second)
 		mend()
-		w.cloud.Inject(fake.Fault{Operations: lists, Lag: 50 * time.Second})
+		w.Cloud.Inject(fake.Fault{Operations: lists, Lag: 50 * time.Second})
 		w.routableWithin("new", 2*time.Minute)
-		w.wantCalls(writes, 1)
+		w.WantCalls(1, writes...)
 	})
 }
 
 func TestARefusedCreateDoesNotHideAnOldRouteFromTheFirstListing(t *testing.T) {
-	scenario(t, fake.CloudOptions{RouteConflict: fake.DuplicateRoute}, func(w *world) {
+	scenario(t, fake.CloudOptions{RouteConflict: fake.DuplicateRoute}, func(w *routeRig) {
 		w.route(cidrA, w.machine("old"))
 		w.join("new", cidrA)
-		w.cloud.Inject(fake.Fault{Operations: lists, Times: 1, Latency: 15 * time.Second})
-		w.cloud.Inject(fake.Fault{Operations: writes, Times: 1, Latency: 10 * time.Second, Err: cloudprovider.ErrConflict})
+		w.Cloud.Inject(fake.Fault{Operations: lists, Times: 1, Latency: 15 * time.Second})
+		w.Cloud.Inject(fake.Fault{Operations: writes, Times: 1, Latency: 10 * time.Second, Err: cloudprovider.ErrConflict})
 		w.opts.DriftPeriod = 5 * time.Minute
 		w.start()
 		w.routableWithin("new", time.Minute)
-		if routes := w.cloud.Routes(); len(routes) != 1 {
-			w.t.Errorf("the Node is called routable, and the cloud has %v", routes)
+		if routes := w.Cloud.Routes(); len(routes) != 1 {
+			w.Errorf("the Node is called routable, and the cloud has %v", routes)
 		}
 	})
 }
 
 func TestANamesakeThatRegistersTwiceInheritsNoRoute(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.untidy()
 		w.joinRouted("a", cidrA)
 		w.startAndSettle()
-		w.cloud.Inject(fake.Fault{Operations: writes, Err: cloudprovider.ErrDenied, For: 10 * time.Second})
+		w.Cloud.Inject(fake.Fault{Operations: writes, Err: cloudprovider.ErrDenied, For: 10 * time.Second})
 		w.leave("a")
 		node := w.machine("a", cidrA)
 		w.add(node.DeepCopy())
@@ -70,7 +70,7 @@ func TestANamesakeThatRegistersTwiceInheritsNoRoute(t *testing.T) {
 		w.add(node)
 		w.routableWithin("a", 2*time.Minute)
 		if !w.delivers(cidrA, node) {
-			w.t.Error("the route still leads to the earlier machine")
+			w.Error("the route still leads to the earlier machine")
 		}
 	})
 }

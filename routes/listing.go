@@ -5,79 +5,83 @@ import (
 	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/internal/churn"
-)
-
-const (
-	// listingLag is how long our own writes outrank a listing.
-	listingLag = time.Minute
-	// recheckSlack lets one listing check many writes that an earlier one missed.
-	recheckSlack = 30 * time.Second
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 // listing is one answer from ListRoutes.
 type listing struct {
-	number int
-	began  time.Time
+	began  moment
 	routes []cloudprovider.Route
 	err    error
 }
 
-func (t *table) beginListing() listing {
-	t.listings++
-	return listing{number: t.listings, began: time.Now()}
-}
-
-// absorb merges a listing into what is believed, and returns the destinations
-// to decide anew. It allocates nothing for a destination that is in order.
-func (t *table) absorb(l listing) (touched []*destination) {
+// absorb merges a listing into the beliefs, and returns the destinations to decide
+// anew. It allocates nothing for a destination that is in order.
+func (t *table) absorb(l listing, now time.Time) (touched []*destination) {
 	var listed []*destination
-	if t.listErr = l.err; l.err == nil {
-		listed = t.distribute(l.routes)
-	}
+	var upToDate time.Time
 	first := l.err == nil && !t.listed
-	t.listed = t.listed || first
+	if t.listErr == nil {
+		t.failingSince = now
+	}
+	if t.listErr = l.err; l.err == nil {
+		t.listed, t.listing = true, t.listing.after(l.began.Time, now)
+		listed, upToDate = t.distribute(l.routes)
+	}
 	// The listing's order reads memory front to back, which a map's does not.
-	for _, d := range t.andTheRest(listed) {
-		// Whether an orphan is held or a rival yields depends on other entries.
-		review := first || !d.listAt.IsZero() || len(d.overlaps) > 0 || (d.ours && !d.isClaimed() && len(d.routes) > 0)
-		if l.err == nil && !d.calling && l.number > d.fence {
-			review = t.merge(d, l.began) || review || !d.listAt.IsZero()
+	for _, d := range t.withUnlisted(listed) {
+		// Whether a route is held or a rival yields depends on other entries.
+		review := first || !d.listAt.IsZero() || len(d.overlaps) > 0 || t.census.counted[d]
+		if l.err == nil && d.phase != writing && l.began.listings > d.staleListings {
+			review = t.merge(d, l.began.Time, upToDate, now) || review || !d.listAt.IsZero()
 		}
 		d.incoming = nil
+		if first {
+			d.resetBackoff(now) // Some providers can create nothing until they have listed.
+		}
 		if t.listed && d.isIdle() {
-			t.destinations = churn.Delete(t.destinations, d.prefix, &t.deletions.destinations)
-		} else if review {
+			delete(t.destinations, d.prefix)
+		}
+		if review || d.ours && !d.isClaimed() && len(d.routes) > 0 {
 			touched = append(touched, d)
 		}
+	}
+	if l.err == nil {
+		t.census = t.takeCensus(touched, now)
 	}
 	slices.SortFunc(touched, byPrefix)
 	return touched
 }
 
-// distribute gives each destination its part of a listing, and returns those that have one.
-func (t *table) distribute(routes []cloudprovider.Route) []*destination {
+// distribute gives each destination its part of a listing, and returns those that have
+// one. It also returns when the latest create that the listing shows had ended.
+func (t *table) distribute(routes []cloudprovider.Route) (listed []*destination, upToDate time.Time) {
 	listed, follows := make([]*destination, 0, len(routes)), false
+	routes = slices.Clone(routes) // The beliefs keep them.
 	for i := range routes {
 		r := &routes[i]
 		if !r.Destination.IsValid() {
 			continue
 		}
 		follows = follows || r.FollowsAddresses
-		if d := t.destination(r.Destination.Masked()); d.incoming == nil {
+		d := t.destination(r.Destination.Masked())
+		if d.incoming == nil {
 			d.incoming, listed = routes[i:i+1:i+1], append(listed, d)
 		} else {
 			d.incoming = append(d.incoming, *r)
+		}
+		if len(d.writes) == 1 && d.writes[0].repeats == 0 && d.writes[0].made(*r) {
+			upToDate = timing.Later(upToDate, d.writes[0].at)
 		}
 	}
 	if len(routes) > 0 {
 		t.fixedRoutes = !follows
 	}
-	return listed
+	return listed, upToDate
 }
 
-// andTheRest adds the destinations that a listing left out.
-func (t *table) andTheRest(listed []*destination) []*destination {
+// withUnlisted adds the destinations that a listing left out.
+func (t *table) withUnlisted(listed []*destination) []*destination {
 	if len(listed) < len(t.destinations) {
 		for _, d := range t.destinations {
 			if d.incoming == nil {
@@ -89,52 +93,50 @@ func (t *table) andTheRest(listed []*destination) []*destination {
 }
 
 // merge weighs d.incoming against d's own writes, and reports whether d changed.
-func (t *table) merge(d *destination, began time.Time) bool {
-	d.listAt = time.Time{}
-	if d.former != nil && !d.unsettled && began.Sub(d.formerAsOf) >= listingLag {
-		d.former = dropFunc(d.former, func(n *node) bool { return !slices.ContainsFunc(d.incoming, n.isTargetOf) })
+func (t *table) merge(d *destination, began, upToDate, now time.Time) bool {
+	if d.former != nil && d.phase != unsettled {
+		d.former = dropFunc(d.former, func(f formerClaim) bool {
+			return began.Sub(f.asOf) >= listingLag && !slices.ContainsFunc(d.incoming, f.isTargetOf)
+		})
 	}
-	if d.writes == nil {
-		return t.accept(d)
+	last := d.lastWrite()
+	if last == nil {
+		return d.believeListing(began)
 	}
-	last := d.writes[len(d.writes)-1]
-	d.writes = dropFunc(d.writes, func(w write) bool { return began.Sub(w.at) >= listingLag })
+	d.belief = d.expired(began)
+	isWanted := last.effect == created && last.node == d.owner()
 	if last.effect == created {
-		t.learnAlias(d, last.node)
+		learnAlias(d, last.node)
 	}
-	if d.writes == nil {
-		if last.effect == created && d.unlisted && !slices.ContainsFunc(d.incoming, isLive) {
-			d.distrust(last.node)
+	switch {
+	case d.writes == nil && isWanted && d.isUndescribed() && !slices.ContainsFunc(d.incoming, isLive):
+		// A create that swallows "already exists" can report success and leave no route.
+		// Once may be someone else's delete. From then on only a listing makes the Node
+		// routable, so that it does not flap.
+		if d.distrusted {
+			d.fail(operation{create: true, owner: last.node}, errVanished, now)
 		}
-		t.accept(d)
+		d.distrusted = true
+	// Guard: our own writes outrank a listing.
+	case d.writes != nil && !t.showsWrites(d):
+		if isWanted && len(d.incoming) == 0 {
+			d.belief = d.missed(began, upToDate, now)
+		} else {
+			d.belief = d.contradicted(now)
+		}
 		return true
 	}
-
-	// A listing that shows our writes is at least as new as they are.
-	current := t.showsWrites(d)
-	switch {
-	case current && (d.unsettled || d.unlisted):
-		return t.accept(d)
-	case d.unsettled:
-		age := time.Since(last.at)
-		d.listAt = last.at.Add(min(age+max(age, firstRetry), listingLag))
-	case !current || !sameState(d.routes, d.incoming):
-		d.listAt = last.at.Add(listingLag + recheckSlack)
-	}
-	return false
+	return d.believeListing(began) || d.writes == nil
 }
 
-// accept believes d.incoming, and reports whether that is news.
-func (t *table) accept(d *destination) bool {
+// believeListing takes d.incoming for the truth, and reports whether that is news.
+func (d *destination) believeListing(began time.Time) bool {
 	changed := !sameState(d.routes, d.incoming)
-	news := changed || d.unsettled || d.unlisted
-	d.unsettled, d.unlisted = false, false
-	// Even unchanged routes are copied, since a delete needs the latest handle.
-	d.routes = append(d.routes[:0], d.incoming...)
+	news := changed || d.phase != settled || d.isUndescribed()
+	d.belief = d.believing(d.incoming, began)
 	if changed && slices.ContainsFunc(d.routes, isLive) {
-		d.distrusted = false
-		if d.trouble != nil {
-			d.trouble.failed = nil // The write failed because of this route, or did not fail.
+		if d.retry != nil {
+			d.retry.last = nil // The write failed because of this route, or did not fail.
 		}
 		if n := d.owner(); n != nil && len(d.routes) == 1 && describes(d.routes[0], n.target()) {
 			n.alias = nil // The provider does know the Node, so a stale listing had misled us.
@@ -143,29 +145,22 @@ func (t *table) accept(d *destination) bool {
 	return news
 }
 
-// sameState reports whether two lists of routes would be judged alike.
-func sameState(a, b []cloudprovider.Route) bool {
-	return slices.EqualFunc(a, b, func(a, b cloudprovider.Route) bool {
-		return a.Blackhole == b.Blackhole && a.Partial == b.Partial && a.FollowsAddresses == b.FollowsAddresses &&
-			sameRequest(a.Target, b.Target)
-	})
-}
-
-// showsWrites reports whether d.incoming agrees with d's recent writes.
+// showsWrites reports whether d.incoming agrees with d's recent writes, and so is at
+// least as new as they are.
 func (t *table) showsWrites(d *destination) bool {
-	last := d.writes[len(d.writes)-1]
-	switch {
-	case slices.ContainsFunc(d.incoming, func(r cloudprovider.Route) bool { return t.isGhost(d, r) }):
+	shows := func(match func(cloudprovider.Route) bool) bool { return slices.ContainsFunc(d.incoming, match) }
+	switch last := d.lastWrite(); {
+	case shows(func(r cloudprovider.Route) bool { return t.mayBeDeleted(d, r) }):
 		return false
-	case last.refilled && d.isClaimed():
+	case last.perhapsCreated && d.isClaimed():
 		// Where a cloud deletes by destination, deleting an old route again would take the new one.
-		return !slices.ContainsFunc(d.incoming, func(r cloudprovider.Route) bool { return t.judge(d, d.owner(), r) >= blackhole })
+		return !shows(func(r cloudprovider.Route) bool { return t.judge(d, d.owner(), r).isRemovable() })
 	case last.effect != created:
 		return true
 	case last.node == d.owner():
-		return slices.ContainsFunc(d.incoming, last.made)
-	case !d.unlisted:
-		return slices.ContainsFunc(d.incoming, func(r cloudprovider.Route) bool { return last.made(r) || last.concerns(r) })
+		return shows(last.made)
+	case !d.isUndescribed():
+		return shows(last.made) || shows(last.concerns)
 	default:
 		// The Node has left, and its route may be a nameless blackhole by now.
 		return len(d.incoming) > 0
@@ -174,31 +169,32 @@ func (t *table) showsWrites(d *destination) bool {
 
 // made reports whether r looks like the result of w.
 func (w write) made(r cloudprovider.Route) bool {
-	return w.effect == created && w.node.isTargetOf(r) && !r.Blackhole && !r.Partial && !isOutdated(r, w.route.Target.Addresses)
+	return w.effect == created && w.node.isTargetOf(r) && !r.Blackhole && !r.Partial &&
+		!isOutdated(r, w.route.Target.Addresses)
 }
 
 // concerns reports whether r may be the route that w wrote.
 func (w write) concerns(r cloudprovider.Route) bool {
 	return sameRoute(w.route, r) ||
 		(r.Blackhole && handleOf(w.route) == handleOf(r)) || // A blackhole may lose its target.
-		(w.node != nil && isKnownByDestination(r) && w.node.isTargetOf(r))
+		(w.node != nil && !r.UniqueHandle && w.node.isTargetOf(r))
 }
 
-// isGhost reports whether the listed route r may be one that we have deleted,
-// in a way that matters.
-func (t *table) isGhost(d *destination, r cloudprovider.Route) bool {
-	last, owner := d.writes[len(d.writes)-1], d.owner()
-	if last.made(r) && (isKnownByDestination(r) || sameRoute(last.route, r)) {
+// mayBeDeleted reports whether the listed route r may be one that we have deleted
+// since, in a way that matters.
+func (t *table) mayBeDeleted(d *destination, r cloudprovider.Route) bool {
+	last, owner := d.lastWrite(), d.owner()
+	if last.made(r) && (!r.UniqueHandle || sameRoute(last.route, r)) {
 		return false
 	}
-	kept := owner != nil && t.judge(d, owner, r) < blackhole
-	// Through such a handle, deleting a ghost deletes the route that we made since.
-	standsIn := last.effect == created && last.node != owner && isKnownByDestination(r)
+	kept := owner != nil && !t.judge(d, owner, r).isRemovable()
+	// A delete by destination would take the route that we made since, which is to go too.
+	servesToDelete := last.effect == created && last.node != owner && !r.UniqueHandle
 	return slices.ContainsFunc(d.writes, func(w write) bool {
 		switch {
 		case w.effect == created || !w.concerns(r):
 			return false
-		case w.effect == perhapsDeleted || standsIn:
+		case w.effect == perhapsDeleted || servesToDelete:
 			return kept // It can be deleted again, but not relied on.
 		default:
 			return true
@@ -206,30 +202,17 @@ func (t *table) isGhost(d *destination, r cloudprovider.Route) bool {
 	})
 }
 
-// distrust deals with a create that reported success and left no route, as one
-// that swallows "already exists" can. Once may be someone else's delete. From
-// then on only a listing makes the Node routable, so that it does not flap.
-func (d *destination) distrust(n *node) {
-	if n != d.owner() {
-		return
-	}
-	if d.distrusted {
-		d.fail(operation{create: true, owner: n}, errVanished)
-	}
-	d.distrusted = true
-}
-
 // learnAlias deals with a provider that lists n under a name found nowhere in
 // the Node. Its route looks misdirected, and is replaced. If the replacement
 // still has that name once listings have caught up, the name is the Node's.
-func (t *table) learnAlias(d *destination, n *node) {
-	if n.suspect == nil || len(d.incoming) != 1 || d.incoming[0].Blackhole {
+func learnAlias(d *destination, n *node) {
+	if n.possibleAlias == nil || len(d.incoming) != 1 || d.incoming[0].Blackhole {
 		return
 	}
-	switch r := d.incoming[0]; {
-	case !sameTarget(*n.suspect, r.Target):
-		n.suspect = nil
+	switch {
+	case !sameTarget(*n.possibleAlias, d.incoming[0].Target):
+		n.possibleAlias = nil
 	case d.writes == nil:
-		n.alias, n.suspect = n.suspect, nil
+		n.alias, n.possibleAlias = n.possibleAlias, nil
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	cloudproviderapi "k8s.io/cloud-provider/api"
@@ -21,14 +22,21 @@ type node struct {
 	malformed []string
 	excluded  bool
 	departed  bool
+	// missing means that the API server no longer has the Node, and the watch has yet to say so.
+	missing bool
+	// seenAt is when the last version arrived.
+	seenAt time.Time
 
 	// alias is how the cloud is known to describe this Node, where that matches
-	// nothing in the Node itself. suspect is a candidate: see learnAlias.
-	alias, suspect *cloudprovider.RouteTarget
+	// nothing in the Node itself. See learnAlias.
+	alias, possibleAlias *cloudprovider.RouteTarget
 
 	condition conditionState
-	// told holds the problems that have had their Event.
-	told []notice
+	reported  *reported
+}
+
+func (n *node) hasClaimOn(prefix netip.Prefix) bool {
+	return slices.ContainsFunc(n.claims, func(d *destination) bool { return d.prefix == prefix.Masked() })
 }
 
 func (n *node) target() cloudprovider.RouteTarget { return cloudprovider.TargetOf(n.object) }
@@ -85,12 +93,16 @@ func sameAddress(a, b string) bool {
 
 // sameAddresses ignores order.
 func sameAddresses(a, b []v1.NodeAddress) bool {
-	covers := func(all, some []v1.NodeAddress) bool {
-		return !slices.ContainsFunc(some, func(one v1.NodeAddress) bool {
-			return !slices.ContainsFunc(all, func(a v1.NodeAddress) bool { return a.Type == one.Type && sameAddress(a.Address, one.Address) })
-		})
-	}
 	return slices.Equal(a, b) || (covers(a, b) && covers(b, a))
+}
+
+// covers reports whether all has each of some.
+func covers(all, some []v1.NodeAddress) bool {
+	return !slices.ContainsFunc(some, func(one v1.NodeAddress) bool {
+		return !slices.ContainsFunc(all, func(a v1.NodeAddress) bool {
+			return a.Type == one.Type && sameAddress(a.Address, one.Address)
+		})
+	})
 }
 
 // isNamesake reports whether two Nodes of one name are different Nodes. An

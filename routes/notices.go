@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -18,6 +19,8 @@ const (
 	reasonDeleteFailed    events.Reason = "FailedToDeleteRoute"
 	reasonListFailed      events.Reason = "FailedToListRoutes"
 	reasonConditionFailed events.Reason = "FailedToUpdateNetworkCondition"
+	reasonConditionLeft   events.Reason = "NetworkConditionLeft"
+	reasonDefective       events.Reason = "DefectiveRoute"
 	reasonMalformed       events.Reason = "InvalidPodCIDR"
 	reasonConflict        events.Reason = "ConflictingPodCIDR"
 	reasonOutside         events.Reason = "PodCIDROutsideCluster"
@@ -28,26 +31,24 @@ const (
 	reasonWouldUpdate     events.Reason = "WouldUpdateNetworkCondition"
 )
 
-const noNodes = "The cluster has no Nodes at all, so live routes are kept; check that the kubeconfig is for this cluster"
-
-// notice is something to tell an operator.
+// notice is something to tell an operator, for as long as it holds.
 type notice struct {
-	reason  events.Reason
-	message string
+	events.Notice
 	warning bool
 }
 
-// lasting reports whether the notice is repeated while it holds. A Pod CIDR
-// outside the cluster's is routed all the same, and its cluster may be idle.
-func (n notice) lasting() bool { return n.warning && n.reason != reasonOutside }
-
 func normal(reason events.Reason, format string, args ...any) notice {
-	return notice{reason: reason, message: text.Line(fmt.Sprintf(format, args...))}
+	message := text.Line(fmt.Sprintf(format, args...))
+	return notice{Notice: events.Notice{Topic: events.Topic(message), Reason: reason, Message: message}}
 }
 
 func warning(reason events.Reason, format string, args ...any) notice {
-	n := normal(reason, format, args...)
-	n.warning = true
+	return notice{Notice: normal(reason, format, args...).Notice, warning: true}
+}
+
+// once makes a new message no news, for one that may hold a request ID or a count.
+func (n notice) once() notice {
+	n.Topic = events.Topic(n.Reason)
 	return n
 }
 
@@ -57,22 +58,26 @@ func (t *table) problems(n *node) (found []notice) {
 		return nil
 	}
 	for _, cidr := range n.malformed {
-		found = append(found, warning(reasonMalformed,
-			"Pod CIDR %q is not a range of Pod addresses and gets no route; register the Node again with one such as 10.244.1.0/24", cidr))
+		found = append(found, warning(reasonMalformed, "Pod CIDR %q is not a range of Pod addresses and gets no route; "+
+			"register the Node again with one such as 10.244.1.0/24", cidr))
 	}
 	for _, d := range n.claims {
 		if !d.ours {
-			found = append(found, warning(reasonOutside,
-				"Pod CIDR %v is outside the cluster CIDRs %v, so its route will never be deleted; correct --cluster-cidr (Options.ClusterCIDRs)", d.prefix, t.clusterCIDRs))
+			outside := warning(reasonOutside, "Pod CIDR %v is outside the cluster CIDRs %v, so its route will never be deleted; "+
+				"correct --cluster-cidr (Options.ClusterCIDRs)", d.prefix, t.clusterCIDRs)
+			outside.Repeat = -1 // It is routed all the same, and its cluster may be idle.
+			found = append(found, outside)
 		}
 		switch v := t.decide(d); {
-		case !t.listed || d.unsettled: // Too early to say.
+		case !t.listed || d.phase == unsettled: // Too early to say.
 		case v.owner != n:
-			found = append(found, warning(reasonConflict,
-				"Pod CIDR %v belongs to node %s, and gets no route to this Node; delete this Node so that it is given another", d.prefix, v.owner.object.Name))
+			found = append(found, warning(reasonConflict, "Pod CIDR %v belongs to node %s, and gets no route to this Node; "+
+				"delete this Node so that it is given another", d.prefix, v.owner.object.Name))
 		case v.state == StateContested:
 			found = append(found, warning(reasonConflict, "%s", t.explain(d, v)))
-		case v.state == StateUnverified || v.state == StateStopped:
+		case v.state == StateDefective:
+			found = append(found, warning(reasonDefective, "%s", t.explain(d, v)))
+		case v.state == StateUnverified || v.state == StateStopped || v.state == StateHeld:
 			found = append(found, normal(reasonHeld, "%s", t.explain(d, v)))
 		}
 	}
@@ -82,34 +87,57 @@ func (t *table) problems(n *node) (found []notice) {
 // explain gives the reason for a verdict.
 func (t *table) explain(d *destination, v verdict) string {
 	switch {
+	case v.state == StateHeld && v.owner != nil:
+		return fmt.Sprintf("The route for %v leads to a machine that is no Node, and is kept since too many do; "+
+			"check that the kubeconfig is for this cluster, and if it is, delete that route in the cloud", d.prefix)
 	case v.rival != nil:
 		return fmt.Sprintf("Pod CIDR %v overlaps %v of node %s; delete one of the Nodes so that it is given another",
 			d.prefix, v.rival.prefix, v.rival.owner().object.Name)
+	case v.state == StateContested && d.ours:
+		return fmt.Sprintf("Pod CIDR %v has a route to another cluster's machine, which is not ours to replace; "+
+			"give the clusters ranges that do not overlap, or remove the route", d.prefix)
 	case v.state == StateContested:
-		return fmt.Sprintf("Pod CIDR %v has a route to another target, which is outside the cluster CIDRs and so not ours to replace; remove it or correct --cluster-cidr", d.prefix)
+		return fmt.Sprintf("Pod CIDR %v has a route to another target, which is outside the cluster CIDRs and so "+
+			"not ours to replace; remove it or correct --cluster-cidr", d.prefix)
 	case v.state == StateUnverified && !t.listed:
 		return "The routes could not be listed"
 	case v.state == StateUnverified:
 		return fmt.Sprintf("The route for %v is kept until the Node has a provider ID, which will show whether it leads there", d.prefix)
 	case v.state == StateStopped:
 		return fmt.Sprintf("The route for %v is a blackhole, and is kept while the Node is Unknown since its machine may only be stopped", d.prefix)
+	case v.state == StateDefective:
+		i := slices.IndexFunc(d.routes, func(r cloudprovider.Route) bool { return r.Defect != "" })
+		return text.Line(fmt.Sprintf("The route for %v drops packets: %s", d.prefix, d.routes[i].Defect))
 	case v.hasWork():
 		var steps []string
 		for _, op := range v.operations() {
-			steps = append(steps, op.rehearsal(d).message)
+			steps = append(steps, op.dryRunNotice(d).Message)
 		}
 		return strings.Join(steps, ". ")
-	case v.state == StateHeld && len(t.nodes) == 0:
-		return noNodes
+	case v.state == StateHeld && t.census.counted[d]:
+		return t.explainHold()
 	case v.state == StateHeld:
 		return "The route leads to a Node whose Pod CIDR is malformed"
 	case v.state == StateExcluded:
 		return "The Node is excluded"
+	case v.state == StateForeign && d.ours:
+		return "The route leads to another cluster's machine"
 	case v.state == StateForeign:
 		return "The destination is not inside the cluster CIDRs"
 	default:
 		return "The route delivers to its Node"
 	}
+}
+
+func (t *table) explainHold() string {
+	cause := fmt.Sprintf("Only %d match a Node", t.census.matched)
+	if len(t.nodes) == 0 {
+		cause = "The cluster has no Nodes at all"
+	}
+	return fmt.Sprintf("Working routes that no Node accounts for are kept, %d of them. %s, so check that the kubeconfig "+
+		"is for this cluster. If etcd was restored, restart the missing Nodes' kubelets so that they register again. "+
+		"If those machines have left the cluster for good, terminate them or delete their routes in the cloud",
+		t.census.unexplained, cause)
 }
 
 // describe names op's route, and for a delete says what is wrong with it.
@@ -139,18 +167,25 @@ func (op operation) describe(d *destination) string {
 	}
 }
 
-func (op operation) rehearsal(d *destination) notice {
+func (op operation) dryRunNotice(d *destination) notice {
 	if op.create {
 		return normal(reasonWouldCreate, "Would create %s", op.describe(d))
 	}
 	return normal(reasonWouldDelete, "Would delete %s", op.describe(d))
 }
 
+// notice is news only if the error is.
 func (f *failure) notice(d *destination) notice {
+	n := warning(reasonDeleteFailed, "Could not delete %s: %v%s", f.op.describe(d), f.err, remedy(f.err))
 	if f.op.create {
-		return warning(reasonCreateFailed, "Could not create %s: %v%s", f.op.describe(d), f.err, remedy(f.err))
+		n = warning(reasonCreateFailed, "Could not create %s: %v%s", f.op.describe(d), f.err, remedy(f.err))
 	}
-	return warning(reasonDeleteFailed, "Could not delete %s: %v%s", f.op.describe(d), f.err, remedy(f.err))
+	if f.op.create && f.op.working {
+		n.Message += ". The route that the Pod CIDR has now is kept; check that the kubeconfig is for this cluster, " +
+			"and if that route is stale, delete it in the cloud"
+	}
+	n.Topic, n.Cause = events.Topic(d.prefix.String()), f.err.Error()
+	return n
 }
 
 func remedy(err error) string {
@@ -172,7 +207,8 @@ func (d *destination) subject() *v1.ObjectReference {
 	if n := d.owner(); n != nil {
 		return n.subject()
 	}
-	return &v1.ObjectReference{Kind: "CloudRoute", Name: strings.NewReplacer("/", "-", ":", "-").Replace(d.prefix.String())}
+	name := strings.NewReplacer("/", "-", ":", "-").Replace(d.prefix.String())
+	return &v1.ObjectReference{Kind: "CloudRoute", Name: name}
 }
 
 func (n *node) subject() *v1.ObjectReference {

@@ -27,12 +27,14 @@ type Options struct {
 	// "kubernetes".
 	ClusterName string
 	// ClusterCIDRs are the ranges that Pod CIDRs come from. Every route wholly
-	// inside one of them is the controller's to delete, and no other is.
+	// inside one of them is the controller's to delete, unless it leads to another
+	// cluster's machine. No other route is.
 	ClusterCIDRs []netip.Prefix
 	// DriftPeriod is the longest time between two listings of the cloud's
 	// routes. Nodes that join or leave do not wait for it. Zero means 5 minutes.
 	DriftPeriod time.Duration
-	// MaxInFlight caps the creates and deletes that run at once. Zero means 200.
+	// MaxInFlight caps the creates and deletes that run at once. Where writes collide
+	// or get lost, fewer do by themselves. Zero means 200.
 	MaxInFlight int
 	// ExcludeNodes selects Nodes to leave alone: they get no route and no
 	// condition, and the routes that they have stay. Nil or empty selects none.
@@ -48,12 +50,14 @@ type Options struct {
 // complete returns the options with their defaults, or what is wrong with them.
 func (o Options) complete() (Options, error) {
 	if len(o.ClusterCIDRs) == 0 {
-		return o, errors.New("ClusterCIDRs is empty; set it (--cluster-cidr) to the ranges that Pod CIDRs come from, such as 10.244.0.0/16")
+		return o, errors.New("ClusterCIDRs is empty; " +
+			"set it (--cluster-cidr) to the ranges that Pod CIDRs come from, such as 10.244.0.0/16")
 	}
 	o.ClusterCIDRs = slices.Clone(o.ClusterCIDRs)
 	for i, cidr := range o.ClusterCIDRs {
 		if !isPodRange(cidr) {
-			return o, fmt.Errorf("ClusterCIDRs[%d] is %v; use an IPv4 or IPv6 range that holds only Pods, such as 10.244.0.0/16", i, cidr)
+			return o, fmt.Errorf("ClusterCIDRs[%d] is %v; "+
+				"use an IPv4 or IPv6 range that holds only Pods, such as 10.244.0.0/16", i, cidr)
 		}
 		o.ClusterCIDRs[i] = cidr.Masked()
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -13,6 +14,9 @@ import (
 // Plan says what the controller would do about the given Nodes and routes, and
 // why. Both lists must be complete. It makes no calls and does not change its
 // arguments. Of the options it reads ClusterCIDRs and ExcludeNodes.
+//
+// The controller also asks the cloud. It gives up a working route only for a
+// replacement that can be made, and holds none whose machine is gone.
 func Plan(nodes []*v1.Node, routes []cloudprovider.Route, opts Options) (Report, error) {
 	opts, err := opts.complete()
 	if err != nil {
@@ -21,9 +25,10 @@ func Plan(nodes []*v1.Node, routes []cloudprovider.Route, opts Options) (Report,
 	if i := slices.Index(nodes, nil); i >= 0 {
 		return Report{}, fmt.Errorf("nodes[%d] is nil; pass only Nodes", i)
 	}
+	opts.DryRun = true
 	t := newTable(opts)
-	t.setAllNodes(nodes)
-	t.absorb(listing{number: 1, routes: routes})
+	t.setAllNodes(nodes, moment{})
+	t.absorb(listing{began: moment{listings: 1}, routes: routes}, time.Time{})
 	return t.report(), nil
 }
 
@@ -89,12 +94,16 @@ const (
 	// StateContested means that the Node cannot have the range, which overlaps
 	// another Node's or is taken by a route that is not ours.
 	StateContested State = "Contested"
-	// StateHeld means that no Node has the range, but its route stays because
-	// the list of Nodes is in doubt.
+	// StateDefective means that the route drops packets, and so would a new one.
+	// See [cloudprovider.Route.Defect].
+	StateDefective State = "Defective"
+	// StateHeld means that a route which no Node accounts for stays, because the
+	// list of Nodes is in doubt.
 	StateHeld State = "Held"
 	// StateExcluded means that the range or its route is an excluded Node's.
 	StateExcluded State = "Excluded"
-	// StateForeign means that the range is no Node's and not the cluster's.
+	// StateForeign means that the range is no Node's, and that it or its route is
+	// not the cluster's.
 	StateForeign State = "Foreign"
 )
 
@@ -104,7 +113,9 @@ func (t *table) report() (report Report) {
 			continue
 		}
 		v := t.decide(d)
-		entry := DestinationReport{Destination: d.prefix, State: v.state, Message: t.explain(d, v), Routes: slices.Clone(d.routes), Create: v.create}
+		entry := DestinationReport{
+			Destination: d.prefix, State: v.state, Message: t.explain(d, v), Routes: slices.Clone(d.routes), Create: v.create,
+		}
 		if v.owner != nil {
 			entry.Node = v.owner.object.Name
 		}
@@ -115,12 +126,14 @@ func (t *table) report() (report Report) {
 	}
 	for _, n := range t.sortedNodes() {
 		reach := t.reach(n)
-		entry := NodeReport{Name: n.object.Name, Excluded: n.excluded, Routable: reach == routable, SetNetworkUnavailable: statusToWrite(n.object, reach)}
+		entry := NodeReport{
+			Name: n.object.Name, Excluded: n.excluded, Routable: reach == routable, SetNetworkUnavailable: n.statusToWrite(reach),
+		}
 		for _, d := range n.claims {
 			entry.Destinations = append(entry.Destinations, d.prefix)
 		}
 		for _, problem := range t.problems(n) {
-			entry.Problems = append(entry.Problems, problem.message)
+			entry.Problems = append(entry.Problems, problem.Message)
 		}
 		report.Nodes = append(report.Nodes, entry)
 	}

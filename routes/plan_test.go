@@ -43,6 +43,11 @@ func summary(report routes.Report) (lines []string) {
 	return lines
 }
 
+func foreign(r cloudprovider.Route) cloudprovider.Route {
+	r.Foreign = true
+	return r
+}
+
 func TestPlan(t *testing.T) {
 	type (
 		cluster = []*v1.Node
@@ -66,8 +71,14 @@ func TestPlan(t *testing.T) {
 			[]string{cidrA + " Routed", cidrB + " Missing +b", "a False", "b"}},
 		{"none there", cluster{a, b}, nil,
 			[]string{cidrA + " Missing +a", cidrB + " Missing +b", "a", "b"}},
-		{"two extra", cluster{a}, cloud{toA, toB, routeTo(cidrC, x)},
-			[]string{cidrA + " Routed", cidrB + " Stale -b", cidrC + " Stale -x", "a False"}},
+		{"one extra", cluster{a}, cloud{toA, toB},
+			[]string{cidrA + " Routed", cidrB + " Stale -b", "a False"}},
+		{"a Node with a new Pod CIDR", cluster{a}, cloud{routeTo(cidrB, a)},
+			[]string{cidrA + " Missing +a", cidrB + " Stale -a", "a"}},
+		{"more extra than right", cluster{a}, cloud{toA, toB, routeTo(cidrC, x)},
+			[]string{cidrA + " Routed", cidrB + " Held", cidrC + " Held", "a False"}},
+		{"to another cluster's machine", cluster{a, b}, cloud{foreign(toA), foreign(routeTo(cidrB, x)), foreign(routeTo(cidrC, x))},
+			[]string{cidrA + " Routed", cidrB + " Contested", cidrC + " Foreign", "a False", "b True"}},
 		{"one right and one stale", cluster{a, b}, cloud{toA, routeTo(cidrB, x)},
 			[]string{cidrA + " Routed", cidrB + " Missing -x +b", "a False", "b"}},
 		{"a Node with no CIDR", cluster{a, x}, cloud{toA},
@@ -142,6 +153,7 @@ func drawNode(t *rapid.T) *v1.Node {
 func drawRoute(t *rapid.T) cloudprovider.Route {
 	r := routeTo(rapid.SampledFrom(someCIDRs).Draw(t, "destination"), planNode(rapid.SampledFrom(someNames).Draw(t, "target")))
 	r.Blackhole, r.Partial = sometimes.Draw(t, "blackhole"), sometimes.Draw(t, "partial")
+	r.Foreign = sometimes.Draw(t, "foreign")
 	if sometimes.Draw(t, "no name") {
 		r.Target.NodeName = ""
 	}
@@ -191,7 +203,11 @@ func TestPlanProperties(t *testing.T) {
 		if again := plan(rapid.Permutation(all).Draw(t, "order"), listed); !reflect.DeepEqual(report, again) {
 			t.Fatalf("the order of Nodes matters:\n%+v\n%+v", report, again)
 		}
-		after := plan(all, apply(report, byName))
+		// The routes that it creates may end a hold, and then those that it replaces.
+		after := report
+		for range 3 {
+			after = plan(all, apply(after, byName))
+		}
 		for _, d := range after.Destinations {
 			if d.Create || len(d.Delete) > 0 {
 				t.Fatalf("work is left once the plan is carried out: %+v", d)
@@ -213,7 +229,7 @@ func checkWrites(t *rapid.T, report routes.Report, byName map[string]*v1.Node) {
 		}
 		for _, r := range d.Delete {
 			switch {
-			case !isInside(r.Destination, clusterCIDRs):
+			case r.Foreign || !isInside(r.Destination, clusterCIDRs):
 				t.Fatalf("a foreign route is deleted: %+v", r)
 			case len(byName) == 0 && !r.Blackhole:
 				t.Fatalf("a live route is deleted with no Nodes: %+v", r)

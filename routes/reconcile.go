@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
@@ -17,11 +17,11 @@ import (
 
 const (
 	// maxRounds bounds Reconcile's listings of routes, and its attempts to write
-	// a condition.
-	maxRounds = 3
-	// maxThrottles is how often it lets one destination be throttled in a round.
-	maxThrottles = 10
-	nodePageSize = 500
+	// a condition. A round in which a write works does not count, up to maxFruitfulRounds.
+	maxRounds         = 3
+	maxFruitfulRounds = 20
+	// maxSteps bounds one destination's steps in a round, where the cloud is busy.
+	maxSteps = 12
 )
 
 // Reconcile brings routes and conditions in line once, under the same rules as
@@ -37,22 +37,29 @@ func Reconcile(ctx context.Context, client kubernetes.Interface, cloud cloudprov
 	if err != nil {
 		return Report{}, err
 	}
-	stop := s.startReporting(ctx)
-	defer stop()
+	defer s.startReporting(ctx)()
 
 	var found Report
-	for round := range maxRounds {
+	for round, fruitless := 0, 0; fruitless < maxRounds && round < maxFruitfulRounds; round++ {
 		// Routes are read first, so that each route's Node is in the later list.
 		l := s.list(ctx)
+		listedAt := time.Now()
 		if err := s.readNodes(ctx); err != nil {
 			return found, err
 		}
-		s.absorb(l)
+		touched := s.absorb(l, listedAt)
+		if s.findGoneTargets(ctx) {
+			s.table.census = s.table.takeCensus(touched, time.Now())
+		}
 		if round == 0 {
 			found = s.table.report()
 		}
+		worked := s.writesWorked
 		if s.opts.DryRun || !s.writeAllRoutes(ctx) || l.err != nil {
 			break
+		}
+		if s.writesWorked == worked {
+			fruitless++
 		}
 	}
 	conditionErr := s.writeAllConditions(ctx)
@@ -61,56 +68,47 @@ func Reconcile(ctx context.Context, client kubernetes.Interface, cloud cloudprov
 
 func (s *syncer) readNodes(ctx context.Context) error {
 	var all []*v1.Node
-	for opts := (metav1.ListOptions{Limit: nodePageSize}); ; {
-		page, err := s.client.CoreV1().Nodes().List(ctx, opts)
-		if err != nil {
-			return fmt.Errorf("list Nodes: %w", err)
-		}
-		for i := range page.Items {
-			all = append(all, &page.Items[i])
-		}
-		if opts.Continue = page.Continue; opts.Continue == "" {
-			s.table.setAllNodes(all)
-			return nil
-		}
+	t, began := s.table, time.Now()
+	if err := s.listNodes(ctx, func(object *v1.Node) { all = append(all, object) }); err != nil {
+		return err
 	}
+	t.setAllNodes(all, t.at(began))
+	t.cache = cacheCheck{reads: t.cache.after(began, time.Now()), asOf: began}
+	return nil
 }
 
-// writeAllRoutes reports whether a destination now waits for a listing.
+// writeAllRoutes reports whether another round may achieve more.
 func (s *syncer) writeAllRoutes(ctx context.Context) bool {
 	all := s.table.sortedDestinations()
 	var group errgroup.Group
 	group.SetLimit(s.opts.MaxInFlight)
 	for _, d := range all {
-		group.Go(func() error {
-			s.writeUntilStuck(ctx, d)
-			return nil
-		})
+		group.Go(func() error { return s.advanceUntilStuck(ctx, d) })
 	}
-	_ = group.Wait() // Each destination keeps its own outcome.
-	return slices.ContainsFunc(all, func(d *destination) bool { return d.unsettled })
+	nodesChanged := group.Wait() != nil
+	return nodesChanged || slices.ContainsFunc(all, func(d *destination) bool {
+		return d.phase == unsettled || s.table.census.holds && !d.listAt.IsZero()
+	})
 }
 
-// writeUntilStuck makes d's writes, up to the first that fails.
-func (s *syncer) writeUntilStuck(ctx context.Context, d *destination) {
+// advanceUntilStuck makes d's writes, up to the first that fails for another reason than
+// that the cloud is busy.
+func (s *syncer) advanceUntilStuck(ctx context.Context, d *destination) error {
 	lastFailure := func() *failure {
 		s.mu.Lock()
-		defer s.unlock()
-		if d.trouble == nil {
-			return nil
-		}
-		return d.trouble.failed
+		defer s.mu.Unlock()
+		return d.lastFailure()
 	}
 	before := lastFailure()
-	for throttles := 0; throttles < maxThrottles && ctx.Err() == nil && lastFailure() == before; {
-		attempted, err := s.write(ctx, d)
-		if !attempted {
-			return
+	for range maxSteps {
+		if touched, err := s.advance(ctx, d); touched == nil || ctx.Err() != nil {
+			return err
 		}
-		if errors.Is(err, cloudprovider.ErrThrottled) {
-			throttles++
+		if f := lastFailure(); f != before && !errors.Is(f.err, cloudprovider.ErrConflict) {
+			break
 		}
 	}
+	return nil
 }
 
 func (s *syncer) writeAllConditions(ctx context.Context) error {
@@ -123,9 +121,9 @@ func (s *syncer) writeAllConditions(ctx context.Context) error {
 		var group errgroup.Group
 		group.SetLimit(conditionWorkers)
 		for i, n := range all {
-			if status := statusToWrite(n.object, s.table.reach(n)); status != "" && ctx.Err() == nil {
+			if status := n.statusToWrite(s.table.reach(n)); status != "" && ctx.Err() == nil {
 				group.Go(func() error {
-					errs[i] = s.patchCondition(ctx, n.object, status)
+					_, errs[i] = s.patchCondition(ctx, n.object, status)
 					return nil
 				})
 			}
@@ -142,25 +140,24 @@ func (s *syncer) writeAllConditions(ctx context.Context) error {
 
 // conclude emits the Events, and returns all that is left undone.
 func (s *syncer) conclude() error {
-	s.mu.Lock()
-	defer s.unlock()
+	s.reportTable()
 	var errs []error
 	if err := s.table.listErr; err != nil {
 		errs = append(errs, fmt.Errorf("list routes: %w%s", err, remedy(err)))
 	}
 	for _, d := range s.table.sortedDestinations() {
-		s.tellOfDestination(d)
-		switch undone := d.unsettled || s.table.decide(d).hasWork(); {
-		case !undone || s.opts.DryRun:
-		case d.trouble != nil && d.trouble.failed != nil:
-			f := d.trouble.failed
+		s.reportDestination(d)
+		switch f := d.lastFailure(); {
+		case s.opts.DryRun || d.phase == settled && !s.table.decide(d).hasWork():
+		case f != nil:
 			errs = append(errs, fmt.Errorf("%s: %w%s", f.op.describe(d), f.err, remedy(f.err)))
 		default:
-			errs = append(errs, fmt.Errorf("route %v is not yet right, because the cloud throttles, its listing lags or a Node has just changed; reconcile again", d.prefix))
+			errs = append(errs, fmt.Errorf("route %v is not yet right, because the cloud throttles, "+
+				"its listing lags or a Node has just changed; reconcile again", d.prefix))
 		}
 	}
 	for _, n := range s.table.sortedNodes() {
-		s.tellOfNode(n, statusToWrite(n.object, s.table.reach(n)))
+		s.reportNode(n, s.table.reach(n))
 	}
 	return errors.Join(errs...)
 }

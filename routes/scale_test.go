@@ -18,9 +18,9 @@ func nthCIDR(i int) string { return fmt.Sprintf("10.%d.%d.0/24", i/256, i%256) }
 
 // large makes room for many Nodes, and limits requests about Nodes as
 // client-go's defaults in a cloud-controller-manager do.
-func (w *world) large() {
+func (w *routeRig) large() {
 	w.opts.ClusterCIDRs = []netip.Prefix{prefix("10.0.0.0/8")}
-	w.client.Inject(fake.APIFault{Resource: "nodes", Limiter: rate.NewLimiter(20, 30)})
+	w.Client.Inject(fake.APIFault{Resource: "nodes", Limiter: rate.NewLimiter(20, 30)})
 }
 
 // joinMany adds Nodes with the CIDRs from first on.
@@ -33,36 +33,36 @@ func joinMany[T any](join func(string, ...string) T, name string, first, count i
 func isBad(call fake.Call) bool { return strings.HasPrefix(call.Targets[1], "bad") }
 
 // slowestJoin has Nodes join one after another, and returns the longest wait.
-func (w *world) slowestJoin(count int, apart time.Duration) time.Duration {
+func (w *routeRig) slowestJoin(count int, apart time.Duration) time.Duration {
 	var took []time.Duration
 	for i := range count {
 		name := fmt.Sprint("new-", i)
 		w.join(name, nthCIDR(60000+i))
 		took = append(took, w.routableWithin(name, time.Minute))
-		w.sleep(apart)
+		w.Pass(apart)
 	}
-	w.t.Logf("the slowest of %d joins took %v", count, slices.Max(took))
+	w.Logf("the slowest of %d joins took %v", count, slices.Max(took))
 	return slices.Max(took)
 }
 
 // coldStart returns how long it takes to make count Nodes routable.
-func (w *world) coldStart(count int) time.Duration {
+func (w *routeRig) coldStart(count int) time.Duration {
 	joinMany(w.join, "node", 0, count)
 	start := time.Now()
 	w.start()
 	for i := range count {
 		w.routableWithin(fmt.Sprint("node-", i), time.Hour)
 	}
-	w.t.Logf("%d Nodes took %v, %d creates and %d listings", count, time.Since(start), w.cloud.CallCount(creates...), w.cloud.CallCount(lists...))
+	w.Logf("%d Nodes took %v, %d creates and %d listings", count, time.Since(start), w.Cloud.CallCount(creates...), w.Cloud.CallCount(lists...))
 	return time.Since(start)
 }
 
-func (w *world) throttle() {
-	w.cloud.Inject(fake.Fault{Operations: writes, Throttle: rate.NewLimiter(5, 100), Latency: 100 * time.Millisecond, Err: cloudprovider.Throttled(errNoKind, time.Second)})
+func (w *routeRig) throttle() {
+	w.Cloud.Inject(fake.Fault{Operations: writes, Throttle: rate.NewLimiter(5, 100), Latency: 100 * time.Millisecond, Err: cloudprovider.Throttled(errNoKind, time.Second)})
 }
 
 func TestIdleHourWritesNothing(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.large()
 		joinMany(w.joinRouted, "node", 0, 200)
 		renamed := w.machine("instance-7", nthCIDR(200))
@@ -74,11 +74,11 @@ func TestIdleHourWritesNothing(t *testing.T) {
 			for i := range 200 {
 				w.heartbeat(fmt.Sprint("node-", i))
 			}
-			w.sleep(5 * time.Minute)
+			w.Pass(5 * time.Minute)
 		}
-		w.wantCalls(writes, 0)
-		w.wantCalls(lists, 12)
-		w.wantNodeWrites(0)
+		w.WantCalls(0, writes...)
+		w.WantCalls(12, lists...)
+		w.WantWrites(0)
 		w.wantNetwork("worker-7", routed)
 		w.join("new", nthCIDR(201))
 		w.routableWithin("new", time.Second)
@@ -86,12 +86,12 @@ func TestIdleHourWritesNothing(t *testing.T) {
 }
 
 func TestJoinBesideAThousandNodesAndAHungCall(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.large()
 		w.untidy()
 		w.opts.DriftPeriod = 10 * time.Second
 		joinMany(w.joinRouted, "node", 0, 1000)
-		w.cloud.Inject(fake.Fault{Operations: creates, When: isBad, Hang: true})
+		w.Cloud.Inject(fake.Fault{Operations: creates, When: isBad, Hang: true})
 		w.join("bad", nthCIDR(1000))
 		w.start()
 		if took := w.slowestJoin(100, 300*time.Millisecond); took > 1300*time.Millisecond {
@@ -103,23 +103,23 @@ func TestJoinBesideAThousandNodesAndAHungCall(t *testing.T) {
 func TestHopelessNodesCostLittleAndHoldUpNobody(t *testing.T) {
 	for name, err := range map[string]error{"no kind": errNoKind, "invalid": cloudprovider.ErrInvalid} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(w *world) {
+			play(t, func(w *routeRig) {
 				w.large()
-				w.cloud.Inject(fake.Fault{Operations: creates, When: isBad, Err: err})
+				w.Cloud.Inject(fake.Fault{Operations: creates, When: isBad, Err: err})
 				joinMany(w.join, "bad", 0, 100)
 				w.start()
 				// A Node from before the first listing is part of the backlog, at a place of chance.
-				w.sleep(250 * time.Millisecond)
+				w.Pass(250 * time.Millisecond)
 				if took := w.slowestJoin(100, 700*time.Millisecond); took > 3*time.Second {
 					t.Errorf("a join took %v", took)
 				}
-				w.sleep(20 * time.Minute)
-				t.Logf("the first minutes cost %d listings", w.cloud.CallCount(lists...))
+				w.Pass(20 * time.Minute)
+				t.Logf("the first minutes cost %d listings", w.Cloud.CallCount(lists...))
 				w.wantCallsAtMost(lists, 60)
-				w.wantNodeWrites(200)
-				w.cloud.ResetCalls()
-				w.sleep(time.Hour)
-				t.Logf("an hour costs %d creates and %d listings", w.cloud.CallCount(creates...), w.cloud.CallCount(lists...))
+				w.WantWrites(200)
+				w.Cloud.ResetCalls()
+				w.Pass(time.Hour)
+				t.Logf("an hour costs %d creates and %d listings", w.Cloud.CallCount(creates...), w.Cloud.CallCount(lists...))
 				w.wantCallsAtMost(creates, 100*12)
 				w.wantCallsAtMost(lists, 25)
 			})
@@ -130,16 +130,16 @@ func TestHopelessNodesCostLittleAndHoldUpNobody(t *testing.T) {
 func TestCallsThatHangLeaveRoomForAJoin(t *testing.T) {
 	for name, wait := range map[string]time.Duration{"first attempts": 30 * time.Second, "retries": 21 * time.Minute} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(w *world) {
+			play(t, func(w *routeRig) {
 				w.large()
 				w.opts.MaxInFlight = 20
-				w.cloud.Inject(fake.Fault{Operations: creates, When: isBad, Hang: true})
+				w.Cloud.Inject(fake.Fault{Operations: creates, When: isBad, Hang: true})
 				joinMany(w.join, "bad", 0, 40)
 				w.start()
-				w.sleep(wait)
+				w.Pass(wait)
 				joiners := map[string]int{"first attempts": 1, "retries": 10}[name]
 				joinMany(w.join, "new", 100, joiners)
-				w.sleep(3 * time.Second)
+				w.Pass(3 * time.Second)
 				for i := range joiners {
 					w.wantNetwork(fmt.Sprint("new-", 100+i), routed)
 				}
@@ -149,24 +149,24 @@ func TestCallsThatHangLeaveRoomForAJoin(t *testing.T) {
 }
 
 func TestCallsInFlightAreCapped(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.large()
 		w.opts.MaxInFlight = 7
 		w.coldStart(50)
-		if got := w.cloud.PeakInFlight(); got != 7 {
+		if got := w.Cloud.PeakInFlight(); got != 7 {
 			t.Errorf("%d calls were in flight at once, want 7", got)
 		}
 	})
 }
 
 func TestJoinOvertakesABacklogOfConditionWrites(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.large()
 		for i := range 300 {
 			w.route(nthCIDR(i), w.join(fmt.Sprint("node-", i), nthCIDR(i)))
 		}
 		w.start()
-		w.sleep(time.Second)
+		w.Pass(time.Second)
 		if took := w.slowestJoin(5, 0); took > 1400*time.Millisecond {
 			t.Errorf("a join took %v", took)
 		}
@@ -174,31 +174,31 @@ func TestJoinOvertakesABacklogOfConditionWrites(t *testing.T) {
 }
 
 func TestColdStartIsAsFastAsTheAPIServerAllows(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.large()
 		if took := w.coldStart(1000); took > 53*time.Second {
 			t.Errorf("it took %v", took)
 		}
-		w.wantCalls(nil, 1001)
-		w.wantNodeWrites(1000)
+		w.WantCalls(1001)
+		w.WantWrites(1000)
 	})
 }
 
 func TestThrottledColdStartStaysNearTheLimit(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.large()
 		w.throttle()
 		if took := w.coldStart(1000); took > 190*time.Second {
 			t.Errorf("it took %v, and the limit is 181 s", took)
 		}
 		w.wantCallsAtMost(creates, 1050)
-		w.wantNodeWrites(1000)
+		w.WantWrites(1000)
 		w.wantNoWarnings()
 	})
 }
 
 func TestColdStartUnderThrottlingOfNoKind(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.large()
 		w.untidy()
 		w.throttle()
@@ -210,7 +210,7 @@ func TestColdStartUnderThrottlingOfNoKind(t *testing.T) {
 }
 
 func TestCIDRHandedOverAHundredTimes(t *testing.T) {
-	onEveryCloud(t, func(w *world) {
+	onEveryCloud(t, func(w *routeRig) {
 		w.opts.DriftPeriod = 10 * time.Second
 		w.join("node-0", cidrA)
 		w.startAndSettle()
@@ -220,6 +220,6 @@ func TestCIDRHandedOverAHundredTimes(t *testing.T) {
 			w.routableWithin(next.Name, 5*time.Second)
 			w.wantRoutes(cidrA + " " + next.Name)
 		}
-		w.wantCalls(writes, 200)
+		w.WantCalls(200, writes...)
 	})
 }

@@ -5,7 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
+	"golang.org/x/sync/semaphore"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/klog/v2"
 
@@ -14,22 +18,31 @@ import (
 	"github.com/ccmkit/ccmkit/internal/events"
 )
 
+const (
+	apiTimeout   = 30 * time.Second
+	nodePageSize = 500
+)
+
 // syncer makes the calls that a table asks for, and reports on them. When to
 // make them is up to Controller and Reconcile.
 type syncer struct {
-	client  kubernetes.Interface
-	cloud   cloudprovider.Routes
-	opts    Options
-	metrics routeMetrics
-	events  events.Recorder
-	log     klog.Logger
+	client kubernetes.Interface
+	cloud  cloudprovider.Routes
+	// instances is nil if the provider has no lookups.
+	instances    cloudprovider.Instances
+	opts         Options
+	metrics      routeMetrics
+	events       events.Recorder
+	log          klog.Logger
+	listingNodes *semaphore.Weighted
 
-	// mu guards the rest, and is never held during a call. Release it with unlock.
-	mu     sync.Mutex
-	table  *table
-	outbox []event
-	// toldOfTable is the last notice about the table as a whole.
-	toldOfTable notice
+	// mu guards the rest, and is never held during a call.
+	mu    sync.Mutex
+	table *table
+	// writesBegun and writesEnded tell whether a write overlapped another.
+	writesBegun, writesEnded int
+	writesWorked             int
+	reported                 *reported
 }
 
 func newSyncer(client kubernetes.Interface, cloud cloudprovider.CloudProvider, opts Options) (*syncer, error) {
@@ -43,107 +56,167 @@ func newSyncer(client kubernetes.Interface, cloud cloudprovider.CloudProvider, o
 	if cloud, err = cloudprovider.Wrap(cloud, cloudprovider.WrapOptions{Registerer: opts.Registerer}); err != nil {
 		return nil, err
 	}
-	routes := cloud.Capabilities().Routes
-	if routes == nil {
-		return nil, fmt.Errorf("provider %q lacks the Routes capability; run without the route controller: %w", cloud.Name(), errors.ErrUnsupported)
+	can := cloud.Capabilities()
+	if can.Routes == nil {
+		return nil, fmt.Errorf("provider %q lacks the Routes capability; run without the route controller: %w",
+			cloud.Name(), errors.ErrUnsupported)
 	}
 	m, err := newRouteMetrics(opts.Registerer)
 	if err != nil {
 		return nil, err
 	}
-	return &syncer{client: client, cloud: routes, opts: opts, metrics: m, table: newTable(opts)}, nil
+	return &syncer{
+		client: client, cloud: can.Routes, instances: can.Instances, opts: opts, metrics: m,
+		listingNodes: semaphore.NewWeighted(1), table: newTable(opts),
+	}, nil
+}
+
+// listNodes visits every Node that the API server has.
+func (s *syncer) listNodes(ctx context.Context, visit func(*v1.Node)) error {
+	for opts := (metav1.ListOptions{Limit: nodePageSize}); ; {
+		pageCtx, cancel := context.WithTimeout(ctx, apiTimeout)
+		page, err := s.client.CoreV1().Nodes().List(pageCtx, opts)
+		cancel()
+		if err != nil {
+			return fmt.Errorf("list Nodes: %w", err)
+		}
+		for i := range page.Items {
+			visit(&page.Items[i])
+		}
+		if opts.Continue = page.Continue; opts.Continue == "" {
+			return nil
+		}
+	}
 }
 
 // list asks the cloud for its routes. The caller passes the result to absorb.
-func (s *syncer) list(ctx context.Context) listing {
+func (s *syncer) list(ctx context.Context) (l listing) {
 	s.mu.Lock()
-	l := s.table.beginListing()
+	s.table.listings++
+	l.began = s.table.at(time.Now())
 	if s.table.listErr != nil {
-		// Lookups share the lane, and a listing that keeps failing must not slow them.
+		// Lookups share the limiter, and a listing that keeps failing must not slow them.
 		ctx = call.With(ctx, call.Options{Class: call.Retry})
 	}
-	s.unlock()
+	s.mu.Unlock()
 	l.routes, l.err = s.cloud.ListRoutes(ctx, cloudprovider.ListRoutesRequest{ClusterName: s.opts.ClusterName})
 	return l
 }
 
 // absorb merges a listing, and returns the destinations to decide anew.
-func (s *syncer) absorb(l listing) []*destination {
-	touched := s.table.absorb(l)
-	var about notice
+func (s *syncer) absorb(l listing, now time.Time) []*destination {
+	touched := s.table.absorb(l, now)
 	outcome := outcomeNoop
 	for _, d := range touched {
-		if v := s.table.decide(d); v.hasWork() {
+		if s.table.decide(d).hasWork() {
 			outcome = outcomeChanged
-		} else if v.state == StateHeld && len(d.routes) > 0 && len(s.table.nodes) == 0 {
-			about = notice{reason: reasonHeld, message: noNodes, warning: true}
 		}
 	}
 	if l.err != nil {
 		outcome = outcomeError
-		about = warning(reasonListFailed, "Could not list routes, so drift is not repaired: %v%s", l.err, remedy(l.err))
 	}
 	s.metrics.syncs.WithLabelValues(outcome, triggerPeriodic).Inc()
-	s.tellOfTable(about)
 	return touched
 }
 
-// write makes the next write that d needs, if any, and returns its error. Only
-// one goroutine at a time may call it for a destination.
-func (s *syncer) write(ctx context.Context, d *destination) (attempted bool, err error) {
+// next is table.next for a caller that does not hold the lock.
+func (s *syncer) next(d *destination) (operation, need) {
 	s.mu.Lock()
-	op, ok := s.table.next(d)
-	var hint string
-	var pacing call.Options
-	if op.create {
-		hint = string(op.owner.object.UID)
-		if op.owner.uninitialized() {
-			pacing.Class = call.Early // Many providers need the provider ID or the addresses.
-		}
-	}
-	if _, retry := d.nextAttempt(); retry {
-		pacing.Class = call.Retry
-	}
-	s.unlock()
-	if !ok {
-		return false, nil
-	}
-
-	// The wait for the limiter can be long, so the decision is made again after it.
-	began := false
-	pacing.Wanted = func() bool {
-		s.mu.Lock()
-		defer s.unlock()
-		again, ok := s.table.next(d)
-		began = ok && again.equal(op)
-		d.calling = began
-		return began
-	}
-	var route cloudprovider.Route
-	if paced := call.With(ctx, pacing); op.create {
-		route, err = s.cloud.CreateRoute(paced, cloudprovider.CreateRouteRequest{
-			ClusterName: s.opts.ClusterName, NameHint: hint, Destination: d.prefix, Target: op.target,
-		})
-	} else {
-		err = s.cloud.DeleteRoute(paced, cloudprovider.DeleteRouteRequest{ClusterName: s.opts.ClusterName, Route: op.route})
-	}
-	if began && (err == nil || ctx.Err() == nil) {
-		s.finish(d, op, route, err)
-	}
-	return true, err
+	defer s.mu.Unlock()
+	return s.table.next(d, time.Now())
 }
 
-func (s *syncer) finish(d *destination, op operation, route cloudprovider.Route, err error) {
-	s.mu.Lock()
-	defer s.unlock()
-	outcome := outcomeChanged
-	switch worked := s.table.finish(d, op, route, err); {
-	case !worked:
-		outcome = outcomeError
-	case op.create:
-		s.log.Info("Created a route", "destination", d.prefix, "node", klog.KObj(op.owner.object))
-	default:
-		s.tell(d.subject(), normal(reasonDeleted, "Deleted %s", op.describe(d)))
+// advance takes d one step further: it makes the next write, or gets what that is waiting
+// for. It returns the destinations to decide anew, or none if there was no step to take.
+// The only error is that the Nodes could not be confirmed. A write's stays with d.
+//
+// Only one goroutine at a time may call it for a destination.
+func (s *syncer) advance(ctx context.Context, d *destination) (touched []*destination, err error) {
+	op, waitsFor := s.next(d)
+	if waitsFor == needsNodes {
+		stillNeeded := func() bool {
+			op, waitsFor = s.next(d)
+			return waitsFor == needsNodes
+		}
+		if err = s.checkCache(ctx, stillNeeded); stillNeeded() {
+			return nil, errors.Join(errNodesInDoubt, err)
+		}
 	}
-	s.metrics.syncs.WithLabelValues(outcome, triggerNodeChange).Inc()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	switch waitsFor {
+	case needsNothing:
+		s.write(ctx, d, op)
+	case needsLookup:
+		s.lookUpOwner(ctx, d, op)
+	case needsListing:
+		d.belief = d.unsettledAt(s.table.at(time.Now()))
+	default:
+		return nil, nil
+	}
+	return append(append(s.table.siblings(d, op), d), d.overlaps...), nil
+}
+
+// write makes one call, and releases the lock while that runs.
+func (s *syncer) write(ctx context.Context, d *destination, op operation) {
+	// ended is the number of writes that had ended when this one began, or -1.
+	ended := -1
+	// The wait for the limiter can be long, so the decision is made again after it.
+	ctx = call.With(ctx, pacing(d, op, func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if again, waitsFor := s.table.next(d, time.Now()); waitsFor == needsNothing && again.equal(op) {
+			d.belief, ended = d.callBegun(), s.writesEnded
+			s.writesBegun++
+		}
+		return ended >= 0
+	}))
+	route, err := s.send(ctx, d, op)
+	if ended < 0 || err != nil && ctx.Err() != nil {
+		return
+	}
+	s.writesEnded++
+
+	if !route.Destination.IsValid() {
+		route = cloudprovider.Route{Destination: d.prefix, Target: op.target, Handle: noHandle{}}
+	}
+	result := write{effect: created, route: route, node: op.owner, overlapped: s.writesBegun > ended+1}
+	if !s.table.finish(d, op, result, err, s.table.at(time.Now())) {
+		s.metrics.syncs.WithLabelValues(outcomeError, triggerNodeChange).Inc()
+		return
+	}
+	s.writesWorked++
+	s.metrics.syncs.WithLabelValues(outcomeChanged, triggerNodeChange).Inc()
+	if op.create {
+		s.log.Info("Created a route", "destination", d.prefix, "node", klog.KObj(op.owner.object))
+	} else {
+		s.log.Info("Deleted a route", "route", op.describe(d))
+		s.events.Normal(d.subject(), reasonDeleted, "Deleted "+op.describe(d))
+	}
+}
+
+func pacing(d *destination, op operation, wanted func() bool) call.Options {
+	opts := call.Options{Wanted: wanted, RepeatsLost: op.repeat && d.phase == doubted && d.lastWrite().lost}
+	if _, isRetry := d.nextAttempt(); isRetry || op.repeat {
+		opts.Class = call.Retry
+	} else if op.create && (op.working || op.owner.uninitialized()) {
+		opts.Class = call.Early // Many providers need the provider ID or the addresses.
+	}
+	return opts
+}
+
+func (s *syncer) send(ctx context.Context, d *destination, op operation) (cloudprovider.Route, error) {
+	create := cloudprovider.CreateRouteRequest{
+		ClusterName: s.opts.ClusterName, Destination: d.prefix, Target: op.target, KeepExisting: !d.ours,
+	}
+	if op.create {
+		create.NameHint = string(op.owner.object.UID)
+	}
+	s.mu.Unlock()
+	defer s.mu.Lock()
+	if op.create {
+		return s.cloud.CreateRoute(ctx, create)
+	}
+	remove := cloudprovider.DeleteRouteRequest{ClusterName: s.opts.ClusterName, Route: op.route}
+	return cloudprovider.Route{}, s.cloud.DeleteRoute(ctx, remove)
 }

@@ -12,44 +12,55 @@ import (
 	"k8s.io/utils/third_party/forked/golang/btree"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/internal/churn"
 	"github.com/ccmkit/ccmkit/internal/cidr"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
-// table joins the cluster's Nodes to the cloud's routes. It makes no calls and
-// takes no locks, and a change of one Node touches only that Node's entries.
+// table joins the cluster's Nodes to the cloud's routes. It makes no calls, takes no
+// locks and reads no clock. A change of one Node touches only that Node's entries.
 type table struct {
 	clusterCIDRs []netip.Prefix
 	exclude      labels.Selector
+	dryRun       bool
 
 	nodes map[string]*node
 	// instances finds a Node by the last segment of its provider ID.
 	instances    map[string]*node
 	destinations map[netip.Prefix]*destination
-	deletions    struct{ nodes, instances, destinations churn.Deletions }
 	// claimed is in address order, for finding overlaps.
 	claimed *btree.BTree[*destination]
 
-	// listings counts the listings begun, and successes the writes that worked.
-	listings, successes int
+	// listings counts the listings begun, and listing dates the last that succeeded.
+	listings int
+	listing  reads
 	// listed means that one has succeeded, and listErr is the error of the last.
 	listed  bool
 	listErr error
+	// failingSince is when listErr last became an error.
+	failingSince time.Time
 	// fixedRoutes means that the provider's routes are known not to follow addresses.
 	fixedRoutes bool
+
+	cache  cacheCheck
+	census census
+	// gone holds the targets of held routes whose machines were gone at lookedUpAt.
+	gone       map[netip.Prefix][]cloudprovider.RouteTarget
+	lookedUpAt time.Time
 }
 
 func newTable(opts Options) *table {
 	return &table{
 		clusterCIDRs: opts.ClusterCIDRs,
 		exclude:      opts.ExcludeNodes,
+		dryRun:       opts.DryRun,
 		nodes:        map[string]*node{},
 		instances:    map[string]*node{},
 		destinations: map[netip.Prefix]*destination{},
 		claimed:      btree.New(16, func(a, b *destination) bool { return byPrefix(a, b) < 0 }),
 	}
 }
+
+func (t *table) at(now time.Time) moment { return moment{now, t.listings} }
 
 func byPrefix(a, b *destination) int { return a.prefix.Compare(b.prefix) }
 
@@ -58,7 +69,8 @@ func (t *table) sortedDestinations() []*destination {
 }
 
 func (t *table) sortedNodes() []*node {
-	return slices.SortedFunc(maps.Values(t.nodes), func(a, b *node) int { return strings.Compare(a.object.Name, b.object.Name) })
+	byName := func(a, b *node) int { return strings.Compare(a.object.Name, b.object.Name) }
+	return slices.SortedFunc(maps.Values(t.nodes), byName)
 }
 
 // destination returns the entry for a masked prefix, and adds it if need be.
@@ -88,68 +100,68 @@ type change struct {
 	destinations []*destination
 }
 
-// setNode takes the latest version of a Node. A heartbeat changes nothing.
-func (t *table) setNode(object *v1.Node) (c change) {
+// setNode takes the latest version of a Node. A heartbeat touches no destination.
+func (t *table) setNode(object *v1.Node, now moment) (c change) {
 	n, excluded := t.nodes[object.Name], nodes.Excluded(t.exclude, object)
 	if n == nil || isNamesake(n.object, object) {
-		c = t.removeNode(object.Name)
+		c = t.removeNode(object.Name, false, now)
 		n = &node{object: object}
 		t.nodes[object.Name] = n
 	} else if n.excluded == excluded && sameForRoutes(n.object, object) {
-		n.object = object
-		return c
+		n.object, n.seenAt = object, now.Time
+		return change{nodes: []*node{n}}
 	}
-	before, wasSilent := n.target(), n.silent()
-	n.object, n.excluded = object, excluded
-	if before.ProviderID != object.Spec.ProviderID {
+	wasSilent := n.silent()
+	if n.object.Spec.ProviderID != object.Spec.ProviderID {
 		n.alias = nil // It stood in for the provider ID.
 	}
+	n.object, n.seenAt, n.excluded = object, now.Time, excluded
 	if instance := instanceName(object.Spec.ProviderID); instance != "" {
 		t.instances[instance] = n
 	}
 
 	c.nodes = append(c.nodes, n)
-	c.destinations = append(c.destinations, t.setClaims(n)...)
+	c.destinations = append(c.destinations, t.setClaims(n, true, now)...)
 	for _, d := range n.claims {
-		d.startAfresh()
-		t.checkAddresses(d, n)
+		d.resetBackoff(now.Time)
+		t.checkAddresses(d, n, now)
 		if wasSilent && !n.silent() && slices.ContainsFunc(d.routes, isBlackhole) {
-			t.unsettle(d) // The route of a restarted machine may revive by itself.
+			d.belief = d.unsettledAt(now) // The route of a restarted machine may revive by itself.
 		}
 	}
 	return c
 }
 
-func (t *table) removeNode(name string) (c change) {
+func (t *table) removeNode(name string, witnessed bool, now moment) (c change) {
 	n := t.nodes[name]
 	if n == nil {
 		return c
 	}
 	n.departed = true
-	t.nodes = churn.Delete(t.nodes, name, &t.deletions.nodes)
+	delete(t.nodes, name)
 	if instance := instanceName(n.object.Spec.ProviderID); t.instances[instance] == n {
-		t.instances = churn.Delete(t.instances, instance, &t.deletions.instances)
+		delete(t.instances, instance)
 	}
-	return change{nodes: []*node{n}, destinations: t.setClaims(n)}
+	return change{nodes: []*node{n}, destinations: t.setClaims(n, witnessed, now)}
 }
 
 // setAllNodes makes the table's Nodes those of a complete list.
-func (t *table) setAllNodes(objects []*v1.Node) {
-	gone := maps.Clone(t.nodes)
+func (t *table) setAllNodes(objects []*v1.Node, now moment) {
+	missing := maps.Clone(t.nodes)
 	for _, object := range objects {
-		delete(gone, object.Name)
-		t.setNode(object)
+		delete(missing, object.Name)
+		t.setNode(object, now)
 	}
-	for name := range gone {
-		t.removeNode(name)
+	for name := range missing {
+		t.removeNode(name, false, now)
 	}
 }
 
 // setClaims brings n's claims in line with its Pod CIDRs, and returns the
 // destinations that this may concern.
-func (t *table) setClaims(n *node) (touched []*destination) {
+func (t *table) setClaims(n *node, witnessed bool, now moment) (touched []*destination) {
 	var prefixes []netip.Prefix
-	if !n.departed {
+	if n.malformed = nil; !n.departed {
 		prefixes, n.malformed = podCIDRs(n.object)
 	}
 	old := n.claims
@@ -157,13 +169,13 @@ func (t *table) setClaims(n *node) (touched []*destination) {
 	for _, d := range old {
 		if !slices.Contains(prefixes, d.prefix) {
 			touched = append(append(touched, d), d.overlaps...)
-			t.release(d, n)
+			t.release(d, formerClaim{n, now.Time, witnessed}, now)
 		}
 	}
 	for _, prefix := range prefixes {
 		d := t.destination(prefix)
 		if !slices.Contains(old, d) {
-			t.claim(d, n)
+			t.claim(d, n, now)
 		}
 		n.claims = append(n.claims, d)
 		touched = append(append(touched, d), d.overlaps...)
@@ -171,49 +183,43 @@ func (t *table) setClaims(n *node) (touched []*destination) {
 	return touched
 }
 
-func (t *table) claim(d *destination, n *node) {
-	d.former = without(d.former, n)
+func (t *table) claim(d *destination, n *node, now moment) {
+	d.former = dropFunc(d.former, func(f formerClaim) bool { return f.node == n })
 	d.claimants = append(d.claimants, n)
 	if len(d.claimants) == 1 {
-		d.trouble, d.distrusted = nil, false
+		d.retry, d.distrusted = nil, false
 		t.linkOverlaps(d)
 	}
 	// A route that is already there was last seen up to a drift period ago,
 	// which is too long ago to call a new Node routable.
 	if slices.ContainsFunc(d.routes, func(r cloudprovider.Route) bool { return t.judge(d, n, r) == delivers }) {
-		t.unsettle(d)
+		d.belief = d.unsettledAt(now)
 	}
 }
 
-func (t *table) release(d *destination, n *node) {
+func (t *table) release(d *destination, claim formerClaim, now moment) {
 	// A create that failed may have worked, whatever a listing that lags has said.
-	if !t.listed || d.calling || d.unsettled || d.trouble != nil || slices.ContainsFunc(d.routes, n.isTargetOf) {
-		d.former, d.formerAsOf = append(d.former, n), time.Now()
+	if !t.listed || d.phase != settled || d.retry != nil || slices.ContainsFunc(d.routes, claim.isTargetOf) {
+		d.former = append(d.former, claim)
 	}
-	if d.owner() == n {
-		d.startAfresh()
-		d.trouble = nil
+	if d.owner() == claim.node {
+		d.resetBackoff(now.Time)
+		d.retry = nil
 	}
-	d.claimants = without(d.claimants, n)
-	if !d.isClaimed() {
+	if d.claimants = without(d.claimants, claim.node); !d.isClaimed() {
 		t.unlinkOverlaps(d)
 	}
-}
-
-// unsettle holds d's writes until a listing that begins after now.
-func (t *table) unsettle(d *destination) {
-	d.unsettled = true
-	t.askForListing(d)
-}
-
-func (t *table) askForListing(d *destination) {
-	d.fence, d.listAt = t.listings, time.Now()
+	// Guard: Nodes that are missing from a new list are counted before their routes go.
+	if !claim.witnessed && len(d.routes) > 0 {
+		t.census.holds, t.census.provisional = true, true
+		d.belief = d.unsettledAt(now)
+	}
 }
 
 // checkAddresses asks for a listing if only that can tell whether n's new
 // addresses have outdated its route.
-func (t *table) checkAddresses(d *destination, n *node) {
-	if d.unlisted && !t.fixedRoutes && !sameAddresses(d.routes[0].Target.Addresses, n.object.Status.Addresses) {
-		t.askForListing(d)
+func (t *table) checkAddresses(d *destination, n *node, now moment) {
+	if d.isUndescribed() && !t.fixedRoutes && !sameAddresses(d.routes[0].Target.Addresses, n.object.Status.Addresses) {
+		d.belief = d.askingForListing(now)
 	}
 }

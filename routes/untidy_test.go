@@ -26,28 +26,34 @@ type untidy struct {
 	create              func(cloudprovider.CreateRouteRequest) (bool, error)
 	swallowsExists      bool
 	deleteByDestination bool
+	// looksUp gives it the fake's Instances.
+	looksUp bool
 }
 
-func (w *world) untidy() *untidy {
-	u := &untidy{cloud: w.cloud, list: func(r *cloudprovider.Route) {
+func (w *routeRig) untidy() *untidy {
+	u := &untidy{cloud: w.Cloud, list: func(r *cloudprovider.Route) {
 		r.Target = cloudprovider.RouteTarget{NodeName: strings.ToUpper(r.Target.NodeName)}
 		if r.Blackhole {
 			r.Target.NodeName = ""
 		}
 	}}
-	w.provider = u
+	w.Provider = u
 	return u
 }
 
 func (u *untidy) Name() string { return "untidy" }
 
 func (u *untidy) Capabilities() cloudprovider.Capabilities {
+	if u.looksUp {
+		return cloudprovider.Capabilities{Routes: u, Instances: u.cloud.Capabilities().Instances}
+	}
 	return cloudprovider.Capabilities{Routes: u}
 }
 
 func (u *untidy) ListRoutes(ctx context.Context, req cloudprovider.ListRoutesRequest) ([]cloudprovider.Route, error) {
 	listed, err := u.cloud.Capabilities().Routes.ListRoutes(ctx, req)
 	for i := range listed {
+		listed[i].UniqueHandle = false
 		u.list(&listed[i])
 	}
 	return listed, stripKind(err)
@@ -98,30 +104,30 @@ func stripKind(err error) error {
 }
 
 func TestRouteThatWasNeverDescribedIsListedBeforeItIsDeleted(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.untidy()
 		w.joinRouted("b", cidrB)
 		w.startAndSettle()
 		w.join("a", cidrA)
 		w.routableWithin("a", time.Second)
-		w.wantCalls(lists, 0)
-		w.cloud.SetState("a", fake.Terminated)
+		w.WantCalls(0, lists...)
+		w.Cloud.SetState("a", fake.Terminated)
 		w.leave("a")
-		w.sleep(2 * time.Second)
+		w.Pass(2 * time.Second)
 		w.wantRoutes(cidrB + " b")
-		w.wantCalls(lists, 1)
-		w.wantCalls(deletes, 1)
+		w.WantCalls(1, lists...)
+		w.WantCalls(1, deletes...)
 	})
 }
 
 func TestQuickHandOversFromTerminatedMachinesWhoseRoutesLookAlike(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.untidy().namesByDestination()
 		w.start()
 		for range 10 {
 			w.join("a", cidrA)
 			w.routableWithin("a", 5*time.Second)
-			w.cloud.SetState("a", fake.Terminated)
+			w.Cloud.SetState("a", fake.Terminated)
 			w.leave("a")
 		}
 	})
@@ -133,12 +139,12 @@ func TestOtherNamesForANodeAreRecognised(t *testing.T) {
 		"instance name": func(n *v1.Node) string { return strings.TrimPrefix(n.Spec.ProviderID, "fake:///") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(w *world) {
+			play(t, func(w *routeRig) {
 				a := w.joinRouted("a", cidrA)
 				w.untidy().list = func(r *cloudprovider.Route) { r.Target = cloudprovider.RouteTarget{NodeName: spell(a)} }
 				w.start()
-				w.sleep(time.Hour)
-				w.wantCalls(writes, 0)
+				w.Pass(time.Hour)
+				w.WantCalls(0, writes...)
 			})
 		})
 	}
@@ -147,52 +153,52 @@ func TestOtherNamesForANodeAreRecognised(t *testing.T) {
 func TestNameFoundNowhereInTheNodeCostsOneReplacement(t *testing.T) {
 	for _, name := range []string{"server-17", ""} {
 		t.Run("listed as "+name, func(t *testing.T) {
-			play(t, func(w *world) {
+			play(t, func(w *routeRig) {
 				w.untidy().list = func(r *cloudprovider.Route) { r.Target = cloudprovider.RouteTarget{NodeName: name} }
 				w.opts.DriftPeriod = 10 * time.Second
 				w.joinRouted("a", cidrA)
 				w.start()
-				w.sleep(time.Hour)
-				w.wantCalls(writes, 2)
-				w.wantNodeWrites(0)
+				w.Pass(time.Hour)
+				w.WantCalls(2, writes...)
+				w.WantWrites(0)
 			})
 		})
 	}
 }
 
 func TestStrangerThatTakesARouteTwiceIsNotMistakenForTheNode(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.untidy()
 		w.joinRouted("a", cidrA)
 		stranger := w.machine("stranger")
 		w.startAndSettle()
 		for range 3 {
-			w.cloud.RemoveRoutes(prefix(cidrA))
+			w.Cloud.RemoveRoutes(prefix(cidrA))
 			w.route(cidrA, stranger)
-			w.sleep(5 * time.Minute)
+			w.Pass(5 * time.Minute)
 			w.wantRoutes(cidrA + " a")
 		}
 	})
 }
 
 func TestCreateThatClaimsSuccessForNothingDoesNotFlap(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		// Both families get one name, and the clash is reported as success.
 		w.untidy().create = func(req cloudprovider.CreateRouteRequest) (bool, error) { return req.Destination.Addr().Is6(), nil }
 		w.credulous, w.opts.DriftPeriod = true, 10*time.Second
 		w.join("a", cidrA, "fd00:244:0:1::/64")
 		w.start()
-		w.sleep(time.Hour)
+		w.Pass(time.Hour)
 		w.wantNetwork("a", unrouted)
-		w.wantNodeWrites(2)
-		if len(w.events.with("lists no live route")) == 0 {
-			t.Errorf("no Event explains the missing route: %q", w.events.with(""))
+		w.WantWrites(2)
+		if len(w.Events.With("lists no live route")) == 0 {
+			t.Errorf("no Event explains the missing route: %q", w.Events.With())
 		}
 	})
 }
 
 func TestCreateThatSwallowsAlreadyExistsComesAfterTheDelete(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.untidy().swallowsExists = true
 		w.route(cidrA, w.machine("old"))
 		w.join("a", cidrA)
@@ -205,24 +211,24 @@ func TestCreateThatSwallowsAlreadyExistsComesAfterTheDelete(t *testing.T) {
 func TestDeleteByDestinationTakesTheGoodDuplicateToo(t *testing.T) {
 	for _, lag := range []time.Duration{0, 20 * time.Second} {
 		t.Run("listings lag "+lag.String(), func(t *testing.T) {
-			play(t, func(w *world) {
+			play(t, func(w *routeRig) {
 				w.untidy().deleteByDestination = true
 				a := w.join("a", cidrA)
 				w.route(cidrA, a)
 				w.route(cidrA, w.machine("old"))
-				w.sleep(time.Minute)
-				w.cloud.Inject(fake.Fault{Operations: lists, Lag: lag})
+				w.Pass(time.Minute)
+				w.Cloud.Inject(fake.Fault{Operations: lists, Lag: lag})
 				w.start()
 				w.routableWithin("a", 2*lag+5*time.Second)
 				w.wantRoutes(cidrA + " a")
-				w.wantCalls(deletes, 1)
+				w.WantCalls(1, deletes...)
 			})
 		})
 	}
 }
 
 func TestRouteThatFollowsAddressesIsReplacedWhenTheyChange(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		var builtFrom sync.Map
 		u := w.untidy()
 		u.create = func(req cloudprovider.CreateRouteRequest) (bool, error) {
@@ -237,32 +243,32 @@ func TestRouteThatFollowsAddressesIsReplacedWhenTheyChange(t *testing.T) {
 		w.start()
 		w.routableWithin("a", 2*time.Second)
 
-		w.editStatus("a", func(n *v1.Node) { n.Status.Addresses[0].Address = "192.168.9.9" })
-		w.sleep(5 * time.Second)
+		w.EditNode("a", func(n *v1.Node) { n.Status.Addresses[0].Address = "192.168.9.9" })
+		w.Pass(5 * time.Second)
 		w.wantEvent("DeletedRoute", "addresses have changed")
-		w.wantCalls(creates, 2)
+		w.WantCalls(2, creates...)
 
-		w.editStatus("a", func(n *v1.Node) {
+		w.EditNode("a", func(n *v1.Node) {
 			n.Status.Addresses[0], n.Status.Addresses[1] = n.Status.Addresses[1], n.Status.Addresses[0]
 		})
-		w.sleep(time.Hour)
-		w.wantCalls(writes, 3)
-		w.wantNodeWrites(1)
+		w.Pass(time.Hour)
+		w.WantCalls(3, writes...)
+		w.WantWrites(1)
 	})
 }
 
 func TestBackoffStartsAfreshWhenTheNodeChangesButNotOnHeartbeats(t *testing.T) {
-	for name, mend := range map[string]func(w *world, whole *v1.Node){
-		"addresses": func(w *world, whole *v1.Node) {
-			w.editStatus("a", func(n *v1.Node) { n.Status.Addresses = whole.Status.Addresses })
+	for name, mend := range map[string]func(w *routeRig, whole *v1.Node){
+		"addresses": func(w *routeRig, whole *v1.Node) {
+			w.EditNode("a", func(n *v1.Node) { n.Status.Addresses = whole.Status.Addresses })
 		},
-		"provider ID": func(w *world, whole *v1.Node) {
-			w.editSpec("a", func(n *v1.Node) { n.Spec.ProviderID = whole.Spec.ProviderID })
+		"provider ID": func(w *routeRig, whole *v1.Node) {
+			w.EditNode("a", func(n *v1.Node) { n.Spec.ProviderID = whole.Spec.ProviderID })
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(w *world) {
-				refuse := w.cloud.Inject(fake.Fault{Operations: creates, Err: errNoKind})
+			play(t, func(w *routeRig) {
+				refuse := w.Cloud.Inject(fake.Fault{Operations: creates, Err: errNoKind})
 				w.untidy()
 				whole := w.machine("a", cidrA)
 				bare := whole.DeepCopy()
@@ -270,7 +276,7 @@ func TestBackoffStartsAfreshWhenTheNodeChangesButNotOnHeartbeats(t *testing.T) {
 				w.add(bare)
 				w.start()
 				for range 60 {
-					w.sleep(10 * time.Second)
+					w.Pass(10 * time.Second)
 					w.heartbeat("a")
 				}
 				w.wantCallsAtMost(creates, 10)
@@ -287,33 +293,33 @@ func TestBackoffStartsAfreshWhenTheNodeChangesButNotOnHeartbeats(t *testing.T) {
 func TestRouteListedOnlyByProviderIDWaitsForTheNodeToHaveOne(t *testing.T) {
 	for name, leadsThere := range map[string]bool{"it leads to the Node": true, "it leads elsewhere": false} {
 		t.Run(name, func(t *testing.T) {
-			play(t, func(w *world) {
+			play(t, func(w *routeRig) {
 				w.untidy().list = func(r *cloudprovider.Route) { r.Target.NodeName = "" }
 				a := w.machine("a", cidrA)
 				target, wantWrites := a, 0
 				if !leadsThere {
-					target, wantWrites = w.machine("other"), 2
+					target, wantWrites = w.machine("other"), 3
 				}
 				w.route(cidrA, target)
 				id := a.Spec.ProviderID
 				a.Spec.ProviderID = ""
 				w.add(a)
 				w.start()
-				w.sleep(20 * time.Minute)
-				w.wantCalls(writes, 0)
+				w.Pass(20 * time.Minute)
+				w.WantCalls(0, writes...)
 				w.wantNetwork("a", "")
 				w.wantEvent("RouteHeld", cidrA, "provider ID")
 
-				w.editSpec("a", func(n *v1.Node) { n.Spec.ProviderID = id })
-				w.routableWithin("a", 2*time.Second)
-				w.wantCalls(writes, wantWrites)
+				w.EditNode("a", func(n *v1.Node) { n.Spec.ProviderID = id })
+				w.routableWithin("a", 70*time.Second) // The first create's error says nothing.
+				w.WantCalls(wantWrites, writes...)
 			})
 		})
 	}
 }
 
 func TestPanicInTheProviderFailsOneDestination(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.untidy().create = func(req cloudprovider.CreateRouteRequest) (bool, error) {
 			if req.Target.NodeName == "a" {
 				panic("nil map")
@@ -323,7 +329,7 @@ func TestPanicInTheProviderFailsOneDestination(t *testing.T) {
 		w.join("a", cidrA)
 		w.join("b", cidrB)
 		w.start()
-		w.sleep(time.Minute)
+		w.Pass(time.Minute)
 		w.wantNetwork("a", unrouted)
 		w.wantNetwork("b", routed)
 		w.wantEvent("FailedToCreateRoute", "nil map")

@@ -25,6 +25,9 @@ func routeChecks() []check {
 		{"a Node with no provider ID can be routed", (*suite).routeByName},
 		{"creating a route twice is harmless", (*suite).createTwice},
 		{"a taken destination is no false success", (*suite).createOverAnother},
+		{"a route is kept on request", (*suite).keepExisting},
+		{"a route is not given up for a machine that is gone", (*suite).createForNobody},
+		{"a unique handle deletes no later route", (*suite).uniqueHandle},
 		{"a route outlives its machine", (*suite).routeOutlivesMachine},
 		{"calls may run at once", (*suite).concurrentCalls},
 	}
@@ -243,6 +246,69 @@ func (s *suite) createOverAnother(ctx context.Context) error {
 	}
 	_, err = s.route(ctx, held.Destination, heir)
 	return err
+}
+
+// launchRival returns a routed machine, its route, and a second machine.
+func (s *suite) launchRival(ctx context.Context) (holder *machine, held cloudprovider.Route, rival *machine, err error) {
+	if holder, held, err = s.launchRouted(ctx); err == nil {
+		rival, err = s.launch(ctx)
+	}
+	return holder, held, rival, err
+}
+
+func (s *suite) keepExisting(ctx context.Context) error {
+	holder, held, rival, err := s.launchRival(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = s.caps.Routes.CreateRoute(ctx, cloudprovider.CreateRouteRequest{
+		ClusterName: s.ClusterName, NameHint: string(rival.UID), Destination: held.Destination,
+		Target: cloudprovider.TargetOf(rival.DeepCopy()), KeepExisting: true,
+	})
+	if err == nil {
+		return fmt.Errorf("CreateRoute with KeepExisting succeeded although %s leads to %s; return ErrAlreadyExists", held.Destination, holder.Name)
+	}
+	if !s.hasKind(err, cloudprovider.ErrAlreadyExists) {
+		return fmt.Errorf("CreateRoute with KeepExisting failed: %w; for a destination that is taken, return ErrAlreadyExists", err)
+	}
+	_, err = s.awaitRoute(ctx, held.Destination, holder)
+	return err
+}
+
+func (s *suite) createForNobody(ctx context.Context) error {
+	holder, held, rival, err := s.launchRival(ctx)
+	if err != nil {
+		return err
+	}
+	if err := s.terminate(ctx, rival); err != nil {
+		return err
+	}
+	if _, err := s.createRoute(ctx, held.Destination, rival); err == nil || errors.Is(err, cloudprovider.ErrAlreadyExists) {
+		return fmt.Errorf("CreateRoute of %s to the terminated machine %s succeeded or said ErrAlreadyExists; "+
+			"check the target before the destination", held.Destination, rival.Name)
+	}
+	_, err = s.awaitRoute(ctx, held.Destination, holder)
+	return err
+}
+
+func (s *suite) uniqueHandle(ctx context.Context) error {
+	_, old, heir, err := s.launchRival(ctx)
+	if err != nil || !old.UniqueHandle {
+		return err
+	}
+	if err := s.unroute(ctx, old); err != nil {
+		return err
+	}
+	if _, err := s.route(ctx, old.Destination, heir); err != nil {
+		return err
+	}
+	if err := s.deleteRoute(ctx, old); err != nil && !s.hasKind(err, cloudprovider.ErrNotFound) {
+		return err
+	}
+	if _, err := s.awaitRoute(ctx, old.Destination, heir); err != nil {
+		return fmt.Errorf("after a second delete of the route that it replaced, whose UniqueHandle was set: %w", err)
+	}
+	return nil
 }
 
 func (s *suite) routeOutlivesMachine(ctx context.Context) error {

@@ -64,7 +64,7 @@ func From(cloud k8scloud.Interface, opts Options) cloudprovider.CloudProvider {
 	p := &imported{name: cloud.ProviderName(), capabilities: cloudprovider.Capabilities{MaxBatch: 1}}
 	if !opts.SkipRoutes {
 		if routes, ok := cloud.Routes(); ok && routes != nil {
-			p.capabilities.Routes = importedRoutes{routes, opts}
+			p.capabilities.Routes = importRoutes(routes, opts)
 		}
 	}
 	if _, err := machinesOf(cloud); err == nil {

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/netip"
 	"slices"
+	"time"
 
+	"golang.org/x/sync/semaphore"
 	"k8s.io/apimachinery/pkg/types"
 	k8scloud "k8s.io/cloud-provider"
 
@@ -16,6 +19,47 @@ import (
 type importedRoutes struct {
 	routes k8scloud.Routes
 	opts   Options
+	taken  *takenDestinations
+}
+
+// takenListingAge is how long one listing serves the creates that must replace nothing.
+const takenListingAge = 10 * time.Second
+
+// takenDestinations makes up for upstream's CreateRoute, which may overwrite any route.
+type takenDestinations struct {
+	// lock is held during a listing, so that concurrent creates share it.
+	lock     *semaphore.Weighted
+	listedAt time.Time
+	routes   map[netip.Prefix][]cloudprovider.Route
+}
+
+func importRoutes(routes k8scloud.Routes, opts Options) importedRoutes {
+	return importedRoutes{routes: routes, opts: opts, taken: &takenDestinations{lock: semaphore.NewWeighted(1)}}
+}
+
+// checkFree returns an error unless req can replace no route that leads elsewhere.
+func (r importedRoutes) checkFree(ctx context.Context, req cloudprovider.CreateRouteRequest) error {
+	t, asked := r.taken, time.Now()
+	if err := t.lock.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer t.lock.Release(1)
+	if asked.Sub(t.listedAt) > takenListingAge || len(t.routes[req.Destination]) > 0 {
+		began := time.Now()
+		listed, err := r.ListRoutes(ctx, cloudprovider.ListRoutesRequest{ClusterName: req.ClusterName})
+		if err != nil {
+			return fmt.Errorf("check that %s has no route yet: %w", req.Destination, err)
+		}
+		t.listedAt, t.routes = began, map[netip.Prefix][]cloudprovider.Route{}
+		for _, route := range listed {
+			t.routes[route.Destination] = append(t.routes[route.Destination], route)
+		}
+	}
+	if slices.ContainsFunc(t.routes[req.Destination], func(route cloudprovider.Route) bool { return !route.LeadsTo(req.Target) }) {
+		return fmt.Errorf("a route for %s to another target %w", req.Destination, cloudprovider.ErrAlreadyExists)
+	}
+	t.routes[req.Destination] = []cloudprovider.Route{{Target: req.Target}} // The next to ask lists again.
+	return nil
 }
 
 // listedRoute is a route's handle: the route itself, in the provider's spelling,
@@ -57,6 +101,11 @@ func (r importedRoutes) ListRoutes(ctx context.Context, req cloudprovider.ListRo
 }
 
 func (r importedRoutes) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteRequest) (cloudprovider.Route, error) {
+	if req.KeepExisting {
+		if err := r.checkFree(ctx, req); err != nil {
+			return cloudprovider.Route{}, err
+		}
+	}
 	return cloudprovider.Route{}, r.opts.classify(r.routes.CreateRoute(ctx, req.ClusterName, req.NameHint, &k8scloud.Route{
 		TargetNode:          types.NodeName(req.Target.NodeName),
 		TargetNodeAddresses: slices.Clone(req.Target.Addresses),

@@ -63,6 +63,8 @@ func (e *exportedRoutes) ListRoutes(ctx context.Context, clusterName string) ([]
 				continue // So that upstream creates it again.
 			}
 			target.NodeName = owner.Name
+		case route.Foreign:
+			continue // Upstream would delete it.
 		case owner == nil && !route.Blackhole && target.NodeName == "" && target.ProviderID == "" && len(target.Addresses) == 0:
 			continue // A gateway's, which upstream would delete if it merely overlapped the cluster CIDR.
 		case owner != nil && target.NodeName == owner.Name:

@@ -1,4 +1,5 @@
-// Package limiter paces cloud calls at a rate that it finds by itself.
+// Package limiter paces cloud calls at a rate that it finds by itself. It can also
+// find out whether they may overlap.
 package limiter
 
 import (
@@ -23,6 +24,8 @@ type Limiter struct {
 	// lastStrain is when a call last had to wait, or spoke for a lower rate.
 	lastStrain time.Time
 	timer      *time.Timer
+	// overlap is nil if any number of calls may run at once.
+	overlap *overlap
 }
 
 // New returns a limiter that never exceeds ceiling calls a second, or the
@@ -33,11 +36,25 @@ func New(ceiling float64, onRate func(perSecond float64)) *Limiter {
 	return l
 }
 
+// AdaptOverlap has calls run one at a time for as long as they collide or get lost. Use it
+// for writes that all go to one thing, such as a network, and before the first Wait.
+func (l *Limiter) AdaptOverlap() { l.overlap = &overlap{} }
+
+// ReportLost says that a call which succeeded was undone by one that overlapped it.
+func (l *Limiter) ReportLost() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.overlap != nil {
+		l.overlap.lost(time.Now())
+	}
+}
+
 // Turn is the right to start one call. Follow it with Report or Return.
 type Turn struct {
 	limiter         *Limiter
 	start, previous time.Time
 	cuts            int
+	slot            slot
 }
 
 // Wait blocks until a call may start or ctx ends. Package fair sets the order.
@@ -61,6 +78,9 @@ func (l *Limiter) Wait(ctx context.Context, priority fair.Priority) (Turn, error
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.queue.Remove(place)
+		if len(granted) > 0 {
+			l.takeBack(<-granted)
+		}
 		l.dispatch()
 		return Turn{}, context.Cause(ctx)
 	}
@@ -71,6 +91,12 @@ func (t Turn) Report(outcome Outcome, retryAfter time.Duration) {
 	l := t.limiter
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if o := l.overlap; o != nil {
+		o.end(t.slot, outcome, time.Now())
+		if o.serial && !o.everTogether && outcome == Success && !l.pace.everThrottled {
+			l.pace.wake(idleAfter) // The errors were collisions, and no throttling in disguise.
+		}
+	}
 	if outcome == Throttled || outcome == Suspect {
 		l.lastStrain = time.Now()
 	}
@@ -83,10 +109,17 @@ func (t Turn) Return() {
 	l := t.limiter
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.takeBack(t)
+	l.dispatch()
+}
+
+func (l *Limiter) takeBack(t Turn) {
 	if l.lastStart.Equal(t.start) {
 		l.lastStart = t.previous
 	}
-	l.dispatch()
+	if l.overlap != nil {
+		l.overlap.cancel(t.slot)
+	}
 }
 
 // dispatch grants the turn that is due, and arms the timer for the next.
@@ -96,8 +129,14 @@ func (l *Limiter) dispatch() {
 		l.timer.Stop()
 	}
 	for l.queue.Len() > 0 {
-		if wait := time.Until(l.pace.nextStart(l.lastStart)); wait > 0 {
+		wait := time.Until(l.pace.nextStart(l.lastStart))
+		if wait > 0 {
 			l.lastStrain = time.Now().Add(wait)
+		}
+		if l.overlap != nil {
+			wait = max(wait, time.Until(l.overlap.nextStart()))
+		}
+		if wait > 0 {
 			l.timer = time.AfterFunc(wait, func() {
 				l.mu.Lock()
 				defer l.mu.Unlock()
@@ -106,6 +145,9 @@ func (l *Limiter) dispatch() {
 			return
 		}
 		turn := Turn{limiter: l, start: time.Now(), previous: l.lastStart, cuts: l.pace.cuts}
+		if l.overlap != nil {
+			turn.slot = l.overlap.begin(turn.start)
+		}
 		l.lastStart = turn.start
 		granted, _ := l.queue.Pop(fair.Low)
 		granted <- turn

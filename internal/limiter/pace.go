@@ -17,6 +17,8 @@ const (
 	Throttled
 	// Suspect is an error of no kind, which may be throttling in disguise.
 	Suspect
+	// Busy is a failure that says nothing of the rate, but may be due to another call.
+	Busy
 )
 
 // Rates are in calls a second.
@@ -45,6 +47,7 @@ type pace struct {
 	rate, ceiling float64
 	pausedUntil   time.Time
 	suspicion     float64
+	everThrottled bool
 	// cuts numbers the cuts, so that a call knows whether one came after its start.
 	cuts int
 	// firstCut is the first cut that no success has followed, or zero.
@@ -99,6 +102,7 @@ func (p *pace) learn(outcome Outcome, retryAfter time.Duration, cutsAtStart int)
 		p.set(p.rate + successStep)
 		p.suspicion = max(p.suspicion-suspicionForgiven, 0)
 	case Throttled:
+		p.everThrottled = true
 		p.halve(floorRate)
 	case Suspect:
 		if p.suspicion++; p.suspicion < suspicionToCut {
@@ -109,7 +113,7 @@ func (p *pace) learn(outcome Outcome, retryAfter time.Duration, cutsAtStart int)
 		} else {
 			p.halve(min(p.rate, suspectFloor))
 		}
-	case Neutral:
+	case Neutral, Busy:
 	}
 }
 

@@ -12,37 +12,37 @@ import (
 )
 
 func TestWarningsAreRepeatedWhileTheyHold(t *testing.T) {
-	play(t, func(w *world) {
-		mendCloud := w.cloud.Inject(fake.Fault{Operations: lists, Err: cloudprovider.ErrDenied})
-		mendAPI := w.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Name: "a", Err: errors.New("a webhook said no")})
+	play(t, func(w *routeRig) {
+		mendCloud := w.Cloud.Inject(fake.Fault{Operations: lists, Err: cloudprovider.ErrDenied})
+		mendAPI := w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Name: "a", Err: errors.New("a webhook said no")})
 		w.join("a", cidrA)
 		w.join("bad", "nonsense")
 		w.start()
 		wantEach := func(told int) {
 			for _, reason := range []string{"FailedToListRoutes", "FailedToUpdateNetworkCondition", "InvalidPodCIDR"} {
-				w.wantEvents(told, reason)
+				w.WantEvents(told, reason)
 			}
 		}
-		w.sleep(15 * time.Minute)
+		w.Pass(15 * time.Minute)
 		wantEach(1)
-		w.sleep(time.Hour)
+		w.Pass(time.Hour)
 		wantEach(3)
 
 		mendCloud()
 		mendAPI()
 		w.leave("bad")
-		w.sleep(2 * time.Hour)
+		w.Pass(2 * time.Hour)
 		wantEach(3)
 	})
 }
 
 func TestAStoppedMachineIsToldOfOnce(t *testing.T) {
-	play(t, func(w *world) {
+	play(t, func(w *routeRig) {
 		w.joinRouted("a", cidrA)
 		w.post("a", v1.NodeReady, v1.ConditionUnknown, "NodeStatusUnknown")
-		w.cloud.SetState("a", fake.Stopped)
+		w.Cloud.SetState("a", fake.Stopped)
 		w.start()
-		w.sleep(2 * time.Hour)
+		w.Pass(2 * time.Hour)
 		w.wantEvent("RouteHeld", "stopped")
 		w.wantNoWarnings()
 	})
