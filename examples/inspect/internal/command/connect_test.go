@@ -106,8 +106,8 @@ func TestFiveThousandNodesTakeAHandfulOfCalls(t *testing.T) {
 	if !strings.HasSuffix(output, "agree on 5000 Nodes.\n") || strings.Count(output, "Present") != 5000 {
 		t.Errorf("it printed %.1000s", output)
 	}
-	if requests, calls := s.requests.Load(), s.cloud.CallCount(); requests != 7 || calls != 6 {
-		t.Errorf("it made %d requests and %d cloud calls, want 7 and 6", requests, calls)
+	if requests, calls := s.requests.Load(), s.cloud.CallCount(); requests != 8 || calls != 6 {
+		t.Errorf("it made %d requests and %d cloud calls, want 8 and 6", requests, calls)
 	}
 }
 

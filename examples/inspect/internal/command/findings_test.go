@@ -235,7 +235,7 @@ func TestPodThatNeverFinishesTerminatingIsNoNormalWait(t *testing.T) {
 }
 
 func TestBlockersAreFoundInFewCallsHoweverManyTheHolders(t *testing.T) {
-	for holders, wantLists := range map[int]int{2: 8, 30: 7} {
+	for holders, wantLists := range map[int]int{2: 9, 30: 8} {
 		inScene(t, func(s *scene) {
 			s.join("waiter")
 			for i := range holders {

@@ -23,6 +23,9 @@ func overview(d document, hasCIDRs bool) string {
 		return []string{r.Destination, targets(r)}
 	}))
 	p.volumes(d.Report)
+	p.section("Services that wait for their load balancer:", "NAME REASON AGE WHY", each(d.WaitingServices, func(s inspection.Service) []string {
+		return []string{s.Name, s.Reason, age(s.Age), s.Why}
+	}))
 	p.section("Route quota:", "FAMILY USED NEEDED QUOTA HEADROOM SOURCE", each(d.RouteQuotas, func(q inspection.Quota) []string {
 		return slices.Concat([]string{q.Family}, each([]int{q.Used, q.Needed, q.Limit, q.Headroom}, strconv.Itoa), []string{q.Source})
 	}))
@@ -36,6 +39,9 @@ func overview(d document, hasCIDRs bool) string {
 	}
 	if !hasCIDRs {
 		ending = append(ending, "Routes were not checked. If the cloud routes Pod traffic, pass --cluster-cidr.")
+	}
+	if !d.ServicesChecked && d.Verdict != inspection.Unknown {
+		ending = append(ending, "Services were not checked. To see those that wait for a load balancer, allow list on services.")
 	}
 	if d.Verdict == inspection.Differ && len(d.Nodes) > 0 {
 		ending = append(ending, "Nothing was changed. Add a Node's name for detail.")

@@ -94,6 +94,7 @@ func (in *inspection) run(ctx context.Context, cloud cloudprovider.CloudProvider
 	}
 	in.doubt(in.readHeartbeats(ctx))
 	in.doubt(in.inspectVolumes(ctx))
+	in.doubt(in.inspectServices(ctx))
 	if in.opts.Prepare != nil {
 		in.opts.Prepare(cloud, objectsOf(in.nodes))
 	}

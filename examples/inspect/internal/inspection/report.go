@@ -34,6 +34,10 @@ type Report struct {
 
 	VolumeConflicts  []Conflict   `json:"volumeConflicts"`
 	StuckAttachments []Attachment `json:"stuckAttachments"`
+
+	// ServicesChecked is false if they could not be listed. They never change the verdict.
+	ServicesChecked bool      `json:"servicesChecked"`
+	WaitingServices []Service `json:"waitingServices"`
 }
 
 // Doubt is a reason why the report is incomplete or may be wrong.
@@ -154,7 +158,7 @@ func Failed(err error) Report {
 // About narrows the report, and its verdict, to what concerns one Node.
 func (r Report) About(name string) Report {
 	about := Report{
-		Region: r.Region, RoutesChecked: r.RoutesChecked,
+		Region: r.Region, RoutesChecked: r.RoutesChecked, ServicesChecked: r.ServicesChecked,
 		Nodes:            only(r.Nodes, func(n Node) bool { return n.Name == name }),
 		Doubts:           only(r.Doubts, func(d Doubt) bool { return len(d.Nodes) == 0 || slices.Contains(d.Nodes, name) }),
 		VolumeConflicts:  only(r.VolumeConflicts, func(c Conflict) bool { return c.Node == name || c.Holder == name }),
@@ -190,6 +194,7 @@ func (r Report) filled() Report {
 	r.Doubts, r.Nodes = orEmpty(r.Doubts), orEmpty(r.Nodes)
 	r.OrphanRoutes, r.ForeignRoutes, r.RouteQuotas = orEmpty(r.OrphanRoutes), orEmpty(r.ForeignRoutes), orEmpty(r.RouteQuotas)
 	r.VolumeConflicts, r.StuckAttachments = orEmpty(r.VolumeConflicts), orEmpty(r.StuckAttachments)
+	r.WaitingServices = orEmpty(r.WaitingServices)
 	return r
 }
 
