@@ -51,7 +51,11 @@ func (c *Controller) stillWanted(s *state, a attempt, starting func()) func() bo
 	return func() bool {
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if s.intent() != a.intent || time.Since(a.asOf) > freshFor {
+		if s.intent() != a.intent {
+			return false
+		}
+		// Guard: a write to a balancer rests on fresh facts.
+		if time.Since(a.asOf) > freshFor {
 			return false
 		}
 		starting()

@@ -41,8 +41,8 @@ func (c *Controller) cleanUp(ctx context.Context, s *state) {
 }
 
 // deleteBalancer returns no error once the Service has no balancer of the provider's.
-func (c *Controller) deleteBalancer(ctx context.Context, s *state) (attempt, error) {
-	a := c.prepare(s, time.Now())
+func (c *Controller) deleteBalancer(ctx context.Context, s *state) (a attempt, err error) {
+	a = c.prepare(s, time.Now())
 	if a.intent != unwanted {
 		return a, errMoot
 	}
@@ -56,7 +56,9 @@ func (c *Controller) deleteBalancer(ctx context.Context, s *state) (attempt, err
 	}
 
 	asOf := time.Now()
-	if err := c.announceDelete(ctx, s); err != nil {
+	// Guard: a balancer's delete follows a live read of its Service.
+	err = c.announceDelete(ctx, s)
+	if err != nil {
 		return a, err
 	}
 	if a = c.prepare(s, asOf); a.intent != unwanted {
@@ -66,7 +68,7 @@ func (c *Controller) deleteBalancer(ctx context.Context, s *state) (attempt, err
 		s.started()
 		c.events.Normal(a.service, reasonDeleting, "Deleting load balancer")
 	})}
-	err := c.cloud.DeleteLoadBalancer(call.With(ctx, opts), cloudprovider.DeleteLoadBalancerRequest{
+	err = c.cloud.DeleteLoadBalancer(call.With(ctx, opts), cloudprovider.DeleteLoadBalancerRequest{
 		ClusterName: c.opts.ClusterName, Service: a.service.DeepCopy(),
 	})
 	if err == nil || errors.Is(err, cloudprovider.ErrImplementedElsewhere) || c.giveUp(ctx, s, a, err) {

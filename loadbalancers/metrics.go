@@ -23,6 +23,8 @@ func gaugeStateOf(s *state) gaugeState {
 		return ""
 	case conditionOf(service) != nil && !hasReason(service, conditionReady, conditionProvisioning, conditionDeleting):
 		return failing
+	case s.failures > 0 && !hasReason(service, conditionProvisioning): // The condition could not be written.
+		return failing
 	case intent == wanted && (hasAddress(service) || hasReason(service, conditionReady)):
 		return ready
 	}

@@ -131,3 +131,17 @@ groups:
             NodeUnreachable, bring the holder back, or make sure that its machine is off and then
             taint it node.kubernetes.io/out-of-service=nodeshutdown:NoExecute, which
             --fence-dead-nodes would do for you.
+
+      - alert: CcmkitLoadBalancersFailing
+        expr: max by (cluster, job) (last_over_time(ccmkit_load_balancers{state="failing"}[2m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Services whose load balancer is failing: {{ $value }}."
+          description: >-
+            These load balancers cannot be made, changed or deleted, have no backends, or are no
+            longer in the cloud. Run inspect to see the Services, or read their LoadBalancerReady
+            condition, which has the cloud's reason. That is usually a quota, a missing permission
+            or a mistake in an annotation. To make a missing one again, change any annotation of
+            its Service. Do not remove the finalizer, since that leaves the load balancer behind.

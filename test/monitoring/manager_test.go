@@ -46,7 +46,7 @@ func startTroubled(t *testing.T) troubled {
 	join := func(name string, opts fake.KubeletOptions, podCIDRs ...string) (awsserver.Instance, *fake.Kubelet) {
 		instance := c.cloud.AddInstance(awsserver.Instance{SubnetID: subnet, Tags: awsserver.Owned("prod")})
 		node := fake.Instance{Name: name, ProviderID: instance.ProviderID()}.Node(podCIDRs...)
-		node.Labels = map[string]string{cloudnode.FenceExemptLabel: "true"}
+		node.Labels = map[string]string{cloudnode.FenceExemptLabel: "true", v1.LabelNodeExcludeBalancers: ""}
 		kubelet, err := fake.StartKubelet(t.Context(), c.plane.Client, node, opts)
 		must(t, err)
 		t.Cleanup(kubelet.Stop)
@@ -89,7 +89,7 @@ func (c troubled) startReplica() int {
 	c.plane.StartDeployedManager(c, c.cloud.Env(), fmt.Sprint("--secure-port=", port), "--authentication-kubeconfig="+own, "--authorization-kubeconfig="+own,
 		"--leader-elect=true", "--leader-elect-lease-duration=5m", "--leader-elect-renew-deadline=4m",
 		"--cloud-provider=aws", "--cluster-name=prod", "--cluster-cidr=10.244.0.0/16",
-		"--controllers=*,node-health-controller,volume-attachment-controller,multi-attach-controller",
+		"--controllers=*,-service,node-health-controller,volume-attachment-controller,multi-attach-controller",
 		"--fence-dead-nodes", "--node-ask-cloud-after=2s", "--volume-attacher-name="+attacher, "--volume-max-lag=1s")
 	return port
 }
@@ -145,12 +145,14 @@ func TestQueriesAgainstTheRunningManager(t *testing.T) {
 	must(t, err)
 	token := cluster.token("prometheus")
 
+	balancers := cluster.troubleBalancers()
 	panels, rules := dashboardQueries(t), alerts(t)
 	var served []series
 	process.Eventually(t, "the leader serves every name, label and value that a query has", func() error {
 		if served, err = scrape(leader, token); err != nil {
 			return err
 		}
+		served = append(served, balancers...)
 		faults := []error{nonZero(served, "ccmkit_route_unroutable_nodes", "ccmkit_route_join_to_routable_seconds_count", "ccmkit_node_deletions_held",
 			"ccmkit_node_fences_held", "ccmkit_volume_attachment_oldest_pending_seconds", "node_controller_cloud_provider_taint_removal_delay_seconds_count")}
 		for _, q := range panels {

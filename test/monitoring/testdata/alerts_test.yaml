@@ -147,3 +147,14 @@ tests:
       - {eval_time: 9m, expr: *firing, exp_samples: []}
       - {eval_time: 10m, expr: *firing, exp_samples: [{labels: '{alertname="CcmkitVolumeHeld",cause="DetachFailing"}', value: 1}]}
       - {eval_time: 20m, expr: *firing, exp_samples: []}
+
+  - name: a load balancer fails until it is mended, while others are always being made
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'ccmkit_load_balancers{job="ccmkit",instance="a",state="pending"}', values: 2x40}
+      - {series: 'ccmkit_load_balancers{job="ccmkit",instance="a",state="failing"}', values: 1x19 0x20}
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing, exp_samples: []}
+      - {eval_time: 15m, expr: *firing, exp_samples: [{labels: '{alertname="CcmkitLoadBalancersFailing"}', value: 1}]}
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
