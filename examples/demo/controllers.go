@@ -39,10 +39,14 @@ type controllers struct {
 	runs      []func(context.Context) error
 }
 
-func newControllers(w *world, recorder record.EventRecorder) (*controllers, error) {
-	// The controllers see only the Nodes that this run created.
-	factory := informers.NewSharedInformerFactoryWithOptions(w.client, 0,
+// newInformers shows controllers only what this run created.
+func (w *world) newInformers() informers.SharedInformerFactory {
+	return informers.NewSharedInformerFactoryWithOptions(w.client, 0,
 		informers.WithTweakListOptions(func(opts *metav1.ListOptions) { opts.LabelSelector = w.selector() }))
+}
+
+func newControllers(w *world, recorder record.EventRecorder) (*controllers, error) {
+	factory := w.newInformers()
 	nodes := factory.Core().V1().Nodes()
 
 	// Wrapping the cloud once makes the controllers share one limiter.

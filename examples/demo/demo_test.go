@@ -53,6 +53,7 @@ func TestTheStoryEndsWithinAMinute(t *testing.T) {
 					"node-2: Event DeletionHeld", "node-2: node Ready",
 					"plays Kubernetes' own part", "node-4: disk attached", "node-4: machine stopped", "Event InstanceNotRunning",
 					"Unknown,fenced", "node-4: disk detached", "node-1: disk attached",
+					"node-web: a new Service", "node-web: Event EnsuredLoadBalancer", "OK: node-web had its address",
 					"NAME", summary)
 				if strings.Contains(out, "\x1b") || strings.Contains(out, "rejected 0 of") || strings.Contains(out, "VolumeAttachFailed") {
 					t.Errorf("want plain lines, a cloud that throttles and no failed attach, got:\n%s", out)

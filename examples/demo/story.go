@@ -57,6 +57,7 @@ func (s *story) play(ctx context.Context) error {
 		{"A machine is terminated", s.machineIsTerminated},
 		{"The cloud suddenly knows nobody, as with the wrong region", s.cloudKnowsNobody},
 		{"A machine that holds a disk loses power", s.machineLosesPower},
+		{"A new Service arrives just after a restart", s.managerRestarts},
 	}
 	for i, step := range steps {
 		s.screen.heading("%d/%d %s", i+1, len(steps), step.title)

@@ -102,7 +102,7 @@ func (w *world) cleanUp(ctx context.Context) error {
 		}
 	}
 	if len(failures) > 0 {
-		return fmt.Errorf("%d objects may be left in the cluster: %w; run kubectl delete nodes,csinodes,volumeattachments -l %s",
+		return fmt.Errorf("%d objects may be left in the cluster: %w; run kubectl delete nodes,csinodes,volumeattachments,services -l %s",
 			len(failures), failures[0], w.selector())
 	}
 	return nil

@@ -26,7 +26,7 @@ func TestTheDemoLeavesARealClusterAsItWas(t *testing.T) {
 	// The runs overlap, so they must also leave each other alone.
 	whole := process.Start(t, nil, demo, "--kubeconfig", plane.Kubeconfig)
 	interrupted := process.Start(t, nil, demo, "--kubeconfig", plane.Kubeconfig, "--nodes=12")
-	awaitOutput(t, interrupted, "3/6")
+	awaitOutput(t, interrupted, "3/7")
 	if during := inventory(t, plane.Client); strings.Count(during, "Node demo-") < 12 {
 		t.Errorf("the demo does not play on the API server, which has:\n%s", during)
 	}
@@ -34,7 +34,7 @@ func TestTheDemoLeavesARealClusterAsItWas(t *testing.T) {
 	if state := interrupted.Wait(t); state.ExitCode() != 1 || !strings.Contains(interrupted.Output(), "interrupted") {
 		t.Errorf("the interrupted demo ended with %v", state)
 	}
-	if state := whole.Wait(t); !state.Success() || !strings.Contains(whole.Output(), "All 6 steps happened") {
+	if state := whole.Wait(t); !state.Success() || !strings.Contains(whole.Output(), "All 7 steps happened") {
 		t.Errorf("the demo ended with %v", state)
 	}
 	if after := inventory(t, plane.Client); after != before {
@@ -95,6 +95,7 @@ func inventory(t *testing.T, client kubernetes.Interface) string {
 	ctx, all := t.Context(), metav1.ListOptions{}
 	add(client.CoreV1().Nodes().List(ctx, all))
 	add(client.CoordinationV1().Leases(v1.NamespaceNodeLease).List(ctx, all))
+	add(client.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{LabelSelector: "ccmkit.io/demo"}))
 	add(client.StorageV1().CSINodes().List(ctx, all))
 	add(client.StorageV1().VolumeAttachments().List(ctx, all))
 	add(client.CoreV1().Events("").List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.kind=Node"}))
