@@ -158,6 +158,11 @@ func (c *AWS) tagged(resourceType string, p params) params {
 // call makes a request that must succeed, and that is not counted.
 func (c *AWS) call(t testing.TB, reply any, action string, p params) {
 	t.Helper()
+	c.callService(t, "ec2", reply, action, p)
+}
+
+func (c *AWS) callService(t testing.TB, service string, reply any, action string, p params) {
+	t.Helper()
 	form := url.Values{"Action": {action}, "Version": {"2016-11-15"}}
 	for key, value := range p {
 		form.Set(key, value)
@@ -168,7 +173,7 @@ func (c *AWS) call(t testing.TB, reply any, action string, p params) {
 	}
 	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
 	// moto reads the region and the service here, and checks no signature.
-	request.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=test/20260101/"+moto.Region+"/ec2/aws4_request")
+	request.Header.Set("Authorization", "AWS4-HMAC-SHA256 Credential=test/20260101/"+moto.Region+"/"+service+"/aws4_request")
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		t.Fatal(err)

@@ -26,6 +26,8 @@ type Mode string
 const (
 	Stock  Mode = "stock"
 	CCMKit Mode = "ccmkit"
+	// Balancing is CCMKit with its service controller.
+	Balancing Mode = "balancing"
 )
 
 // AWS is a cluster on moto, for AWS's own provider.

@@ -25,6 +25,8 @@ func main() {
 	case "stock":
 	case "ccmkit":
 		constructors = ccm.Replace(constructors, ccm.Options{})
+	case "balancing":
+		constructors = ccm.Replace(constructors, ccm.Options{LoadBalancers: true})
 	default:
 		klog.Exitf("SWITCH is %q; see the modes in package vendors", mode)
 	}
