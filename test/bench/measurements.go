@@ -32,6 +32,9 @@ var measurements = []measurement{
 	onModel("stock-heap", "Heap//^stock$"),
 	onModel("watch-heap", "Heap//^stock-watch$"),
 	onModel("churn", "HeapUnderChurn"),
+	onModel("balancers", "NewServiceAfterARestart|DeletedServiceAfterARestart|NewServiceBesideFailingOnes|BalancersGetANewNode|"+
+		"BalancersFollowAnAddress|UpdateFailsWhileGetSaysAbsent|HalfBuiltBalancer|OverlapOnOneService|IdleDayOfBalancers"),
+	onModel("balancer-cost", "CostOfBalancers"),
 	{"attach", "volumes", []string{"-test.run=^TestFiveHundredAttachesShareTheirPolls$"}, readAttaches},
 	{"teardown", "teardown", []string{"-test.run=^TestRunStaysNearTheCriticalPath$"}, readTeardowns},
 	benchmark("plan", "teardown", "Plan", "-test.benchtime=3x", "-test.count=20", "-test.cpu=1"),

@@ -93,6 +93,8 @@ var tables = []table{
 		compared("Another provider's Node: deleted", "LiveNodes/foreign", "deleted", count),
 	}},
 	{"cost", stockColumns, costRows()},
+	{"balancers", []string{"Stock"}, balancerRows()},
+	{"balancer-cost", []string{"Stock"}, balancerCostRows()},
 	{"real-server", []string{"Stock"}, []row{
 		onRealServer("Until all are initialized and routable", "converged-s", seconds),
 		onRealServer("Requests about Nodes", "node-requests", count),
