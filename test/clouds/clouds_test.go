@@ -10,8 +10,12 @@ import (
 	"github.com/ccmkit/ccmkit/test/moto"
 )
 
-// oneByOne is the pace of a client with client-go's usual limit of 20 requests a second.
-const oneByOne = 50 * time.Millisecond
+const (
+	// oneByOne is the pace of a client with client-go's usual limit of 20 requests a second.
+	oneByOne = 50 * time.Millisecond
+	// budget is the most calls for 40 Nodes, however long they take.
+	budget = 100
+)
 
 func TestFortyNodesOnAWS(t *testing.T) {
 	t.Parallel()
@@ -69,7 +73,7 @@ func newGCE(t testing.TB) clouds.GCE {
 	return cloud
 }
 
-// wantFewCalls wants one of each perNode call for each Node, and 100 calls in all.
+// wantFewCalls wants one of each perNode call for each Node, and the budget in all.
 func wantFewCalls(t *testing.T, j joining, perNode []string) {
 	t.Helper()
 	t.Logf("%d calls in %v: %v", j.total(), j.took.Round(time.Millisecond), j.calls)
@@ -78,10 +82,7 @@ func wantFewCalls(t *testing.T, j joining, perNode []string) {
 			t.Errorf("%s was called %d times, want once for each Node", call, j.calls[call])
 		}
 	}
-	// Reads are shared for a moment and listings are periodic, so an overloaded
-	// machine, which draws the story out, needs more of both.
-	overtime := max(0, j.took-10*time.Second)
-	if budget := 100 + 2*int(overtime.Seconds()); j.total() > budget {
+	if j.total() > budget {
 		t.Errorf("%d calls, want at most %d", j.total(), budget)
 	}
 }

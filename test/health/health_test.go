@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -53,7 +54,7 @@ func testShortGracePeriod(c *cluster, manager *process.Process) {
 			c.t.Errorf("%s turned Unknown %v early", name, -lateness)
 		}
 		process.Eventually(c.t, "the Pod on "+name+" not to be ready", func() error { return c.verifyPod(name, v1.ConditionFalse) })
-		c.awaitOurEvent(name, "NodeNotReady")
+		c.awaitOurEvent(name, "NodeNotReady", "status is now")
 	}
 	c.awaitTaints(map[string]string{"silent": unreachableEvicted, "failing": unreachableEvicted, "skewed": healthy, "healthy": healthy})
 	c.verifyUntouched("skewed", "healthy")
@@ -63,13 +64,17 @@ func testShortGracePeriod(c *cluster, manager *process.Process) {
 	c.resume("silent", "failing")
 	c.awaitTaints(map[string]string{"silent": healthy, "failing": healthy})
 
-	// The manager wakes to find a deadline passed and the Lease unchanged.
+	// The manager wakes to find a deadline passed and the Lease unchanged. The Node is
+	// marked in the end, which shows that the manager could have done so early.
 	manager.Signal(syscall.SIGSTOP)
 	c.silence("healthy")
-	time.Sleep(gracePeriod + time.Second)
+	time.Sleep(gracePeriod + time.Second) // The pause may be any longer.
+	woken := time.Now()
 	manager.Signal(syscall.SIGCONT)
-	time.Sleep(2 * time.Second)
-	c.verifyUntouched("healthy")
+	c.awaitUnknown("healthy")
+	if at, _ := c.turnedUnknown("healthy"); at.Sub(woken) < gracePeriod {
+		c.t.Errorf("healthy turned Unknown %v after the pause, want a whole grace period", at.Sub(woken))
+	}
 }
 
 // addReadyPod adds a Pod that is named after its Node.
@@ -104,13 +109,14 @@ func (c *cluster) verifyUntouched(names ...string) {
 	}
 }
 
-func (c *cluster) awaitOurEvent(node, reason string) {
+func (c *cluster) awaitOurEvent(node, reason, phrase string) {
 	c.t.Helper()
 	process.Eventually(c.t, "the Event "+reason+" on "+node, func() error {
 		events, err := c.Client.CoreV1().Events(metav1.NamespaceAll).List(c.t.Context(), metav1.ListOptions{
 			FieldSelector: "source=node-health-controller,involvedObject.kind=Node,involvedObject.name=" + node,
 		})
-		if err == nil && !slices.ContainsFunc(events.Items, func(e v1.Event) bool { return e.Reason == reason }) {
+		matches := func(e v1.Event) bool { return e.Reason == reason && strings.Contains(e.Message, phrase) }
+		if err == nil && !slices.ContainsFunc(events.Items, matches) {
 			return errors.New("there is none from node-health-controller")
 		}
 		return err

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	v1 "k8s.io/api/core/v1"
@@ -25,14 +24,20 @@ type outage struct {
 	do   func(c *cluster)
 	// taints are those that change.
 	taints map[string]string
-	// quiet is how long to give a wrong eviction to show.
-	quiet time.Duration
+	// held are the Nodes that must not be evicted, and why. The Event that says so comes
+	// when an eviction would have, so the controller has then had its chance.
+	held map[string]string
 }
 
-func all(taints string, names ...string) map[string]string {
+const (
+	zoneUnhealthy = "the eviction rate is 0 in its zone"
+	allZonesDown  = "no zone has a Ready Node"
+)
+
+func all(value string, names ...string) map[string]string {
 	m := map[string]string{}
 	for _, name := range names {
-		m[name] = taints
+		m[name] = value
 	}
 	return m
 }
@@ -92,7 +97,7 @@ func outages() []outage {
 			c.silence(small[2], large[3], whole[1], whole[2], mixed[1])
 		},
 		taints: and(all(unreachableEvicted, large[3], whole[1], whole[2], mixed[1]), all(unreachable, small[2], "unstarted")),
-		quiet:  2 * time.Second,
+		held:   all(zoneUnhealthy, small[2], "unstarted"),
 	}, {
 		name:   "every zone but one is wholly down",
 		do:     func(c *cluster) { c.silence(rest...) },
@@ -107,12 +112,12 @@ func outages() []outage {
 		name:   "a Node fails while every zone is down",
 		do:     func(c *cluster) { c.kubelets[excluded[1]].SetReady(false) },
 		taints: all(notReady, excluded[1]),
-		quiet:  6 * time.Second,
+		held:   all(allZonesDown, excluded[1]),
 	}, {
 		name:   "one Node of the small zone returns",
 		do:     func(c *cluster) { c.resume(small[0]) },
 		taints: and(all(healthy, small[0]), all(unreachableEvicted, others...), all(notReadyEvicted, excluded[1])),
-		quiet:  2 * time.Second,
+		held:   all(zoneUnhealthy, small[1], small[3]),
 	}, {
 		name: "all return",
 		do: func(c *cluster) {
@@ -141,7 +146,9 @@ func testZoneOutages(t *testing.T, theirs, ours *cluster) {
 		maps.Copy(want, step.taints)
 		theirs.awaitTaints(want)
 		ours.awaitTaints(want)
-		time.Sleep(step.quiet)
+		for name, why := range step.held {
+			ours.awaitOurEvent(name, "EvictionHeld", why)
+		}
 		process.Eventually(t, "both clusters to be the same", func() error {
 			if diff := cmp.Diff(outline(theirs.awaitTaints(want)), outline(ours.awaitTaints(want))); diff != "" {
 				return errors.New("-kube-controller-manager +ours:\n" + diff)
