@@ -26,18 +26,26 @@ var errNeverSent = fmt.Errorf("the process was frozen: %w", context.DeadlineExce
 // waits and then fails with no effect, so the process must decide again whether to
 // make it.
 type Freezer struct {
-	client *fake.Client
+	clients []*fake.Client
 
 	mu sync.Mutex
 	// woken is nil while the process runs.
-	woken         chan struct{}
-	resumeWatches func()
+	woken chan struct{}
+	// stalls end the faults that hold the watches back.
+	stalls []func()
 }
 
-// NewFreezer returns the freezer of the process that uses a client. Call it before
-// the client's first request. See also [Freezer.Freezable].
-func NewFreezer(client *fake.Client) *Freezer {
-	f := &Freezer{client: client}
+// NewFreezer returns the freezer of the process that uses the clients. Call it before
+// their first request. See also [Freezer.Freezable].
+func NewFreezer(clients ...*fake.Client) *Freezer {
+	f := &Freezer{clients: clients}
+	for _, client := range clients {
+		f.cover(client)
+	}
+	return f
+}
+
+func (f *Freezer) cover(client *fake.Client) {
 	// No fault of the client holds back a reply, so this goes around its reactor.
 	generated := client.Interface.(*clientfake.Clientset)
 	serve := generated.ReactionChain[0]
@@ -54,7 +62,6 @@ func NewFreezer(client *fake.Client) *Freezer {
 		defer wait()
 		return serve.React(action)
 	})
-	return f
 }
 
 // Freeze stops the process. It may be called from a fault's When, which freezes the
@@ -63,8 +70,10 @@ func (f *Freezer) Freeze() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.woken == nil {
-		f.woken = make(chan struct{})
-		f.resumeWatches = f.client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true})
+		f.woken, f.stalls = make(chan struct{}), nil
+		for _, client := range f.clients {
+			f.stalls = append(f.stalls, client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true}))
+		}
 	}
 }
 
@@ -77,10 +86,12 @@ func (f *Freezer) Wake(stale time.Duration) {
 	}
 	close(f.woken)
 	f.woken = nil
-	if stale == 0 {
-		f.resumeWatches()
-	} else {
-		time.AfterFunc(stale, f.resumeWatches)
+	for _, end := range f.stalls {
+		if stale == 0 {
+			end()
+		} else {
+			time.AfterFunc(stale, end)
+		}
 	}
 }
 
