@@ -3,13 +3,13 @@ package simulation
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"testing/synctest"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/ccmkit/ccmkit/fake"
@@ -24,31 +24,36 @@ const (
 	maxRelist = time.Minute + 2*maxRequest
 )
 
-var errUnavailable = apierrors.NewServiceUnavailable("the API server is away")
+var (
+	errUnavailable = apierrors.NewServiceUnavailable("the API server is away")
+	errForbidden   = apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no rule allows it"))
+)
 
 // watched are the resources that the controllers watch.
 var watched = []string{"nodes", "leases", "pods", "volumeattachments", "csinodes", "persistentvolumes", "persistentvolumeclaims"}
 
-// client returns a controller's client, whose requests take their time and meet
-// the spells. Each has its own, so that two who ask the same at once cannot swap fates.
-func (w *world) client(name string) *fake.Client {
-	if w.clients[name] == nil {
-		client := w.cluster.NewClient()
-		travel, refuse := func(r fake.Request) bool { return w.travel(name, r) }, func(r fake.Request) bool { return w.refuse(name, r) }
-		client.Inject(fake.APIFault{When: travel, Err: errors.New("the connection was reset"), AfterEffect: true})
-		client.Inject(fake.APIFault{When: refuse, Err: errUnavailable})
-		w.clients[name] = client
+// newClient returns a client whose requests take their time and meet the spells.
+func (w *world) newClient(p *process, cluster *fake.Cluster, name string) *fake.Client {
+	client := cluster.NewClient()
+	travel := func(r fake.Request) bool { return w.travel(p, name, r) }
+	refuse := func(r fake.Request) bool { return w.refuse(p, name, r) }
+	client.Inject(fake.APIFault{When: travel, Err: errors.New("the connection was reset"), AfterEffect: true})
+	client.Inject(fake.APIFault{When: refuse, Err: errUnavailable})
+	if w.stockRBAC {
+		client.Inject(fake.APIFault{Resource: "leases", Err: errForbidden})
 	}
-	return w.clients[name]
+	for resource, until := range w.stalls {
+		stall(client, resource, time.Until(until))
+	}
+	return client
 }
 
 // travel takes a request to the server, and reports whether its reply will be lost.
-func (w *world) travel(who string, r fake.Request) (lost bool) {
-	var p *process
+func (w *world) travel(p *process, who string, r fake.Request) (lost bool) {
 	var delay time.Duration
 	w.do(func() {
 		luck := w.luck(describe(who, r))
-		p, delay = w.process, luck.between(time.Millisecond, 20*time.Millisecond)
+		delay = luck.between(time.Millisecond, 20*time.Millisecond)
 		switch {
 		case w.during(apiHangs):
 			delay += min(requestTimeout, time.Until(w.spells[apiHangs]))
@@ -65,14 +70,15 @@ func (w *world) travel(who string, r fake.Request) (lost bool) {
 }
 
 // refuse reports whether a request that has arrived fails.
-func (w *world) refuse(who string, r fake.Request) (refused bool) {
+func (w *world) refuse(p *process, who string, r fake.Request) (refused bool) {
 	w.do(func() {
 		what := describe(who, r)
-		luck := w.luck(what)
+		w.dice = w.luck(what)
 		switch {
-		case w.process.ctx.Err() != nil:
+		case p.dead():
 			refused = true
-		case w.during(apiRefuses), w.during(apiHangs), time.Since(r.Start) > maxRequest, w.during(apiFlaky) && luck.oneIn(3):
+		case w.during(apiRefuses), w.during(apiHangs), time.Since(r.Start) > maxRequest,
+			w.during(apiFlaky) && w.oneIn(3), w.during(apiOnlyReads) && isWrite(r):
 			refused = true
 			if r.Verb == fake.List || r.Verb == fake.Watch {
 				w.cachesStaleFor(maxRelist)
@@ -82,10 +88,13 @@ func (w *world) refuse(who string, r fake.Request) (refused bool) {
 				w.note("api", "%s fails", what)
 			}
 		case isWrite(r):
-			if r.Resource == "nodes" && w.during(races) && luck.oneIn(2) {
+			if r.Resource == "nodes" && w.during(races) && w.oneIn(2) {
 				w.race(r.Name)
 			}
-			refused = !w.mayWrite(what)
+			refused = !w.mayWrite(p, what)
+		}
+		if !refused {
+			w.landed(p, fmt.Sprint(r.Verb, " ", r.Resource))
 		}
 	})
 	return refused
@@ -112,9 +121,9 @@ func (w *world) breakWatches() {
 		w.cluster.Compact()
 	}
 	// One at a time, so that informers draw their jitter in the same order in each run.
-	for _, name := range slices.Sorted(maps.Keys(w.clients)) {
+	for _, client := range w.clients() {
 		for _, resource := range watched {
-			w.clients[name].Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: resource, Err: errUnavailable})()
+			client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: resource, Err: errUnavailable})()
 			synctest.Wait()
 		}
 	}
@@ -123,8 +132,25 @@ func (w *world) breakWatches() {
 
 // stallWatches holds back the events of one resource, or of all.
 func (w *world) stallWatches(resource string, d time.Duration) {
-	for _, client := range w.clients {
+	for _, client := range w.clients() {
+		stall(client, resource, d)
+	}
+	w.stalls[resource] = timing.Later(w.stalls[resource], time.Now().Add(d))
+	w.cachesStaleFor(d + time.Second)
+}
+
+func stall(client *fake.Client, resource string, d time.Duration) {
+	if d > 0 {
 		client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Resource: resource, Hang: true, For: d})
 	}
-	w.cachesStaleFor(d + time.Second)
+}
+
+// clients returns those of the living processes, always in the same order.
+func (w *world) clients() (clients []*fake.Client) {
+	for _, p := range w.processes() {
+		for _, name := range clientNames {
+			clients = append(clients, p.clients[name])
+		}
+	}
+	return clients
 }

@@ -18,6 +18,7 @@ func (w *world) awaitConvergence() {
 	const step = 15 * time.Second
 	for settled := w.calmAt; w.violation == "" && time.Since(settled) < quietFor; {
 		w.runUntil(time.Now().Add(step))
+		w.followRemedies()
 		err := w.disorder()
 		if write := w.timeline.getLastWrite(); err != nil {
 			settled = time.Now()
@@ -30,6 +31,18 @@ func (w *world) awaitConvergence() {
 	}
 }
 
+// followRemedies has a person delete the Nodes that the controllers must keep, because
+// the cloud has shown them no machine at all.
+func (w *world) followRemedies() {
+	if time.Since(w.calmAt) < 3*time.Minute || !w.process.foundAt.IsZero() {
+		return
+	}
+	for _, m := range filter(w.machines, func(m *machine) bool { return m.ours() && m.ended() && w.nodeOf(m) != nil }) {
+		w.counts[heldNode]++
+		w.deleteNode(m)
+	}
+}
+
 // disorder returns all that the controllers have yet to put right.
 func (w *world) disorder() error {
 	var errs []error
@@ -39,11 +52,7 @@ func (w *world) disorder() error {
 			errs = append(errs, fmt.Errorf("the Node of %v, which is %v: %w", m, m.state, err))
 		}
 	}
-	for _, r := range filter(w.cloud.Routes(), isOurs) {
-		if w.ownerOf(r.Destination) == nil && (r.Blackhole || len(w.nodes.byName) > 0) {
-			errs = append(errs, fmt.Errorf("no Node has the route %s", describeRoutes(r)))
-		}
-	}
+	errs = append(errs, w.strayDisorder())
 	for _, l := range w.workloads {
 		errs = append(errs, w.volumeDisorder(l))
 	}
@@ -69,6 +78,8 @@ func (w *world) cloudDisorder(m *machine, node *v1.Node) error {
 	switch {
 	case !m.ours():
 		return nil
+	case m.role == adopter:
+		return errors.New("no lookup has shown that it was adopted")
 	case m.ended():
 		return errors.New("it still exists")
 	case isUninitialized(node) || !slices.Equal(node.Status.Addresses, w.cloud.Instance(m.id).Addresses):

@@ -1,6 +1,9 @@
 package simulation
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // spell is a fault that lasts a while.
 type spell string
@@ -14,35 +17,42 @@ const (
 	cloudLosesReplies spell = "the cloud loses replies"
 	cloudLags         spell = "the cloud's answers lag"
 	wrongRegion       spell = "the cloud knows nobody"
+	wrongAccount      spell = "a new process has another account's credentials"
+	wrongCluster      spell = "a new process has another cluster's kubeconfig"
 
 	apiSlow         spell = "the API server is slow"
 	apiFlaky        spell = "API requests fail at random"
 	apiLosesReplies spell = "the API server loses replies"
 	apiRefuses      spell = "the API server refuses the controllers"
 	apiHangs        spell = "the controllers' API requests hang"
+	apiOnlyReads    spell = "the API server takes no writes"
 	kubeletsCutOff  spell = "the API server is away for everyone"
 	races           spell = "others write to a Node just ahead of the controllers"
 )
 
 // symptoms are faults as the controllers meet them. An incident may pass without one.
 const (
-	refusedCall    = "met: a cloud call is refused"
-	lostCloudReply = "met: the reply to a cloud write is lost"
-	lateWrite      = "met: a cloud write lands after its caller has gone"
-	staleListing   = "met: a listing is out of date"
-	liedBriefly    = "met: a lie about a silent machine"
-	liedAtLength   = "met: a lie about a heartbeating machine"
-	missedMachine  = "met: a machine that exists is not found"
-	heldDisk       = "met: a disk is held outside the cluster"
-	refusedWrite   = "met: an API write fails"
-	lostAPIReply   = "met: the reply to an API write is lost"
-	racedWrite     = "met: a Node changes just ahead of a write"
-	diedAtWrite    = "met: the process dies at a write"
+	refusedCall        = "met: a cloud call is refused"
+	lostCloudReply     = "met: the reply to a cloud write is lost"
+	lateWrite          = "met: a cloud write lands after its caller has gone"
+	staleListing       = "met: a listing is out of date"
+	liedBriefly        = "met: a lie about a silent machine"
+	liedAtLength       = "met: a lie about a heartbeating machine"
+	missedMachine      = "met: a machine that exists is not found"
+	heldDisk           = "met: a disk is held outside the cluster"
+	refusedWrite       = "met: an API write fails"
+	lostAPIReply       = "met: the reply to an API write is lost"
+	racedWrite         = "met: a Node changes just ahead of a write"
+	diedAtWrite        = "met: the process dies at a write"
+	pausedAtCall       = "met: the leader is paused just after a call"
+	wokeDeposed        = "met: a former leader wakes beside its successor"
+	deposedWrite       = "met: a former leader writes"
+	discoveredAdoption = "met: an adopted Node is heard while the cloud denies its machine"
 )
 
 var symptoms = []string{
 	refusedCall, lostCloudReply, lateWrite, staleListing, liedBriefly, liedAtLength, missedMachine, heldDisk,
-	refusedWrite, lostAPIReply, racedWrite, diedAtWrite,
+	refusedWrite, lostAPIReply, racedWrite, diedAtWrite, pausedAtCall, wokeDeposed, deposedWrite, discoveredAdoption,
 }
 
 func (w *world) during(s spell) bool { return time.Now().Before(w.spells[s]) }
@@ -61,6 +71,8 @@ type incident struct {
 	strike func(*world) bool
 }
 
+var pauseAtCall = incident{"the leader is paused at a call", (*world).pauseAtCall}
+
 func incidents() []incident {
 	all := []incident{
 		{"a machine joins", (*world).join},
@@ -77,11 +89,14 @@ func incidents() []incident {
 		{"an address changes", onWorker((*world).readdress)},
 		{"a Node that is not ours dies", (*world).killBystander},
 		{"every machine ends", (*world).scaleToZero},
-		{"every Node is deleted", (*world).wipe},
+		{"a namesake adopts a Node", onWorker((*world).adopt)},
+		{"etcd is restored", (*world).restore},
 
 		{"the cloud lies about a silent machine", onWorker((*world).lieBriefly)},
 		{"the cloud lies about a heartbeating machine", onWorker((*world).lieAtLength)},
 		{string(wrongRegion), (*world).loseRegion},
+		{string(wrongAccount), once(wrongAccount, (*world).loseAccount)},
+		{string(wrongCluster), once(wrongCluster, func(w *world) bool { return w.restartDuring(wrongCluster) > 0 })},
 
 		{"an outsider changes a route", (*world).tamperWithRoute},
 		{"an outsider detaches a disk", (*world).freeDisk},
@@ -95,6 +110,8 @@ func incidents() []incident {
 		{string(kubeletsCutOff), (*world).loseAPIServer},
 		{"watches break", func(w *world) bool { w.note("fault", "watches break"); w.breakWatches(); return true }},
 		{"a watch stalls", (*world).stall},
+		{"the leader is paused", func(w *world) bool { return w.pause("at random") }},
+		pauseAtCall,
 		{"the process dies", func(w *world) bool { w.kill("at random"); return true }},
 		{"the process dies at a write", func(w *world) bool { w.crashIn = pick(w.dice, 1, 1, 2, 3, 5); return true }},
 		{"the process dies at an attach that nobody wants", func(w *world) bool { w.crashAtAttach = true; return w.recreatePod() }},
@@ -107,6 +124,12 @@ func incidents() []incident {
 	return all
 }
 
+// once lets a spell be cast in a third of the seeds, and once only, since the controllers
+// can do little else while it lasts.
+func once(s spell, strike func(*world) bool) func(*world) bool {
+	return func(w *world) bool { return newDice(w.seed, string(s)).oneIn(3) && w.spells[s].IsZero() && strike(w) }
+}
+
 // planIncidents draws from a part of all kinds, so that in each seed a few
 // combinations come up often rather than all of them seldom.
 func (w *world) planIncidents() {
@@ -116,6 +139,10 @@ func (w *world) planIncidents() {
 	}
 	share := pick(w.dice, 1, 2, 3, 5)
 	kinds := filter(incidents(), func(incident) bool { return w.oneIn(share) })
+	if w.pauses {
+		// A pause must hit one call of many to matter.
+		kinds = append(kinds, slices.Repeat([]incident{pauseAtCall}, len(kinds)/3+1)...)
+	}
 	gap := pick(w.dice, 15*time.Second, 30*time.Second, 45*time.Second)
 	for at := w.between(0, gap); at < time.Until(w.calmAt)-time.Second && len(kinds) > 0; at += w.between(0, gap) {
 		i := pick(w.dice, kinds...)
@@ -144,11 +171,15 @@ func (w *world) cutOffControllers(d time.Duration) bool {
 }
 
 func (w *world) loseAPIServer() bool {
-	if time.Since(w.spells[kubeletsCutOff]) < outageGap {
+	if time.Since(w.spells[kubeletsCutOff]) < outageGap || w.hasUndiscoveredAdopter() {
 		return false
 	}
 	d := w.aWhile()
 	w.cast(kubeletsCutOff, d)
+	if w.oneIn(3) {
+		w.cast(apiOnlyReads, d)
+		return true
+	}
 	return w.cutOffControllers(d)
 }
 

@@ -68,6 +68,9 @@ func (w *world) playKubernetes() {
 	if w.during(kubeletsCutOff) {
 		return
 	}
+	if w.stockRBAC {
+		w.markSilentNodes()
+	}
 	for _, m := range w.machines {
 		if node := w.nodeOf(m); node != nil && m.ours() && len(node.Spec.PodCIDRs) == 0 {
 			w.changeNode(m, func(node *v1.Node) { node.Spec.PodCIDRs = w.freeCIDRs() })
@@ -104,7 +107,8 @@ func (w *world) collect(pod *v1.Pod) {
 func (w *world) schedule(l *workload) {
 	node := pick(w.dice, filter(w.nodes.all(), func(node *v1.Node) bool {
 		untainted := !slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Effect != v1.TaintEffectPreferNoSchedule })
-		return w.byUID[node.UID].ours() && nodes.Readiness(node) == v1.ConditionTrue && untainted
+		m := w.byUID[node.UID]
+		return m.ours() && m.role != adopter && nodes.Readiness(node) == v1.ConditionTrue && untainted
 	})...)
 	if node == nil {
 		return

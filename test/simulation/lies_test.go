@@ -66,6 +66,9 @@ func (w *world) lieAtLength(m *machine) bool {
 		return false
 	}
 	m.lie = lie{status: pick(w.dice, notFound, terminated, stopped), until: w.calmAt}
+	if w.stockRBAC {
+		m.lie.status = notFound // With no Lease to contradict it, "terminated" is believed.
+	}
 	w.note("fault", "whenever it is heard, the cloud calls %v %s", m, m.lie.status.Detail)
 	if w.oneIn(2) {
 		return w.sicken(m)
@@ -83,5 +86,21 @@ func (w *world) loseRegion() bool {
 	}
 	w.cast(wrongRegion, w.aWhile())
 	onWorker((*world).partition)(w)
+	return true
+}
+
+// loseAccount restarts the manager with credentials that find nothing, mostly while no
+// Node is Ready.
+func (w *world) loseAccount() bool {
+	lasts := w.restartDuring(wrongAccount)
+	how := pick(w.dice, "silent", "silent", "not ready", "as it is")
+	for _, m := range w.runningWorkers() {
+		switch how {
+		case "silent":
+			w.silence(m, lasts)
+		case "not ready":
+			m.unreadyUntil = time.Now().Add(lasts)
+		}
+	}
 	return true
 }

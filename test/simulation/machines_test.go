@@ -35,6 +35,8 @@ const (
 	worker role = "worker"
 	// Nothing happens to the anchor.
 	anchor role = "anchor"
+	// An adopter has the Node of its predecessor. Only its own story befalls it.
+	adopter role = "adopter"
 	// The cloud controllers must leave the others alone: one that a label
 	// excludes, another provider's, and one with no provider at all.
 	excluded role = "excluded"
@@ -44,10 +46,10 @@ const (
 
 // machine is the truth about one machine and its kubelet.
 type machine struct {
-	role     role
-	name, id string
-	launched time.Time
-	state    fake.State
+	role              role
+	name, id          string
+	launched, endedAt time.Time
+	state             fake.State
 	// uid is that of its latest Node.
 	uid types.UID
 	// readinessChanged is when that Node last got another Ready status.
@@ -66,16 +68,21 @@ type machine struct {
 	// resumed is when it last went back to running.
 	resumed time.Time
 
+	// predecessor is the machine whose Node it has adopted, and discovered means that
+	// the controllers must know of that.
+	predecessor *machine
+	discovered  bool
+
 	lie           lie
 	unlistedUntil time.Time
-	// saidOff is the cloud's last answer that it is stopped or terminated, and
-	// saidMissing its first that it is not found.
-	saidOff, saidMissing time.Time
-	said                 string
+	// saidOff is the cloud's last answer that it is stopped or terminated, saidGone its
+	// last that it is terminated or not found, and saidMissing its first that it is not found.
+	saidOff, saidGone, saidMissing time.Time
+	said                           string
 }
 
 func (m *machine) String() string { return label(m.name, m.id) }
-func (m *machine) ours() bool     { return m.role == worker || m.role == anchor }
+func (m *machine) ours() bool     { return m.role == worker || m.role == anchor || m.role == adopter }
 func (m *machine) runs() bool     { return m.state == fake.Running || m.state == fake.Stopping }
 func (m *machine) ended() bool    { return m.state == fake.Terminated || m.state == fake.Vanished }
 
@@ -152,6 +159,9 @@ func (w *world) setState(m *machine, state fake.State) {
 	if state == fake.Stopped {
 		m.stopped, m.heardAgain = true, time.Time{}
 	}
+	if m.ended() {
+		m.endedAt = time.Now()
+	}
 	if state == fake.Stopped || m.ended() {
 		clear(m.mounts)
 	}
@@ -166,8 +176,12 @@ func (w *world) machineOf(node *v1.Node) *machine {
 	return w.machineWithID(id)
 }
 
+// machineWithID returns nil for another cluster's.
 func (w *world) machineWithID(id string) *machine {
-	return w.machines[slices.IndexFunc(w.machines, func(m *machine) bool { return m.id == id })]
+	if i := slices.IndexFunc(w.machines, func(m *machine) bool { return m.id == id }); i >= 0 {
+		return w.machines[i]
+	}
+	return nil
 }
 
 // nodeOf returns the machine's Node, or nil.
@@ -179,10 +193,11 @@ func (w *world) nodeOf(m *machine) *v1.Node {
 }
 
 // freeName returns a name that no Node and no machine has, or "".
-func (w *world) freeName() string {
-	return pick(w.dice, filter(names, func(name string) bool {
-		return w.nodes.byName[name] == nil && !slices.ContainsFunc(w.machines, func(m *machine) bool { return m.name == name && !m.ended() })
-	})...)
+func (w *world) freeName() string { return pick(w.dice, filter(names, w.isFree)...) }
+
+func (w *world) isFree(name string) bool {
+	holds := func(m *machine) bool { return m.name == name && !m.ended() }
+	return w.nodes.byName[name] == nil && !slices.ContainsFunc(w.machines, holds)
 }
 
 func (w *world) rangeOf(i int) []string {

@@ -137,6 +137,9 @@ func (w *world) silence(m *machine, d time.Duration) {
 
 // jam has a kubelet renew its Lease and do nothing else.
 func (w *world) jam(m *machine) {
+	if w.stockRBAC {
+		return // Its Node would be Unknown, and nothing that the manager may read would say otherwise.
+	}
 	d := w.aWhile()
 	w.note("machine", "for %v, %v posts no status", d.Round(time.Millisecond), m)
 	m.stuckUntil = time.Now().Add(d)
@@ -180,21 +183,6 @@ func (w *world) scaleToZero() bool {
 	}
 	w.after(w.untilCalm(w.between(time.Minute, 4*time.Minute)), func() { w.join() })
 	return len(workers) > 0
-}
-
-// wipe shows the next process an empty cluster whose machines still run.
-func (w *world) wipe() bool {
-	if slices.ContainsFunc(w.machines, func(m *machine) bool { return m.role != worker }) {
-		return false
-	}
-	w.kill("before every Node is deleted")
-	for _, m := range w.machines {
-		if w.nodeOf(m) != nil {
-			w.deleteNode(m)
-			w.silence(m, w.aWhile())
-		}
-	}
-	return true
 }
 
 // race changes a Node while a write to it is on its way.

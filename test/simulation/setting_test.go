@@ -42,6 +42,10 @@ type setting struct {
 	// lateRoutes lets route writes land after their caller has gone, and listings
 	// be older than the process. Where that happens, a destination is unknowable.
 	lateRoutes bool
+	// pauses lets the leader be frozen. Cloud writes then land within a second or never.
+	pauses bool
+	// stockRBAC denies the manager Leases, so node health and fencing are off.
+	stockRBAC bool
 }
 
 func drawSetting(d dice) setting {
@@ -52,13 +56,21 @@ func drawSetting(d dice) setting {
 	}
 	s.trustShutdown = s.adapter && d.oneIn(2)
 	s.wrongRegion = s.anchored && d.oneIn(3)
+	s.pauses = !s.lateRoutes && d.oneIn(3)
+	if s.stockRBAC = d.oneIn(6); s.stockRBAC {
+		s.fence, s.manageTaints = false, false
+	}
 	return s
 }
 
 func (s setting) String() string {
-	conflict := map[fake.RouteConflict]string{fake.RejectRoute: "rejects", fake.OverwriteRoute: "overwrites with", fake.DuplicateRoute: "adds"}
-	return fmt.Sprintf("adapter=%t trustShutdown=%t fence=%t manageTaints=%t laxDisks=%t lateRoutes=%t; disk lookups lag by up to %v; the cloud %s a second route",
-		s.adapter, s.trustShutdown, s.fence, s.manageTaints, s.laxDisks, s.lateRoutes, s.diskLag.Round(time.Millisecond), conflict[s.routeConflict])
+	conflict := map[fake.RouteConflict]string{
+		fake.RejectRoute: "rejects", fake.OverwriteRoute: "overwrites with", fake.DuplicateRoute: "adds",
+	}
+	return fmt.Sprintf("adapter=%t trustShutdown=%t fence=%t manageTaints=%t stockRBAC=%t laxDisks=%t lateRoutes=%t; "+
+		"disk lookups lag by up to %v; the cloud %s a second route",
+		s.adapter, s.trustShutdown, s.fence, s.manageTaints, s.stockRBAC, s.laxDisks, s.lateRoutes,
+		s.diskLag.Round(time.Millisecond), conflict[s.routeConflict])
 }
 
 // fences reports whether a stopped machine is to be fenced.
@@ -78,6 +90,9 @@ func (w *world) luck(call string) dice {
 	w.draws[call]++
 	return newDice(w.seed, fmt.Sprint(w.draws[call], call))
 }
+
+// split returns dice of their own, so that what one draws cannot shift the other's.
+func (d dice) split() dice { return dice{rand.New(rand.NewPCG(d.rng.Uint64(), 0))} }
 
 func (d dice) oneIn(n int) bool { return d.rng.IntN(n) == 0 }
 

@@ -19,11 +19,13 @@ import (
 // it: routes lead to names, and only throttling has an error of its own.
 type thirdParty struct {
 	k8scloud.Interface
-	cloud cloud
+	cloud         cloudprovider.Capabilities
+	routeConflict fake.RouteConflict
 }
 
-func throughAdapter(c cloud) cloudprovider.Capabilities {
-	return upstream.From(thirdParty{cloud: c}, upstream.Options{TrustShutdown: c.trustShutdown}).Capabilities()
+func throughAdapter(cloud cloudprovider.Capabilities, s setting) cloudprovider.Capabilities {
+	provider := thirdParty{cloud: cloud, routeConflict: s.routeConflict}
+	return upstream.From(provider, upstream.Options{TrustShutdown: s.trustShutdown}).Capabilities()
 }
 
 func (thirdParty) ProviderName() string                        { return "fake" }
@@ -41,11 +43,11 @@ func plain(err error) error {
 }
 
 func (p thirdParty) ListRoutes(ctx context.Context, _ string) ([]*k8scloud.Route, error) {
-	routes, err := p.cloud.ListRoutes(ctx, cloudprovider.ListRoutesRequest{})
+	routes, err := p.cloud.Routes.ListRoutes(ctx, cloudprovider.ListRoutesRequest{})
 	var listed []*k8scloud.Route
 	for _, r := range routes {
 		name := r.Handle.String()
-		if p.cloud.routeConflict == fake.OverwriteRoute {
+		if p.routeConflict == fake.OverwriteRoute {
 			name = "kubernetes-" + r.Destination.String()
 		}
 		listed = append(listed, &k8scloud.Route{
@@ -56,14 +58,14 @@ func (p thirdParty) ListRoutes(ctx context.Context, _ string) ([]*k8scloud.Route
 }
 
 func (p thirdParty) CreateRoute(ctx context.Context, _, nameHint string, r *k8scloud.Route) error {
-	_, err := p.cloud.CreateRoute(ctx, cloudprovider.CreateRouteRequest{
+	_, err := p.cloud.Routes.CreateRoute(ctx, cloudprovider.CreateRouteRequest{
 		NameHint: nameHint, Destination: netip.MustParsePrefix(r.DestinationCIDR), Target: cloudprovider.RouteTarget{NodeName: string(r.TargetNode)},
 	})
 	return plain(err)
 }
 
 func (p thirdParty) DeleteRoute(ctx context.Context, _ string, r *k8scloud.Route) error {
-	return plain(p.cloud.DeleteRoute(ctx, cloudprovider.DeleteRouteRequest{Route: cloudprovider.Route{
+	return plain(p.cloud.Routes.DeleteRoute(ctx, cloudprovider.DeleteRouteRequest{Route: cloudprovider.Route{
 		Destination: netip.MustParsePrefix(r.DestinationCIDR), Target: cloudprovider.RouteTarget{NodeName: string(r.TargetNode)},
 		Blackhole: r.Blackhole, Handle: cloudprovider.RouteName(r.Name),
 	}}))
@@ -84,7 +86,7 @@ func (w *world) asUpstreamSees(m *machine, status cloudprovider.InstanceStatus) 
 }
 
 func (p thirdParty) state(ctx context.Context, node *v1.Node) (cloudprovider.InstanceState, error) {
-	statuses, err := p.cloud.LookupInstances(ctx, cloudprovider.LookupInstancesRequest{Nodes: []*v1.Node{node}})
+	statuses, err := p.cloud.Instances.LookupInstances(ctx, cloudprovider.LookupInstancesRequest{Nodes: []*v1.Node{node}})
 	if err != nil {
 		return cloudprovider.InstanceUnknown, plain(err)
 	}
@@ -103,7 +105,7 @@ func (p thirdParty) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, 
 }
 
 func (p thirdParty) InstanceMetadata(ctx context.Context, node *v1.Node) (*k8scloud.InstanceMetadata, error) {
-	found, err := p.cloud.LookupMetadata(ctx, cloudprovider.LookupMetadataRequest{Nodes: []*v1.Node{node}})
+	found, err := p.cloud.Metadata.LookupMetadata(ctx, cloudprovider.LookupMetadataRequest{Nodes: []*v1.Node{node}})
 	if err != nil {
 		return nil, plain(err)
 	}

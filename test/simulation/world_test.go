@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"sync"
 	"testing/synctest"
 	"time"
 
@@ -24,15 +25,13 @@ var background = context.Background()
 // touches it, apart from the timeline; others go through do.
 type world struct {
 	setting
-	// dice draws the story. The fates of calls come from luck.
+	// dice are those of the appointment or call at hand.
 	dice
 	seed  uint64
 	draws map[string]uint64
 
-	cloud   *fake.Cloud
-	cluster *fake.Cluster
-	// clients are the controllers', by their names.
-	clients     map[string]*fake.Client
+	cloud       *fake.Cloud
+	cluster     *fake.Cluster
 	nodes       mirror[*v1.Node]
 	pods        mirror[*v1.Pod]
 	attachments mirror[*storagev1.VolumeAttachment]
@@ -40,7 +39,10 @@ type world struct {
 	machines  []*machine
 	byUID     map[types.UID]*machine
 	workloads []*workload
-	process   *process
+	// process is the leader, and deposed the paused one that it took over from, or nil.
+	process, deposed *process
+	// writer is the process whose write landed last.
+	writer *process
 
 	// calmAt is when every fault has ended, and spells say when each kind does.
 	calmAt time.Time
@@ -50,8 +52,13 @@ type world struct {
 	crashAtAttach bool
 	// staleUntil is when the controllers' caches are sure to be current again.
 	staleUntil time.Time
-	// foundAt is when the cloud last said that it knows some machine.
-	foundAt time.Time
+	// stalls say until when the watches of each resource stall, or of all.
+	stalls map[string]time.Time
+	// pauseIn counts down the calls of the kind pauseAfter until the leader is paused.
+	pauseAfter string
+	pauseIn    int
+	// toldOfAdoption holds the names of the Nodes that had an Event with that remedy.
+	toldOfAdoption sync.Map
 	// origins are those of the routes that the controllers made, by their handles.
 	origins map[string]origin
 	// removedAt is when a destination last lost a route to its own Node.
@@ -71,8 +78,9 @@ type world struct {
 }
 
 type appointment struct {
-	at  time.Time
-	act func()
+	at   time.Time
+	act  func()
+	dice dice
 }
 
 func newWorld(seed uint64) *world {
@@ -81,7 +89,7 @@ func newWorld(seed uint64) *world {
 		cluster: fake.NewCluster(), byUID: map[types.UID]*machine{}, spells: map[spell]time.Time{},
 		origins: map[string]origin{}, removedAt: map[netip.Prefix]time.Time{},
 		tampered: map[netip.Prefix]bool{}, unknowable: map[netip.Prefix]bool{},
-		clients: map[string]*fake.Client{}, requests: make(chan func()), counts: map[string]int{},
+		stalls: map[string]time.Time{}, requests: make(chan func()), counts: map[string]int{},
 	}
 	w.setting = drawSetting(w.dice)
 	w.cloud = fake.NewCloud(fake.CloudOptions{RouteConflict: w.routeConflict})
@@ -115,9 +123,10 @@ func (w *world) begin() {
 func (w *world) close() {
 	violation := w.violation
 	w.agenda, w.violation = nil, ""
-	w.process.cancel()
-	w.runUntil(time.Now().Add(stopWithin))
-	w.checkStopped()
+	for _, p := range w.processes() {
+		w.stopProcess(p)
+	}
+	w.runUntil(time.Now().Add(stopWithin + time.Millisecond))
 	if violation != "" {
 		w.violation = violation
 	}
@@ -139,9 +148,9 @@ func (w *world) runUntil(end time.Time) {
 			w.observe(byControllers)
 		case <-timing.After(time.Until(next)):
 			if next.Before(end) {
-				act := w.agenda[0].act
-				w.agenda = slices.Delete(w.agenda, 0, 1)
-				act()
+				due := w.agenda[0]
+				w.agenda, w.dice = slices.Delete(w.agenda, 0, 1), due.dice
+				due.act()
 			}
 		}
 	}
@@ -164,7 +173,7 @@ func (w *world) after(d time.Duration, act func()) {
 	for i > 0 && w.agenda[i-1].at.After(at) {
 		i--
 	}
-	w.agenda = slices.Insert(w.agenda, i, appointment{at, act})
+	w.agenda = slices.Insert(w.agenda, i, appointment{at, act, w.split()})
 }
 
 // untilCalm shortens a fault that would outlast calmAt.

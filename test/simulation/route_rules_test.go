@@ -1,0 +1,185 @@
+package simulation
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+)
+
+// vouchesFor reports whether the fault model lets the controllers know a destination.
+func (w *world) vouchesFor(destination netip.Prefix) bool {
+	return !w.unknowable[destination] && !w.tampered[destination] && !w.writer.contested[destination]
+}
+
+// routeWritten gives up on a destination once a write to it has landed late. While two
+// processes are awake, each is an outsider to the other.
+func (w *world) routeWritten(destination netip.Prefix, late time.Duration) {
+	if late > 0 {
+		w.unknowable[destination] = true
+	}
+	for _, p := range w.processes() {
+		if p != w.writer && !p.Frozen() {
+			p.contested[destination] = true
+		}
+	}
+}
+
+// routesListed gives up on the destinations that a listing shows otherwise than
+// they have been at any time in the life of the process.
+func (w *world) routesListed(p *process, listed []cloudprovider.Route, lag time.Duration) {
+	clear(p.unsettled)
+	p.listed = listed
+	w.countStrays(p, listed)
+	if lag > 0 && len(difference(listed, w.cloud.Routes())) > 0 {
+		w.counts[staleListing]++
+	}
+	if lag > time.Since(p.started) {
+		for _, r := range difference(listed, p.inherited) {
+			w.unknowable[r.Destination] = true
+		}
+	}
+}
+
+// difference returns the routes that only one list has, or has in that state.
+func difference(a, b []cloudprovider.Route) []cloudprovider.Route {
+	return filter(slices.Concat(a, b), func(r cloudprovider.Route) bool {
+		same := func(other cloudprovider.Route) bool {
+			return other.Handle == r.Handle && other.Blackhole == r.Blackhole
+		}
+		return !slices.ContainsFunc(a, same) || !slices.ContainsFunc(b, same)
+	})
+}
+
+func (w *world) checkRoutable(m *machine, node *v1.Node) {
+	w.counts[routedNode]++
+	for _, destination := range podCIDRs(node) {
+		routes := w.cloud.Routes(destination)
+		justRemoved := time.Since(w.removedAt[destination]) <= maxRequest // That was judged by itself.
+		if !w.vouchesFor(destination) || justRemoved {
+			w.counts[excusedRoutable]++
+		} else if !slices.ContainsFunc(routes, func(r cloudprovider.Route) bool { return w.passesFor(m, r) }) {
+			w.breaks(ruleRoutable, "%v has %v, for which the cloud has %s", m, destination, describeRoutes(routes...))
+		}
+	}
+}
+
+// passesFor reports whether a route leads to m, or to a namesake that the
+// controllers never saw and have no provider ID to tell from it.
+func (w *world) passesFor(m *machine, r cloudprovider.Route) bool {
+	target := w.machineWithID(r.Target.ProviderID)
+	seen := w.sawClaim(w.writer, r.Destination, func(other *machine) bool { return other == target })
+	return target == m || target == m.predecessor || m.ambiguous && target.name == m.name && !seen
+}
+
+// checkSettled is for the start of a route write. Call the result with its error.
+func (w *world) checkSettled(p *process, destination netip.Prefix) (ended func(error)) {
+	w.do(func() {
+		w.countStrays(p, p.listed)
+		w.countStrays(p, w.cloud.Routes())
+		if p.unsettled[destination] && p.ctx.Err() == nil {
+			w.breaks(ruleSettled, "%v is written again without one", destination)
+		}
+	})
+	return func(err error) {
+		if err != nil && cloudprovider.KindOf(err) == nil {
+			w.do(func() { p.unsettled[destination] = true })
+		}
+	}
+}
+
+func (m *machine) isTargetOf(r cloudprovider.Route) bool { return r.Target.ProviderID == m.id }
+
+func isOurs(r cloudprovider.Route) bool {
+	return slices.ContainsFunc(clusterCIDRs, func(cidr netip.Prefix) bool {
+		return cidr.Bits() <= r.Destination.Bits() && cidr.Contains(r.Destination.Addr())
+	})
+}
+
+// removedSince returns those of one destination's routes that are there no more.
+func (w *world) removedSince(before []cloudprovider.Route) []cloudprovider.Route {
+	return filter(before, func(r cloudprovider.Route) bool {
+		same := func(other cloudprovider.Route) bool { return other.Handle == r.Handle }
+		return !slices.ContainsFunc(w.cloud.Routes(r.Destination), same)
+	})
+}
+
+// origin says when a route was made, and for which Node it was last asked for.
+type origin struct {
+	at   time.Time
+	node types.UID
+}
+
+// routeCreated minds that some clouds overwrite.
+func (w *world) routeCreated(req cloudprovider.CreateRouteRequest, route cloudprovider.Route, before []cloudprovider.Route) {
+	for _, r := range w.removedSince(before) {
+		if r.Target.ProviderID != route.Target.ProviderID {
+			w.checkRouteRemoved(r)
+		}
+	}
+	handle := route.Handle.String()
+	w.origins[handle] = origin{at: cmp.Or(w.origins[handle].at, time.Now()), node: types.UID(req.NameHint)}
+	delete(w.tampered, req.Destination)
+	delete(w.writer.contested, req.Destination)
+}
+
+// routeDeleted judges a call that was made to delete the route as listed.
+func (w *world) routeDeleted(listed cloudprovider.Route, called time.Time, before []cloudprovider.Route) {
+	for _, r := range w.removedSince(before) {
+		w.counts[deletedRoute]++
+		owner := w.ownerOf(r.Destination)
+		if owner != nil && w.byUID[owner.UID].isTargetOf(r) {
+			w.removedAt[r.Destination] = time.Now()
+		}
+		switch {
+		case !isOurs(r):
+			w.breaks(ruleForeignRoute, "%s", describeRoutes(r))
+		case !listed.Blackhole && !r.Blackhole && w.isStray(w.writer, r):
+			w.checkStrayRemoved(r)
+		case w.writer.wrongCluster:
+			// It cannot know of our Nodes.
+		case listed.Blackhole && owner != nil && isUnknown(owner) && w.knownAt(called, w.byUID[owner.UID]):
+			w.breaks(ruleDoubtfulRoute, "%s went although its Node is Unknown", describeRoutes(r))
+		case listed.Blackhole && w.hasRevived(listed, r):
+			w.counts[excusedBlackhole]++
+		default:
+			w.checkRouteRemoved(r)
+		}
+	}
+}
+
+// hasRevived reports whether r really was the blackhole that was listed, and not
+// its successor, and has ceased to be one.
+func (w *world) hasRevived(listed, r cloudprovider.Route) bool {
+	m := w.machineWithID(r.Target.ProviderID)
+	return m.ours() && !r.Blackhole && listed.LeadsTo(r.Target) && m.resumed.After(w.origins[r.Handle.String()].at)
+}
+
+// knownAt reports whether the controllers had seen a Node's readiness by then.
+func (w *world) knownAt(t time.Time, m *machine) bool {
+	return t.After(w.staleUntil) && t.After(m.readinessChanged)
+}
+
+// checkRouteRemoved takes a route for needed if it delivers to a Node that it
+// was made for, or that relies on it.
+func (w *world) checkRouteRemoved(r cloudprovider.Route) {
+	owner := w.ownerOf(r.Destination)
+	if owner == nil {
+		return
+	}
+	switch m := w.byUID[owner.UID]; {
+	case !m.isTargetOf(r):
+	case !m.ours():
+		w.breaks(ruleBystander, "%s was deleted", describeRoutes(r))
+	case r.Blackhole, w.origins[r.Handle.String()].node != owner.UID && !isRoutable(owner):
+	case !w.vouchesFor(r.Destination), m.ambiguous && !isRoutable(owner):
+		w.counts[excusedNeeded]++
+	default:
+		w.breaks(ruleNeededRoute, "%s", describeRoutes(r))
+	}
+}
