@@ -73,7 +73,7 @@ func (w *world) checkRoutable(m *machine, node *v1.Node) {
 // controllers never saw and have no provider ID to tell from it.
 func (w *world) passesFor(m *machine, r cloudprovider.Route) bool {
 	target := w.machineWithID(r.Target.ProviderID)
-	seen := w.sawClaim(w.writer, r.Destination, func(other *machine) bool { return other == target })
+	seen := w.sawClaim(w.writer, r.Destination, func(_ types.UID, other *machine) bool { return other == target })
 	return target == m || target == m.predecessor || m.ambiguous && target.name == m.name && !seen
 }
 

@@ -32,9 +32,9 @@ func (p *process) see(obj any) {
 
 // sawClaim reports whether a process has been shown a Node with a Pod CIDR, whose
 // machine is such.
-func (w *world) sawClaim(p *process, destination netip.Prefix, such func(*machine) bool) bool {
+func (w *world) sawClaim(p *process, destination netip.Prefix, such func(types.UID, *machine) bool) bool {
 	for uid, m := range w.byUID {
-		if _, saw := p.claims.Load(claim{uid, destination}); saw && such(m) {
+		if _, saw := p.claims.Load(claim{uid, destination}); saw && such(uid, m) {
 			return true
 		}
 	}
@@ -51,15 +51,22 @@ func (p *process) cachedOwner(destination netip.Prefix) *v1.Node {
 	return nil
 }
 
-// restore shows the next process an old snapshot of etcd. Most Nodes are missing while
-// their machines run, and one whose machine has ended may be back.
+// restore goes back to an old snapshot of etcd. Most Nodes are missing while their
+// machines run, and one whose machine has ended may be back. No watch reports it.
 func (w *world) restore() bool {
-	w.kill("before etcd is restored")
+	w.note("fault", "etcd is restored")
+	if w.oneIn(2) {
+		w.kill("before etcd is restored")
+	}
+	w.cast(apiRefuses, time.Second)
+	w.breakWatches()
+	defer w.cluster.Compact()
 	missing := w.runningWorkers()
 	if !w.anchored && len(missing) > 0 && !w.oneIn(3) {
 		missing = missing[1:]
 	}
 	for _, m := range missing {
+		w.lost[m.uid] = w.nodeOf(m) != nil
 		w.deleteNode(m)
 		w.silence(m, w.aWhile())
 	}
@@ -92,11 +99,17 @@ func (w *world) otherCluster() *fake.Cluster {
 }
 
 // isStray reports whether p has neither heard that the machine of a working route is
-// gone, nor seen a Node for its destination that it could have routed.
+// gone, nor seen its Node leave, nor seen another Node for its destination that it could
+// have routed.
 func (w *world) isStray(p *process, r cloudprovider.Route) bool {
-	routable := func(m *machine) bool { return !m.ended() || p.started.Sub(m.endedAt) <= maxInstanceLag }
 	target := w.machineWithID(r.Target.ProviderID)
-	return isOurs(r) && !r.Blackhole && target.saidGone.Before(p.started) && !w.sawClaim(p, r.Destination, routable)
+	explains := func(uid types.UID, m *machine) bool {
+		if m == target {
+			return !w.lost[uid] || p.cachedOwner(r.Destination) != nil
+		}
+		return !m.ended() || p.started.Sub(m.endedAt) <= maxInstanceLag
+	}
+	return isOurs(r) && !r.Blackhole && target.saidGone.Before(p.started) && !w.sawClaim(p, r.Destination, explains)
 }
 
 // countStrays notes whether a set of routes lets p delete its strays.

@@ -36,8 +36,10 @@ type world struct {
 	pods        mirror[*v1.Pod]
 	attachments mirror[*storagev1.VolumeAttachment]
 
-	machines  []*machine
-	byUID     map[types.UID]*machine
+	machines []*machine
+	byUID    map[types.UID]*machine
+	// lost holds the Nodes that a restore of etcd took away.
+	lost      map[types.UID]bool
 	workloads []*workload
 	// process is the leader, and deposed the paused one that it took over from, or nil.
 	process, deposed *process
@@ -89,7 +91,8 @@ func newWorld(seed uint64) *world {
 		cluster: fake.NewCluster(), byUID: map[types.UID]*machine{}, spells: map[spell]time.Time{},
 		origins: map[string]origin{}, removedAt: map[netip.Prefix]time.Time{},
 		tampered: map[netip.Prefix]bool{}, unknowable: map[netip.Prefix]bool{},
-		stalls: map[string]time.Time{}, requests: make(chan func()), counts: map[string]int{},
+		stalls: map[string]time.Time{}, lost: map[types.UID]bool{},
+		requests: make(chan func()), counts: map[string]int{},
 	}
 	w.setting = drawSetting(w.dice)
 	w.cloud = fake.NewCloud(fake.CloudOptions{RouteConflict: w.routeConflict})
