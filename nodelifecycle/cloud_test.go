@@ -23,13 +23,17 @@ func TestWhatTheCloudSaysDecidesWhenANodeTurnsUnknown(t *testing.T) {
 		want  time.Duration
 		event string
 	}{
-		"stopped":         {state: fake.Stopped, want: 20 * s, event: "a InstanceNotRunning: Node a turns Unknown after 20s of silence, before its grace period ends, because its machine is stopped"},
-		"suspended":       {state: fake.Suspended, want: 20 * s, event: "its machine is stopped (suspended)"},
-		"terminated":      {state: fake.Terminated, want: 20 * s, event: "its machine is terminated"},
-		"running":         {state: fake.Running, want: 50 * s},
-		"stopping":        {state: fake.Stopping, want: 50 * s},
-		"only not found":  {state: fake.Vanished, want: 50 * s},
-		"denied":          {state: fake.Stopped, fault: fake.Fault{Err: cloudprovider.ErrDenied}, want: 50 * s, event: "a InstanceLookupFailed"},
+		"stopped": {
+			state: fake.Stopped, want: 20 * s, event: "a InstanceNotRunning: Node a turns Unknown after 20s of silence, before its grace period ends, because its machine is stopped",
+		},
+		"suspended":      {state: fake.Suspended, want: 20 * s, event: "its machine is stopped (suspended)"},
+		"terminated":     {state: fake.Terminated, want: 20 * s, event: "its machine is terminated"},
+		"running":        {state: fake.Running, want: 50 * s},
+		"stopping":       {state: fake.Stopping, want: 50 * s},
+		"only not found": {state: fake.Vanished, want: 50 * s},
+		"denied": {
+			state: fake.Stopped, fault: fake.Fault{Err: cloudprovider.ErrDenied}, want: 50 * s, event: "a InstanceLookupFailed",
+		},
 		"hangs":           {state: fake.Stopped, fault: fake.Fault{Hang: true}, want: 50 * s, event: "a InstanceLookupFailed"},
 		"too slow to use": {state: fake.Stopped, fault: fake.Fault{Latency: 12 * s}, want: 50 * s},
 	} {
@@ -102,7 +106,9 @@ func TestAnAnswerDoesNotOutliveItsSilence(t *testing.T) {
 		w.join("a")
 		w.start(nodelifecycle.Options{Cloud: w.Cloud, AskCloudAfter: 2 * s})
 		w.silence("a")
-		w.Cloud.Inject(fake.Fault{Latency: s, Answer: &cloudprovider.InstanceStatus{State: cloudprovider.InstanceStopped}, Times: 1})
+		w.Cloud.Inject(fake.Fault{
+			Latency: s, Answer: &cloudprovider.InstanceStatus{State: cloudprovider.InstanceStopped}, Times: 1,
+		})
 		w.Until(3 * s)
 		w.resume("a")
 		w.Until(4 * s)

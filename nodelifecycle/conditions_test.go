@@ -28,14 +28,17 @@ func TestUnderPressure(t *testing.T) {
 		{v1.NodeDiskPressure, v1.ConditionFalse, false},
 		{v1.NodeReady, v1.ConditionTrue, false},
 	} {
-		if got := nodelifecycle.UnderPressure(nodeWith("a", v1.NodeCondition{Type: tc.conditionType, Status: tc.status})); got != tc.want {
+		if got := nodelifecycle.UnderPressure(nodeWith("a",
+			v1.NodeCondition{Type: tc.conditionType, Status: tc.status})); got != tc.want {
 			t.Errorf("%s=%s: got %v, want %v", tc.conditionType, tc.status, got, tc.want)
 		}
 	}
 }
 
 func TestVerifyConditionShowsWhatItFound(t *testing.T) {
-	node := nodeWith("a", v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionTrue, Reason: "Fine", Message: "all well"})
+	node := nodeWith("a", v1.NodeCondition{
+		Type: v1.NodeReady, Status: v1.ConditionTrue, Reason: "Fine", Message: "all well",
+	})
 	const found = `node a has Ready=True (reason "Fine", message "all well"); want `
 	for want, condition := range map[string]v1.NodeCondition{
 		"<nil>": {Type: v1.NodeReady, Reason: "Fine"},

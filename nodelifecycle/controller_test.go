@@ -66,7 +66,10 @@ func TestRunNamesTheMissingRuleAndOnlyOneThatItNeeds(t *testing.T) {
 		opts                  nodelifecycle.Options
 		want                  string
 	}{
-		{verb: fake.Get, resource: "leases", want: `{apiGroups: ["coordination.k8s.io"], resources: ["leases"], verbs: ["get"]}`},
+		{
+			verb: fake.Get, resource: "leases",
+			want: `{apiGroups: ["coordination.k8s.io"], resources: ["leases"], verbs: ["get"]}`,
+		},
 		{verb: fake.List, resource: "leases", want: `["leases"], verbs: ["list"]`},
 		{verb: fake.Watch, resource: "leases", want: `["leases"], verbs: ["watch"]`},
 		{verb: fake.List, resource: "pods", want: `{apiGroups: [""], resources: ["pods"], verbs: ["list"]}`},
@@ -89,7 +92,8 @@ func TestRunNamesTheMissingRuleAndOnlyOneThatItNeeds(t *testing.T) {
 			err = controller.Run(ctx)
 			if tc.want == "" {
 				w.Check(err)
-			} else if !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), tc.want) || strings.Count(err.Error(), "RBAC") != 1 {
+			} else if !apierrors.IsForbidden(err) || !strings.Contains(err.Error(), tc.want) ||
+				strings.Count(err.Error(), "RBAC") != 1 {
 				t.Errorf("got %v, want an error that names %s alone", err, tc.want)
 			}
 		})

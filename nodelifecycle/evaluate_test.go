@@ -44,23 +44,45 @@ func TestEvaluate(t *testing.T) {
 	}{
 		"just before the deadline": {node: ready, silence: 50*s - 1, want: none, recheck: 1},
 		"at the deadline":          {node: ready, silence: 50 * s, want: mark},
-		"a shorter grace period":   {node: ready, silence: 10 * s, opts: nodelifecycle.Options{GracePeriod: 10 * s}, want: mark},
-		"a negative grace period":  {node: ready, opts: nodelifecycle.Options{GracePeriod: -s}, want: none, recheck: 50 * s},
-		"still starting":           {node: fresh, silence: 50 * s, want: none, recheck: 10 * s},
-		"never started":            {node: fresh, silence: 5 * s, opts: nodelifecycle.Options{StartupGracePeriod: 5 * s}, want: mark},
-		"Unknown and heard":        {node: unknown, silence: 30 * s, opts: withCloud, instance: stopped, want: none, recheck: 20 * s},
-		"Unknown throughout":       {node: unknown, silence: time.Hour, opts: nodelifecycle.Options{Conditions: []v1.NodeConditionType{v1.NodeReady}}, want: none},
-		"too soon to ask":          {node: ready, silence: 15 * s, opts: withCloud, instance: stopped, want: none, recheck: 5 * s},
-		"time to ask":              {node: ready, silence: 20 * s, opts: withCloud, want: ask, recheck: 30 * s},
-		"asking would be too late": {node: ready, opts: nodelifecycle.Options{Cloud: cloud, GracePeriod: 10 * s}, want: none, recheck: 10 * s},
-		"an empty selector":        {node: ready, silence: 20 * s, opts: nodelifecycle.Options{Cloud: cloud, ExcludeNodes: labels.Everything()}, want: ask, recheck: 30 * s},
-		"stopped":                  {node: ready, silence: 20 * s, opts: withCloud, instance: stopped, want: mark, early: true},
-		"foreign":                  {node: ready, silence: 20 * s, opts: withCloud, instance: status{State: cloudprovider.InstanceForeign}, want: ask, recheck: 30 * s},
+		"a shorter grace period": {
+			node: ready, silence: 10 * s, opts: nodelifecycle.Options{GracePeriod: 10 * s}, want: mark,
+		},
+		"a negative grace period": {node: ready, opts: nodelifecycle.Options{GracePeriod: -s}, want: none, recheck: 50 * s},
+		"still starting":          {node: fresh, silence: 50 * s, want: none, recheck: 10 * s},
+		"never started": {
+			node: fresh, silence: 5 * s, opts: nodelifecycle.Options{StartupGracePeriod: 5 * s}, want: mark,
+		},
+		"Unknown and heard": {
+			node: unknown, silence: 30 * s, opts: withCloud, instance: stopped, want: none, recheck: 20 * s,
+		},
+		"Unknown throughout": {
+			node: unknown, silence: time.Hour, opts: nodelifecycle.Options{
+				Conditions: []v1.NodeConditionType{v1.NodeReady},
+			}, want: none,
+		},
+		"too soon to ask": {
+			node: ready, silence: 15 * s, opts: withCloud, instance: stopped, want: none, recheck: 5 * s,
+		},
+		"time to ask": {node: ready, silence: 20 * s, opts: withCloud, want: ask, recheck: 30 * s},
+		"asking would be too late": {
+			node: ready, opts: nodelifecycle.Options{Cloud: cloud, GracePeriod: 10 * s}, want: none, recheck: 10 * s,
+		},
+		"an empty selector": {
+			node: ready, silence: 20 * s, opts: nodelifecycle.Options{
+				Cloud: cloud, ExcludeNodes: labels.Everything(),
+			}, want: ask, recheck: 30 * s,
+		},
+		"stopped": {node: ready, silence: 20 * s, opts: withCloud, instance: stopped, want: mark, early: true},
+		"foreign": {
+			node: ready, silence: 20 * s, opts: withCloud, instance: status{State: cloudprovider.InstanceForeign},
+			want: ask, recheck: 30 * s,
+		},
 		"terminated, or foreign": {node: ready, silence: 20 * s, opts: withCloud, want: ask, recheck: 30 * s,
 			instance: status{State: cloudprovider.InstanceGone, Terminated: true, MayBeForeign: true}},
 	} {
 		got := nodelifecycle.Evaluate(tc.node, nodelifecycle.Observation{Silence: tc.silence, Instance: tc.instance}, tc.opts)
-		if got.Action != tc.want || got.Early != tc.early || got.RecheckAfter != tc.recheck || got.Message == "" || (len(got.Conditions) > 0) != (tc.want == mark) {
+		if got.Action != tc.want || got.Early != tc.early || got.RecheckAfter != tc.recheck || got.Message == "" ||
+			(len(got.Conditions) > 0) != (tc.want == mark) {
 			t.Errorf("%s: got %+v, want %v (early: %v) and a recheck after %v", name, got, tc.want, tc.early, tc.recheck)
 		}
 	}
@@ -78,8 +100,14 @@ func TestEvaluateWritesWhatUpstreamWrites(t *testing.T) {
 	got := nodelifecycle.Evaluate(node, nodelifecycle.Observation{Now: now.Time, Silence: time.Hour},
 		nodelifecycle.Options{Conditions: []v1.NodeConditionType{"OutOfDisk", v1.NodeDiskPressure, "OutOfDisk"}})
 	want := []v1.NodeCondition{
-		{Type: v1.NodeReady, Status: v1.ConditionUnknown, Reason: "NodeStatusUnknown", Message: "Kubelet stopped posting node status.", LastHeartbeatTime: posted, LastTransitionTime: now},
-		{Type: "OutOfDisk", Status: v1.ConditionUnknown, Reason: "NodeStatusNeverUpdated", Message: "Kubelet never posted node status.", LastHeartbeatTime: created, LastTransitionTime: now},
+		{
+			Type: v1.NodeReady, Status: v1.ConditionUnknown, Reason: "NodeStatusUnknown",
+			Message: "Kubelet stopped posting node status.", LastHeartbeatTime: posted, LastTransitionTime: now,
+		},
+		{
+			Type: "OutOfDisk", Status: v1.ConditionUnknown, Reason: "NodeStatusNeverUpdated",
+			Message: "Kubelet never posted node status.", LastHeartbeatTime: created, LastTransitionTime: now,
+		},
 	}
 	if diff := cmp.Diff(want, got.Conditions) + cmp.Diff(before, node); diff != "" {
 		t.Error(diff)

@@ -48,7 +48,8 @@ func Example() {
 func ExampleEvaluate() {
 	node := &v1.Node{Status: v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}}}
 	for _, silence := range []time.Duration{30 * time.Second, time.Minute} {
-		decision := nodelifecycle.Evaluate(node, nodelifecycle.Observation{Now: time.Now(), Silence: silence}, nodelifecycle.Options{})
+		decision := nodelifecycle.Evaluate(node, nodelifecycle.Observation{Now: time.Now(), Silence: silence},
+			nodelifecycle.Options{})
 		fmt.Printf("after %v: %v. %s\n", silence, decision.Action, decision.Message)
 	}
 	// Output:

@@ -156,7 +156,8 @@ func TestAStalledLeaseWatchCostsListingsAndNoReadOfEachNode(t *testing.T) {
 		w.start(nodelifecycle.Options{Cloud: w.Cloud})
 		w.StallWatch("leases", 5*time.Minute)
 		w.Until(10 * time.Minute)
-		if gets, lists, calls := w.Client.RequestCount(fake.Get), w.Client.RequestCount(fake.List), w.Cloud.CallCount(); gets > 0 || lists > 24 || calls > 0 {
+		if gets, lists, calls := w.Client.RequestCount(fake.Get), w.Client.RequestCount(fake.List),
+			w.Cloud.CallCount(); gets > 0 || lists > 24 || calls > 0 {
 			t.Errorf("got %d gets, %d listings and %d cloud calls, want 24 listings at most and nothing else", gets, lists, calls)
 		}
 	})

@@ -36,7 +36,8 @@ func TestEachNodeTurnsUnknownAtItsOwnDeadline(t *testing.T) {
 		w.wantNeverUnknown("healthy")
 		for _, conditionType := range nodelifecycle.DefaultConditions() {
 			w.Check(nodelifecycle.VerifyCondition(w.Node("a"), v1.NodeCondition{
-				Type: conditionType, Status: v1.ConditionUnknown, Reason: "NodeStatusUnknown", Message: "Kubelet stopped posting node status.",
+				Type: conditionType, Status: v1.ConditionUnknown, Reason: "NodeStatusUnknown",
+				Message: "Kubelet stopped posting node status.",
 			}))
 		}
 		w.WantWrites(3)
@@ -75,7 +76,8 @@ func TestAnIdleHourCostsNothing(t *testing.T) {
 				w.joinWith("a", nil, kubelet)
 				w.start(nodelifecycle.Options{Cloud: w.Cloud, ManageTaints: true})
 				w.Until(time.Hour)
-				if requests, calls := w.Client.RequestCount(), w.Cloud.CallCount(); requests+calls+w.Log.Count()+w.Events.Count() > 0 {
+				if requests, calls := w.Client.RequestCount(),
+					w.Cloud.CallCount(); requests+calls+w.Log.Count()+w.Events.Count() > 0 {
 					t.Errorf("got %d requests, %d cloud calls, logs %q and Events %q, want none", requests, calls, w.Log, w.Events)
 				}
 			})
@@ -142,7 +144,9 @@ func TestAnUnrelatedChangeIsNoHeartbeatAndIsNotLost(t *testing.T) {
 		w.post("a", v1.NodeNetworkUnavailable, v1.ConditionFalse)
 		w.beforeUpdate(func() { w.post("a", v1.NodeNetworkUnavailable, v1.ConditionTrue) })
 		w.wantUnknown("a", 50*s)
-		w.Check(nodelifecycle.VerifyCondition(w.Node("a"), v1.NodeCondition{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionTrue}))
+		w.Check(nodelifecycle.VerifyCondition(w.Node("a"), v1.NodeCondition{
+			Type: v1.NodeNetworkUnavailable, Status: v1.ConditionTrue,
+		}))
 	})
 }
 
@@ -160,13 +164,17 @@ func TestLosingItsLeaseIsNoHeartbeat(t *testing.T) {
 func TestANodeThatNeverPostedHasTheStartupGracePeriod(t *testing.T) {
 	simulate(t, func(w *healthRig) {
 		// The API server's clock dates the creation, and this one is old in any case.
-		w.Cluster.Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "old", CreationTimestamp: metav1.NewTime(time.Now().Add(-time.Hour))}})
+		w.Cluster.Add(&v1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: "old", CreationTimestamp: metav1.NewTime(time.Now().Add(-time.Hour))},
+		})
 		w.start(nodelifecycle.Options{})
 		w.Until(7 * s)
 		w.Cluster.Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: "new"}})
 		w.wantUnknown("old", 60*s)
 		w.wantUnknown("new", 67*s)
-		w.Check(nodelifecycle.VerifyCondition(w.Node("new"), v1.NodeCondition{Type: v1.NodeReady, Reason: "NodeStatusNeverUpdated"}))
+		w.Check(nodelifecycle.VerifyCondition(w.Node("new"), v1.NodeCondition{
+			Type: v1.NodeReady, Reason: "NodeStatusNeverUpdated",
+		}))
 		w.Until(10 * time.Minute)
 		w.wantUpdates(2)
 	})
@@ -223,7 +231,9 @@ func TestAFailedWriteIsReportedOnceAndRetried(t *testing.T) {
 		w.join("a", "b", "healthy")
 		w.start(nodelifecycle.Options{})
 		w.silence("a", "b")
-		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Name: "a", Err: errors.New("a webhook said no"), For: 200 * s})
+		w.Client.Inject(fake.APIFault{
+			Verbs: []fake.Verb{fake.Patch}, Name: "a", Err: errors.New("a webhook said no"), For: 200 * s,
+		})
 		w.wantUnknown("b", 50*s)
 		w.wantUnknownBetween("a", 200*s, 210*s)
 		w.WantEvents(1, "a NodeHealthUpdateFailed: Could not mark node a Unknown: a webhook said no")
@@ -281,7 +291,8 @@ func TestOnThePlainFakeClientset(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx := t.Context()
 		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "alive", Namespace: v1.NamespaceNodeLease}}
-		client := clientfake.NewSimpleClientset(readyNode("alive"), readyNode("dead"), lease, newPod("web", "dead", v1.ConditionTrue))
+		client := clientfake.NewSimpleClientset(readyNode("alive"), readyNode("dead"), lease,
+			newPod("web", "dead", v1.ConditionTrue))
 		defer rig.Run(ctx, t, client, controller(client, nodelifecycle.Options{ManageTaints: true}))()
 		for range 12 {
 			time.Sleep(10 * s)
@@ -302,7 +313,8 @@ func TestOnThePlainFakeClientset(t *testing.T) {
 			t.Fatal(err)
 		}
 		if len(dead.Spec.Taints) != 2 || podReady(web).Status != v1.ConditionFalse || len(events.Items) != 3 {
-			t.Errorf("got taints %v, Pod %v and Events %v, want two taints, a Pod that is not ready and three Events", dead.Spec.Taints, web.Status, events.Items)
+			t.Errorf("got taints %v, Pod %v and Events %v, want two taints, a Pod that is not ready and three Events",
+				dead.Spec.Taints, web.Status, events.Items)
 		}
 	})
 }

@@ -18,7 +18,9 @@ func newPod(name, node string, ready v1.ConditionStatus) *v1.Pod {
 	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: "default"}, Spec: v1.PodSpec{NodeName: node}}
 	pod.Status.Conditions = []v1.PodCondition{{Type: v1.ContainersReady, Status: v1.ConditionTrue}}
 	if ready != "" {
-		pod.Status.Conditions = append(pod.Status.Conditions, v1.PodCondition{Type: v1.PodReady, Status: ready, Reason: "AsPosted"})
+		pod.Status.Conditions = append(pod.Status.Conditions, v1.PodCondition{
+			Type: v1.PodReady, Status: ready, Reason: "AsPosted",
+		})
 	}
 	return pod
 }
@@ -64,7 +66,8 @@ func TestPodsOfASilentNodeAreMarkedNotReady(t *testing.T) {
 
 		w.wantUnknown("a", 50*s)
 		web := w.wantPod("web", v1.ConditionFalse)
-		if ready := podReady(web); ready.Reason != "AsPosted" || !ready.LastTransitionTime.Time.Equal(time.Now().Add(50*s-w.Elapsed())) || len(web.Status.Conditions) != 2 {
+		if ready := podReady(web); ready.Reason != "AsPosted" ||
+			!ready.LastTransitionTime.Time.Equal(time.Now().Add(50*s-w.Elapsed())) || len(web.Status.Conditions) != 2 {
 			t.Errorf("got %+v, want only the status and transition time of Ready changed", web.Status.Conditions)
 		}
 		w.wantPod("pending", "")

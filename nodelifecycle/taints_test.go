@@ -75,7 +75,9 @@ func TestNoScheduleTaintsFollowTheConditions(t *testing.T) {
 	simulate(t, func(w *healthRig) {
 		w.join("a")
 		w.EditNode("a", func(n *v1.Node) {
-			n.Labels = map[string]string{v1.LabelOSStable: "linux", v1.LabelArchStable: "arm64", "beta.kubernetes.io/arch": "amd64"}
+			n.Labels = map[string]string{
+				v1.LabelOSStable: "linux", v1.LabelArchStable: "arm64", "beta.kubernetes.io/arch": "amd64",
+			}
 			n.Spec.Taints = []v1.Taint{
 				{Key: v1.TaintNodeNotReady, Effect: v1.TaintEffectNoSchedule}, // As admission adds it.
 				{Key: v1.TaintNodeDiskPressure, Effect: v1.TaintEffectPreferNoSchedule},
@@ -157,9 +159,15 @@ func TestEvictionRates(t *testing.T) {
 		"a zone that is wholly down":       {size: 3, down: 3, want: []int{55, 65, 75}},
 		"excluded Nodes do not count":      {size: 5, down: 3, excluded: 1, want: []int{55, 65, 75}},
 		"all of a zone is excluded":        {size: 4, down: 3, excluded: 4, want: []int{55, 65, 75}},
-		"rate zero":                        {size: 4, down: 1, policy: policy(func(p *nodelifecycle.EvictionPolicy) { p.Rate = 0 }), held: 1},
-		"another rate":                     {size: 6, down: 3, policy: policy(func(p *nodelifecycle.EvictionPolicy) { p.Rate = 0.5 }), want: []int{55, 57, 59}},
-		"another threshold":                {size: 6, down: 3, policy: policy(func(p *nodelifecycle.EvictionPolicy) { p.UnhealthyZoneThreshold = 0.5 }), held: 3},
+		"rate zero": {
+			size: 4, down: 1, policy: policy(func(p *nodelifecycle.EvictionPolicy) { p.Rate = 0 }), held: 1,
+		},
+		"another rate": {
+			size: 6, down: 3, policy: policy(func(p *nodelifecycle.EvictionPolicy) { p.Rate = 0.5 }), want: []int{55, 57, 59},
+		},
+		"another threshold": {size: 6, down: 3, policy: policy(func(p *nodelifecycle.EvictionPolicy) {
+			p.UnhealthyZoneThreshold = 0.5
+		}), held: 3},
 		"another size and secondary rate": {size: 5, down: 3, want: []int{55, 105, 155},
 			policy: policy(func(p *nodelifecycle.EvictionPolicy) { p.LargeClusterSize, p.SecondaryRate = 4, 0.02 })},
 	} {

@@ -41,7 +41,8 @@ type member struct {
 
 func newCluster(t testing.TB, plane *controlplane.Plane, cloud clouds.Cloud) *cluster {
 	t.Helper()
-	if err := plane.Client.CoreV1().Nodes().DeleteCollection(t.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}); err != nil {
+	if err := plane.Client.CoreV1().Nodes().DeleteCollection(t.Context(), metav1.DeleteOptions{},
+		metav1.ListOptions{}); err != nil {
 		t.Fatal(err)
 	}
 	return &cluster{t: t, plane: plane, cloud: cloud}
@@ -74,7 +75,8 @@ func (c *cluster) register(machines []clouds.Machine, gap time.Duration) {
 		c.members = append(c.members, m)
 		kubelets.Go(func() (err error) {
 			time.Sleep(time.Duration(i) * gap)
-			m.kubelet, err = fake.StartKubelet(c.t.Context(), c.plane.Client, fake.Instance{Name: m.NodeName}.Node(m.podCIDR), fake.KubeletOptions{Uninitialized: true})
+			m.kubelet, err = fake.StartKubelet(c.t.Context(), c.plane.Client,
+				fake.Instance{Name: m.NodeName}.Node(m.podCIDR), fake.KubeletOptions{Uninitialized: true})
 			if err == nil {
 				c.t.Cleanup(m.kubelet.Stop)
 			}
@@ -160,7 +162,10 @@ func (c *cluster) nodesAgree() error {
 		return err
 	}
 	for _, node := range list.Items {
-		got[node.Name] = summary{ProviderID: node.Spec.ProviderID, Described: described(&node), ShutDown: nodes.Taint(&node, api.TaintNodeShutdown) != nil}
+		got[node.Name] = summary{
+			ProviderID: node.Spec.ProviderID, Described: described(&node),
+			ShutDown: nodes.Taint(&node, api.TaintNodeShutdown) != nil,
+		}
 	}
 	return differ("the Nodes", want, got)
 }

@@ -18,7 +18,8 @@ import (
 func testMissingRules(t *testing.T, plane *controlplane.Plane) {
 	config, _ := plane.User(t, "nobody")
 	client := kubernetes.NewForConfigOrDie(config)
-	controller, err := nodelifecycle.New(client, informers.NewSharedInformerFactory(client, 0).Core().V1().Nodes(), nodelifecycle.Options{ManageTaints: true})
+	controller, err := nodelifecycle.New(client, informers.NewSharedInformerFactory(client, 0).Core().V1().Nodes(),
+		nodelifecycle.Options{ManageTaints: true})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -28,7 +29,8 @@ func testMissingRules(t *testing.T, plane *controlplane.Plane) {
 		t.Fatalf("Run returned %v, want it to be forbidden", err)
 	}
 	for resource, verbs := range map[string][]string{
-		"leases": {"get", "list", "watch"}, "pods": {"list", "watch"}, "pods/status": {"patch"}, "nodes": {"get", "patch"}, "nodes/status": {"patch"},
+		"leases": {"get", "list", "watch"}, "pods": {"list", "watch"}, "pods/status": {"patch"},
+		"nodes": {"get", "patch"}, "nodes/status": {"patch"},
 	} {
 		for _, verb := range verbs {
 			if rule := `resources: ["` + resource + `"], verbs: ["` + verb + `"]`; !strings.Contains(err.Error(), rule) {

@@ -79,7 +79,9 @@ func (c *cluster) check(err error) {
 
 func (c *cluster) startOurs(flags ...string) *process.Process {
 	c.t.Helper()
-	return c.StartManager(c.t, nil, append([]string{"--cloud-provider=fake", "--controllers=node-health-controller"}, flags...)...)
+	return c.StartManager(c.t, nil, append([]string{
+		"--cloud-provider=fake", "--controllers=node-health-controller",
+	}, flags...)...)
 }
 
 func (c *cluster) startTheirs(flags ...string) {

@@ -53,10 +53,14 @@ func testShortGracePeriod(c *cluster, manager *process.Process) {
 		if lateness := c.awaitUnknown(name); lateness < 0 {
 			c.t.Errorf("%s turned Unknown %v early", name, -lateness)
 		}
-		process.Eventually(c.t, "the Pod on "+name+" not to be ready", func() error { return c.verifyPod(name, v1.ConditionFalse) })
+		process.Eventually(c.t, "the Pod on "+name+" not to be ready", func() error {
+			return c.verifyPod(name, v1.ConditionFalse)
+		})
 		c.awaitOurEvent(name, "NodeNotReady", "status is now")
 	}
-	c.awaitTaints(map[string]string{"silent": unreachableEvicted, "failing": unreachableEvicted, "skewed": healthy, "healthy": healthy})
+	c.awaitTaints(map[string]string{
+		"silent": unreachableEvicted, "failing": unreachableEvicted, "skewed": healthy, "healthy": healthy,
+	})
 	c.verifyUntouched("skewed", "healthy")
 
 	c.kubelets["failing"].SetReady(true)
@@ -86,7 +90,9 @@ func (c *cluster) addReadyPod(node string) {
 		Spec:       v1.PodSpec{NodeName: node, Containers: []v1.Container{{Name: "main", Image: "none"}}},
 	}, metav1.CreateOptions{})
 	c.check(err)
-	pod.Status = v1.PodStatus{Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}}
+	pod.Status = v1.PodStatus{
+		Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}},
+	}
 	_, err = pods.UpdateStatus(c.t.Context(), pod, metav1.UpdateOptions{})
 	c.check(err)
 }

@@ -73,10 +73,15 @@ func outages() []outage {
 			c.join(inZone("whole"), whole...)
 			c.join(inZone("mixed"), mixed...)
 			c.join(and(inZone("mixed"), map[string]string{"node.kubernetes.io/exclude-disruption": "yes"}), excluded...)
-			c.join(map[string]string{v1.LabelTopologyZone: "mixed", v1.LabelOSStable: "linux", v1.LabelArchStable: "arm64"}, "last")
-			last, err := c.Client.CoreV1().Nodes().Patch(c.t.Context(), "last", types.MergePatchType, []byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
+			c.join(map[string]string{
+				v1.LabelTopologyZone: "mixed", v1.LabelOSStable: "linux", v1.LabelArchStable: "arm64",
+			}, "last")
+			last, err := c.Client.CoreV1().Nodes().Patch(c.t.Context(), "last", types.MergePatchType,
+				[]byte(`{"spec":{"unschedulable":true}}`), metav1.PatchOptions{})
 			c.check(err)
-			_, err = nodes.PatchConditions(c.t.Context(), c.Client, last, nodes.SameUID, v1.NodeCondition{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionTrue})
+			_, err = nodes.PatchConditions(c.t.Context(), c.Client, last, nodes.SameUID, v1.NodeCondition{
+				Type: v1.NodeNetworkUnavailable, Status: v1.ConditionTrue,
+			})
 			c.check(err)
 		},
 		taints: and(all(healthy, slices.Concat(small, others, excluded)...), all(cordoned, "last")),

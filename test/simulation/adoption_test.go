@@ -86,5 +86,6 @@ func (w *world) hasUndiscoveredAdopter() bool {
 
 func hasAdoptionRemedy(message string) bool {
 	message = strings.ToLower(message)
-	return strings.Contains(message, "delete") && strings.Contains(message, "restart") && strings.Contains(message, "kubelet")
+	return strings.Contains(message, "delete") && strings.Contains(message, "restart") &&
+		strings.Contains(message, "kubelet")
 }

@@ -30,7 +30,9 @@ var (
 )
 
 // watched are the resources that the controllers watch.
-var watched = []string{"nodes", "leases", "pods", "volumeattachments", "csinodes", "persistentvolumes", "persistentvolumeclaims"}
+var watched = []string{
+	"nodes", "leases", "pods", "volumeattachments", "csinodes", "persistentvolumes", "persistentvolumeclaims",
+}
 
 // newClient returns a client whose requests take their time and meet the spells.
 func (w *world) newClient(p *process, cluster *fake.Cluster, name string) *fake.Client {

@@ -27,7 +27,8 @@ func (p provider) Capabilities() cloudprovider.Capabilities { return p.capabilit
 
 func (w *world) provider(p *process) provider {
 	c := cloud{w, p, w.cloud.Capabilities()}
-	direct := p.Freezable(provider{cloudprovider.Capabilities{Routes: c, Instances: c, Metadata: c, Disks: c}}).Capabilities()
+	direct := cloudprovider.Capabilities{Routes: c, Instances: c, Metadata: c, Disks: c}
+	direct = p.Freezable(provider{direct}).Capabilities()
 	if !w.adapter {
 		return provider{direct}
 	}
@@ -99,17 +100,23 @@ func describeRoutes(routes ...cloudprovider.Route) string {
 }
 
 func (c cloud) AttachDisk(ctx context.Context, req cloudprovider.AttachDiskRequest) error {
-	return c.moveDisk(ctx, fake.AttachDisk, req.Disk, req.Instance, c.diskAttached, func() error { return c.truth.Disks.AttachDisk(background, req) })
+	return c.moveDisk(ctx, fake.AttachDisk, req.Disk, req.Instance, c.diskAttached, func() error {
+		return c.truth.Disks.AttachDisk(background, req)
+	})
 }
 
 func (c cloud) DetachDisk(ctx context.Context, req cloudprovider.DetachDiskRequest) error {
-	return c.moveDisk(ctx, fake.DetachDisk, req.Disk, req.Instance, c.diskDetached, func() error { return c.truth.Disks.DetachDisk(background, req) })
+	return c.moveDisk(ctx, fake.DetachDisk, req.Disk, req.Instance, c.diskDetached, func() error {
+		return c.truth.Disks.DetachDisk(background, req)
+	})
 }
 
-func (c cloud) moveDisk(ctx context.Context, op fake.Operation, disk cloudprovider.DiskID, instance cloudprovider.InstanceID,
+func (c cloud) moveDisk(
+	ctx context.Context, op fake.Operation, disk cloudprovider.DiskID, instance cloudprovider.InstanceID,
 	check func(cloudprovider.DiskID, *machine), move func() error,
 ) error {
-	_, err := call(ctx, c, op, fmt.Sprint(disk, " at ", label("", string(instance))), func(time.Duration) (none struct{}, _ error) {
+	about := fmt.Sprint(disk, " at ", label("", string(instance)))
+	_, err := call(ctx, c, op, about, func(time.Duration) (none struct{}, _ error) {
 		c.distort(0, c.knowsNobody())
 		err := move()
 		if err == nil {

@@ -12,7 +12,8 @@ import (
 func (w *world) attachmentChanged(by author, before, after *storagev1.VolumeAttachment) {
 	if after != nil {
 		w.note(string(by), "VolumeAttachment %s: attached=%t error=%t finalizer=%t deleted=%t",
-			after.Name, after.Status.Attached, after.Status.AttachError != nil, len(after.Finalizers) > 0, after.DeletionTimestamp != nil)
+			after.Name, after.Status.Attached, after.Status.AttachError != nil, len(after.Finalizers) > 0,
+			after.DeletionTimestamp != nil)
 	} else {
 		w.note(string(by), "VolumeAttachment %s is gone", before.Name)
 	}

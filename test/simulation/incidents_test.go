@@ -114,10 +114,14 @@ func incidents() []incident {
 		pauseAtCall,
 		{"the process dies", func(w *world) bool { w.kill("at random"); return true }},
 		{"the process dies at a write", func(w *world) bool { w.crashIn = pick(w.dice, 1, 1, 2, 3, 5); return true }},
-		{"the process dies at an attach that nobody wants", func(w *world) bool { w.crashAtAttach = true; return w.recreatePod() }},
+		{"the process dies at an attach that nobody wants", func(w *world) bool {
+			w.crashAtAttach = true
+			return w.recreatePod()
+		}},
 	}
 	for _, s := range []spell{
-		cloudSlow, cloudHangs, cloudThrottles, cloudFlaky, cloudDown, cloudLosesReplies, cloudLags, apiSlow, apiFlaky, apiLosesReplies, races,
+		cloudSlow, cloudHangs, cloudThrottles, cloudFlaky, cloudDown, cloudLosesReplies, cloudLags, apiSlow, apiFlaky,
+		apiLosesReplies, races,
 	} {
 		all = append(all, incident{string(s), func(w *world) bool { w.cast(s, w.aWhile()); return true }})
 	}

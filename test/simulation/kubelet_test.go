@@ -85,9 +85,13 @@ func (w *world) heartbeat(m *machine) {
 
 // register makes a Node that may still lack its provider ID, Pod CIDRs or status.
 func (w *world) register(m *machine) {
-	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.name, Labels: map[string]string{}}, Spec: v1.NodeSpec{ProviderID: m.id}}
+	node := &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: m.name, Labels: map[string]string{}}, Spec: v1.NodeSpec{ProviderID: m.id},
+	}
 	if m.role == worker && !w.oneIn(3) {
-		node.Spec.Taints = []v1.Taint{{Key: cloudproviderapi.TaintExternalCloudProvider, Value: "true", Effect: v1.TaintEffectNoSchedule}}
+		node.Spec.Taints = []v1.Taint{
+			{Key: cloudproviderapi.TaintExternalCloudProvider, Value: "true", Effect: v1.TaintEffectNoSchedule},
+		}
 		node.Spec.ProviderID = pick(w.dice, m.id, "")
 	} else {
 		node.Status.Addresses = w.cloud.Instance(m.id).Addresses
@@ -119,7 +123,9 @@ func (w *world) register(m *machine) {
 }
 
 func ownedBy(m *machine) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Name: m.name, OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: m.name, UID: m.uid}}}
+	return metav1.ObjectMeta{
+		Name: m.name, OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: m.name, UID: m.uid}},
+	}
 }
 
 func (w *world) renew(m *machine) {
@@ -129,7 +135,8 @@ func (w *world) renew(m *machine) {
 	switch {
 	case m.noLease:
 	case m.lease == nil:
-		m.lease = must(leases.Create(background, &coordinationv1.Lease{ObjectMeta: ownedBy(m), Spec: spec}, metav1.CreateOptions{}))
+		m.lease = must(leases.Create(background, &coordinationv1.Lease{ObjectMeta: ownedBy(m), Spec: spec},
+			metav1.CreateOptions{}))
 	default:
 		m.lease.Spec = spec
 		m.lease = must(leases.Update(background, m.lease, metav1.UpdateOptions{}))
@@ -176,7 +183,9 @@ func (w *world) syncPods(m *machine) {
 			w.mount(l.disk, m)
 			if !isPodReady(pod) {
 				pod = pod.DeepCopy()
-				pod.Status = v1.PodStatus{Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}}}
+				pod.Status = v1.PodStatus{
+					Phase: v1.PodRunning, Conditions: []v1.PodCondition{{Type: v1.PodReady, Status: v1.ConditionTrue}},
+				}
 				w.wrote(w.cluster.CoreV1().Pods(namespace).UpdateStatus(background, pod, metav1.UpdateOptions{}))
 			}
 		}

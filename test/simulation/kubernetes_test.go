@@ -49,16 +49,21 @@ func (l *workload) isStrangers(at cloudprovider.Attachment) bool { return at.Ins
 func (w *world) addWorkloads() {
 	for _, name := range []string{"db", "log"}[:pick(w.dice, 1, 2)] {
 		disk := w.cloud.AddDisk(fake.Disk{
-			ID: cloudprovider.DiskID(name), MultiAttach: w.laxDisks, AttachTime: w.between(0, 10*time.Second), DetachTime: w.between(0, 10*time.Second),
+			ID: cloudprovider.DiskID(name), MultiAttach: w.laxDisks, AttachTime: w.between(0, 10*time.Second),
+			DetachTime: w.between(0, 10*time.Second),
 		})
 		l := &workload{disk: disk.ID}
 		w.workloads = append(w.workloads, l)
 		w.cloud.AddInstance(fake.Instance{Name: "stranger-" + name, ProviderID: string(l.stranger())})
 		w.cluster.Add(
-			&v1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: v1.PersistentVolumeClaimSpec{VolumeName: name}},
+			&v1.PersistentVolumeClaim{
+				ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}, Spec: v1.PersistentVolumeClaimSpec{VolumeName: name},
+			},
 			&v1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.PersistentVolumeSpec{
-				AccessModes:            []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce},
-				PersistentVolumeSource: v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: name}},
+				AccessModes: []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce},
+				PersistentVolumeSource: v1.PersistentVolumeSource{
+					CSI: &v1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: name},
+				},
 			}})
 	}
 }
@@ -91,7 +96,8 @@ func (w *world) playKubernetes() {
 func (w *world) collect(pod *v1.Pod) {
 	node := w.nodes.byName[pod.Spec.NodeName]
 	evicts := func(t v1.Taint) bool {
-		return t.Effect == v1.TaintEffectNoExecute && (t.Key == v1.TaintNodeOutOfService || time.Since(t.TimeAdded.Time) > toleration)
+		return t.Effect == v1.TaintEffectNoExecute &&
+			(t.Key == v1.TaintNodeOutOfService || time.Since(t.TimeAdded.Time) > toleration)
 	}
 	switch {
 	case pod.DeletionTimestamp == nil:
@@ -106,7 +112,9 @@ func (w *world) collect(pod *v1.Pod) {
 // schedule adds a Pod, if a Node can take it.
 func (w *world) schedule(l *workload) {
 	node := pick(w.dice, filter(w.nodes.all(), func(node *v1.Node) bool {
-		untainted := !slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Effect != v1.TaintEffectPreferNoSchedule })
+		untainted := !slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool {
+			return t.Effect != v1.TaintEffectPreferNoSchedule
+		})
 		m := w.byUID[node.UID]
 		return m.ours() && m.role != adopter && nodes.Readiness(node) == v1.ConditionTrue && untainted
 	})...)

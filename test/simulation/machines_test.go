@@ -127,7 +127,9 @@ func (w *world) addForeignRoutes() {
 }
 
 func routeTo(destination netip.Prefix, m *machine) cloudprovider.Route {
-	return cloudprovider.Route{Destination: destination, Target: cloudprovider.RouteTarget{NodeName: m.name, ProviderID: m.id}}
+	return cloudprovider.Route{
+		Destination: destination, Target: cloudprovider.RouteTarget{NodeName: m.name, ProviderID: m.id},
+	}
 }
 
 func (w *world) launch(r role, name string) *machine {

@@ -119,7 +119,8 @@ func (w *world) checkIdentity(m *machine, before, after *v1.Node) {
 			w.breaks(ruleIdentity, "the Node of %v has the provider ID %s", m, after.Spec.ProviderID)
 		}
 	}
-	if isUninitialized(before) && !isUninitialized(after) && (after.Spec.ProviderID == "" || len(after.Status.Addresses) == 0) {
+	if isUninitialized(before) && !isUninitialized(after) &&
+		(after.Spec.ProviderID == "" || len(after.Status.Addresses) == 0) {
 		w.breaks(ruleIdentity, "the Node of %v lost the uninitialized taint without them", m)
 	}
 }
@@ -140,9 +141,11 @@ func (w *world) checkOthers(m *machine, before, after *v1.Node) {
 		w.breaks(ruleOthersWrites, "the Node of %v lost the taint %s", m, was.ToString())
 	case isFencedByHand(before) && !isFencedByHand(after):
 		w.breaks(ruleOthersWrites, "the Node of %v lost the out-of-service taint that a person set", m)
-	case network != nil && network.Reason == otherReason && nodes.Condition(after, v1.NodeNetworkUnavailable).Reason != otherReason:
+	case network != nil && network.Reason == otherReason &&
+		nodes.Condition(after, v1.NodeNetworkUnavailable).Reason != otherReason:
 		w.breaks(ruleOthersWrites, "the Node of %v lost a network plugin's NetworkUnavailable", m)
-	case !m.ours() && (isShutDown(after) || isOutOfService(after) || nodes.Condition(after, v1.NodeNetworkUnavailable) != nil):
+	case m.ours():
+	case isShutDown(after), isOutOfService(after), nodes.Condition(after, v1.NodeNetworkUnavailable) != nil:
 		w.breaks(ruleBystander, "a cloud controller wrote to the Node of %v", m)
 	}
 }
@@ -152,7 +155,8 @@ func (w *world) podChanged(by author, before, after *v1.Pod) {
 		w.note(string(by), "Pod %s is gone", before.Name)
 		return
 	}
-	w.note(string(by), "Pod %s on %s: ready=%t deleted=%t", after.Name, after.Spec.NodeName, isPodReady(after), after.DeletionTimestamp != nil)
+	w.note(string(by), "Pod %s on %s: ready=%t deleted=%t", after.Name, after.Spec.NodeName, isPodReady(after),
+		after.DeletionTimestamp != nil)
 	if node := w.nodes.byName[after.Spec.NodeName]; by == byControllers && node != nil {
 		w.counts[markedPod]++
 		// The Node is read once for all its Pods.

@@ -81,7 +81,8 @@ func (w *world) wake(p *process, stale time.Duration) {
 	if p.dead() {
 		return
 	}
-	w.note("process", "wakes, with caches that stay stale for %v (deposed: %t)", stale.Round(time.Millisecond), p == w.deposed)
+	w.note("process", "wakes, with caches that stay stale for %v (deposed: %t)", stale.Round(time.Millisecond),
+		p == w.deposed)
 	p.awakeSince = time.Now()
 	p.Wake(stale)
 	if p == w.deposed {

@@ -116,7 +116,9 @@ type origin struct {
 }
 
 // routeCreated minds that some clouds overwrite.
-func (w *world) routeCreated(req cloudprovider.CreateRouteRequest, route cloudprovider.Route, before []cloudprovider.Route) {
+func (w *world) routeCreated(
+	req cloudprovider.CreateRouteRequest, route cloudprovider.Route, before []cloudprovider.Route,
+) {
 	for _, r := range w.removedSince(before) {
 		if r.Target.ProviderID != route.Target.ProviderID {
 			w.checkRouteRemoved(r)

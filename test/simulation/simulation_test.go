@@ -63,7 +63,8 @@ func TestSimulation(t *testing.T) {
 				pprof.Do(background, pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) { w = simulate(t, seed) })
 				all.add(w)
 				if w.violation != "" {
-					t.Errorf("seed %d breaks a rule: %s\nreplay: go test -C test ./simulation -first=%[1]d -seeds=1 -count=100 -failfast", seed, w.violation)
+					t.Errorf("seed %d breaks a rule: %s\n"+
+						"replay: go test -C test ./simulation -first=%[1]d -seeds=1 -count=100 -failfast", seed, w.violation)
 					failures++
 				}
 				if *showTimelines || t.Failed() && failures <= maxTimelines {
@@ -100,7 +101,9 @@ func simulate(t *testing.T, seed uint64) (w *world) {
 func goroutinesOf(seed uint64) string {
 	stacks := make([]byte, 1<<20)
 	all := strings.Split(string(stacks[:runtime.Stack(stacks, true)]), "\n\n")
-	return strings.Join(filter(all[1:], func(stack string) bool { return strings.Contains(stack, fmt.Sprintf(`"seed": "%d"`, seed)) }), "\n\n")
+	return strings.Join(filter(all[1:], func(stack string) bool {
+		return strings.Contains(stack, fmt.Sprintf(`"seed": "%d"`, seed))
+	}), "\n\n")
 }
 
 // summary adds up what happened in many worlds.

@@ -51,7 +51,8 @@ func (p thirdParty) ListRoutes(ctx context.Context, _ string) ([]*k8scloud.Route
 			name = "kubernetes-" + r.Destination.String()
 		}
 		listed = append(listed, &k8scloud.Route{
-			Name: name, DestinationCIDR: r.Destination.String(), TargetNode: types.NodeName(r.Target.NodeName), Blackhole: r.Blackhole,
+			Name: name, DestinationCIDR: r.Destination.String(), TargetNode: types.NodeName(r.Target.NodeName),
+			Blackhole: r.Blackhole,
 		})
 	}
 	return listed, plain(err)
@@ -59,15 +60,17 @@ func (p thirdParty) ListRoutes(ctx context.Context, _ string) ([]*k8scloud.Route
 
 func (p thirdParty) CreateRoute(ctx context.Context, _, nameHint string, r *k8scloud.Route) error {
 	_, err := p.cloud.Routes.CreateRoute(ctx, cloudprovider.CreateRouteRequest{
-		NameHint: nameHint, Destination: netip.MustParsePrefix(r.DestinationCIDR), Target: cloudprovider.RouteTarget{NodeName: string(r.TargetNode)},
+		NameHint: nameHint, Destination: netip.MustParsePrefix(r.DestinationCIDR),
+		Target: cloudprovider.RouteTarget{NodeName: string(r.TargetNode)},
 	})
 	return plain(err)
 }
 
 func (p thirdParty) DeleteRoute(ctx context.Context, _ string, r *k8scloud.Route) error {
 	return plain(p.cloud.Routes.DeleteRoute(ctx, cloudprovider.DeleteRouteRequest{Route: cloudprovider.Route{
-		Destination: netip.MustParsePrefix(r.DestinationCIDR), Target: cloudprovider.RouteTarget{NodeName: string(r.TargetNode)},
-		Blackhole: r.Blackhole, Handle: cloudprovider.RouteName(r.Name),
+		Destination: netip.MustParsePrefix(r.DestinationCIDR),
+		Target:      cloudprovider.RouteTarget{NodeName: string(r.TargetNode)},
+		Blackhole:   r.Blackhole, Handle: cloudprovider.RouteName(r.Name),
 	}}))
 }
 
@@ -113,5 +116,7 @@ func (p thirdParty) InstanceMetadata(ctx context.Context, node *v1.Node) (*k8scl
 	if m.Err != nil || m.Foreign {
 		return nil, k8scloud.InstanceNotFound
 	}
-	return &k8scloud.InstanceMetadata{ProviderID: m.ProviderID, NodeAddresses: m.Addresses, InstanceType: m.InstanceType, Zone: m.Zone, Region: m.Region}, nil
+	return &k8scloud.InstanceMetadata{
+		ProviderID: m.ProviderID, NodeAddresses: m.Addresses, InstanceType: m.InstanceType, Zone: m.Zone, Region: m.Region,
+	}, nil
 }
