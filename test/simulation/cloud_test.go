@@ -143,7 +143,7 @@ func (c cloud) LookupDisks(ctx context.Context, req cloudprovider.LookupDisksReq
 			if slices.ContainsFunc(disk.Attachments, c.workloadWith(string(req.Disks[i])).isStrangers) {
 				c.counts[heldDisk]++
 			}
-			report.Disks[i].MultiAttach = false // A lax cloud only fails to enforce it.
+			report.Disks[i].MultiAttach = disk.MultiAttach && c.multiAttach
 		}
 		return report, err
 	})

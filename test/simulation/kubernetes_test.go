@@ -138,8 +138,8 @@ func (w *world) syncAttachment(l *workload) {
 	switch {
 	case va == nil && l.coveted:
 		w.borrowDisk(l)
-	case va == nil && time.Since(l.borrowed) <= maxDiskLag:
-		// Nobody could know of a holder that lookups do not show yet.
+	case va == nil && time.Since(l.borrowed) <= maxDiskLag && !w.multiAttach:
+		// Lookups may not show the holder yet, and nothing says that the cloud would allow two.
 	case va == nil && len(pods) > 0:
 		node := pods[0].Spec.NodeName
 		w.wrote(attachments.Create(background, &storagev1.VolumeAttachment{

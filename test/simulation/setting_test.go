@@ -32,8 +32,9 @@ type setting struct {
 	fence, manageTaints    bool
 	dualStack              bool
 	routeConflict          fake.RouteConflict
-	// laxDisks makes the cloud accept a second holder of an exclusive disk.
-	laxDisks bool
+	// laxDisks makes the cloud accept a second holder of an exclusive volume's disk, and
+	// multiAttach makes it say so.
+	laxDisks, multiAttach bool
 	// diskLag is the answers' share of maxDiskLag.
 	diskLag time.Duration
 	// anchored keeps one Node healthy. Only then may the region be wrong, and
@@ -56,6 +57,7 @@ func drawSetting(d dice) setting {
 	}
 	s.trustShutdown = s.adapter && d.oneIn(2)
 	s.wrongRegion = s.anchored && d.oneIn(3)
+	s.multiAttach = s.laxDisks && d.oneIn(2)
 	s.pauses = !s.lateRoutes && d.oneIn(3)
 	if s.stockRBAC = d.oneIn(6); s.stockRBAC {
 		s.fence, s.manageTaints = false, false
