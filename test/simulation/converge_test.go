@@ -3,6 +3,7 @@ package simulation
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -88,6 +89,8 @@ func (w *world) cloudDisorder(m *machine, node *v1.Node) error {
 		return errors.New("its shutdown taint is wrong")
 	case isOutOfService(node) != (stopped && w.fences() && !m.exempt):
 		return errors.New("its out-of-service taint is wrong")
+	case slices.ContainsFunc(podCIDRs(node), w.hasForeignRoute):
+		return nil
 	case !stopped && !isRoutable(node):
 		return errors.New("it is not called routable")
 	}
@@ -99,6 +102,10 @@ func (w *world) cloudDisorder(m *machine, node *v1.Node) error {
 		}
 	}
 	return nil
+}
+
+func (w *world) hasForeignRoute(destination netip.Prefix) bool {
+	return slices.ContainsFunc(w.cloud.Routes(destination), func(r cloudprovider.Route) bool { return !isOurs(r) })
 }
 
 func (w *world) volumeDisorder(l *workload) error {

@@ -26,6 +26,8 @@ var (
 const (
 	ranges       = 6
 	excludeLabel = "example.com/excluded"
+	// peering has a foreign route, and is now and then a Node's Pod CIDR all the same.
+	peering = "192.168.0.0/24"
 )
 
 // role is what a machine is there for. It names all but the workers.
@@ -98,9 +100,9 @@ func (w *world) addMachines() {
 	roles := []role{worker, worker, pick(w.dice, worker, worker, excluded, foreign)}
 	if w.anchored {
 		roles[0] = anchor
-		if w.oneIn(4) {
-			roles = append(roles, metal) // Where no other Node has a provider ID, it would be ours.
-		}
+	}
+	if w.oneIn(5) {
+		roles = append(roles, metal)
 	}
 	for _, r := range roles {
 		name := string(r)
@@ -117,12 +119,18 @@ func (w *world) addMachines() {
 	}
 }
 
-// addForeignRoutes adds routes that touch the cluster CIDRs and are not inside them.
+// addForeignRoutes adds routes that are not inside the cluster CIDRs, and one inside them
+// that is marked as another cluster's. Upstream's interface has no such mark.
 func (w *world) addForeignRoutes() {
-	for _, destination := range []string{"0.0.0.0/0", "10.0.0.0/8", "10.244.0.0/15", "192.168.0.0/24", "fd00:244::/48"} {
-		r := routeTo(netip.MustParsePrefix(destination), w.machines[0])
-		r.Blackhole = w.oneIn(3)
-		w.cloud.AddRoute(r)
+	neighbour := w.cloud.AddInstance(fake.Instance{Name: "neighbour", ProviderID: "fake:///neighbour"})
+	target := cloudprovider.RouteTarget{NodeName: neighbour.Name, ProviderID: neighbour.ProviderID}
+	for _, destination := range []string{"0.0.0.0/0", "10.0.0.0/8", "10.244.0.0/15", peering, "fd00:244::/48"} {
+		prefix := netip.MustParsePrefix(destination)
+		w.cloud.AddRoute(cloudprovider.Route{Destination: prefix, Target: target, Blackhole: w.oneIn(3)})
+	}
+	if !w.adapter && w.oneIn(3) {
+		prefix := netip.MustParsePrefix(w.rangeOf(ranges - 1)[0])
+		w.cloud.AddRoute(cloudprovider.Route{Destination: prefix, Target: target, Foreign: true})
 	}
 }
 
@@ -212,6 +220,9 @@ func (w *world) rangeOf(i int) []string {
 
 // freeCIDRs prefers the lowest free range, which is the one just given up.
 func (w *world) freeCIDRs() []string {
+	if w.oneIn(30) && w.ownerOf(netip.MustParsePrefix(peering)) == nil {
+		return []string{peering}
+	}
 	var free [][]string
 	for i := range ranges {
 		if cidrs := w.rangeOf(i); w.ownerOf(netip.MustParsePrefix(cidrs[0])) == nil {

@@ -164,8 +164,14 @@ func (w *world) killBystander() bool {
 	return true
 }
 
+// scaleToZero may leave a machine that is cut off. It shows a new process that its
+// account is right, although no Node is Ready.
 func (w *world) scaleToZero() bool {
 	workers := w.runningWorkers()
+	if name := w.freeName(); name != "" && w.oneIn(2) {
+		w.silence(w.addWorker(name), w.untilCalm(4*time.Minute))
+		w.crashAtDeletion = true
+	}
 	for _, m := range workers {
 		w.setState(m, fake.Vanished)
 	}

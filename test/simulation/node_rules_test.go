@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -80,7 +81,27 @@ func (w *world) checkDeletion(m *machine) {
 		if since := time.Since(w.writer.unwitnessedAt); since < unwitnessedInterval {
 			w.breaks(rulePace, "the Node of %v went %v after another", m, since)
 		}
-		w.writer.unwitnessedAt = time.Now()
+		w.checkPaceAfterRestart(m)
+		w.writer.unwitnessedAt, w.unwitnessedAt = time.Now(), time.Now()
+	}
+	if w.crashAtDeletion && time.Now().Before(w.calmAt) {
+		w.crashAtDeletion = false
+		w.kill("just after it deleted a Node")
+	}
+}
+
+// checkPaceAfterRestart lets a new process delete a lone Node at once. If it finds several
+// that are gone, it can tell that its predecessor may have just deleted another.
+func (w *world) checkPaceAfterRestart(m *machine) {
+	p := w.writer
+	waitsToo := func(other *machine) bool {
+		denied, ok := p.deniedAt[other]
+		waited := other.role == worker && w.nodeOf(other) != nil && isUnknown(w.nodeOf(other))
+		return other != m && waited && other.readinessChanged.Before(p.started) && ok && time.Since(denied) > maxRequest
+	}
+	since := time.Since(w.unwitnessedAt)
+	if since < unwitnessedInterval && w.unwitnessedAt.Before(p.started) && slices.ContainsFunc(w.machines, waitsToo) {
+		w.breaks(rulePace, "the Node of %v went %v after another, and after a restart", m, since)
 	}
 }
 

@@ -73,6 +73,9 @@ func (w *world) checkRoutable(m *machine, node *v1.Node) {
 // controllers never saw and have no provider ID to tell from it.
 func (w *world) passesFor(m *machine, r cloudprovider.Route) bool {
 	target := w.machineWithID(r.Target.ProviderID)
+	if target == nil {
+		return false
+	}
 	seen := w.sawClaim(w.writer, r.Destination, func(_ types.UID, other *machine) bool { return other == target })
 	return target == m || target == m.predecessor || m.ambiguous && target.name == m.name && !seen
 }
@@ -96,7 +99,7 @@ func (w *world) checkSettled(p *process, destination netip.Prefix) (ended func(e
 func (m *machine) isTargetOf(r cloudprovider.Route) bool { return r.Target.ProviderID == m.id }
 
 func isOurs(r cloudprovider.Route) bool {
-	return slices.ContainsFunc(clusterCIDRs, func(cidr netip.Prefix) bool {
+	return !r.Foreign && slices.ContainsFunc(clusterCIDRs, func(cidr netip.Prefix) bool {
 		return cidr.Bits() <= r.Destination.Bits() && cidr.Contains(r.Destination.Addr())
 	})
 }
@@ -120,7 +123,9 @@ func (w *world) routeCreated(
 	req cloudprovider.CreateRouteRequest, route cloudprovider.Route, before []cloudprovider.Route,
 ) {
 	for _, r := range w.removedSince(before) {
-		if r.Target.ProviderID != route.Target.ProviderID {
+		if !isOurs(r) {
+			w.breaks(ruleForeignRoute, "%s was overwritten", describeRoutes(r))
+		} else if r.Target.ProviderID != route.Target.ProviderID {
 			w.checkRouteRemoved(r)
 		}
 	}

@@ -50,8 +50,10 @@ type world struct {
 	calmAt time.Time
 	spells map[spell]time.Time
 	// crashIn counts down the writes until the process dies.
-	crashIn       int
-	crashAtAttach bool
+	crashIn                        int
+	crashAtAttach, crashAtDeletion bool
+	// unwitnessedAt is the last deletion that no Ready Node vouched for.
+	unwitnessedAt time.Time
 	// staleUntil is when the controllers' caches are sure to be current again.
 	staleUntil time.Time
 	// stalls say until when the watches of each resource stall, or of all.
