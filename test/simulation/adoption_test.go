@@ -47,6 +47,9 @@ func (w *world) adopt(old *machine) bool {
 // awaitDiscovery keeps a kubelet heard until the controllers have had their chance.
 // Before that, nothing could tell its silence from a dead machine's.
 func (w *world) awaitDiscovery(m *machine) {
+	if m.role != adopter {
+		return
+	}
 	since, denied := w.process.deniedAt[m.predecessor]
 	if !denied || !w.undisturbedFor(learnWithin) || time.Since(since) < learnWithin {
 		w.after(heartbeatPeriod, func() { w.awaitDiscovery(m) })
@@ -61,11 +64,16 @@ func (w *world) awaitDiscovery(m *machine) {
 	if time.Now().Before(w.calmAt) && w.oneIn(2) {
 		w.kill("while an adopted Node is silent")
 	}
-	w.after(w.untilCalm(time.Hour), func() {
-		w.note("person", "deletes the adopted Node of %v", m)
-		w.deleteNode(m)
+	w.after(w.untilCalm(time.Hour), func() { w.deleteStaleNode(m) })
+}
+
+// deleteStaleNode is the remedy that Events name. A kubelet that lives registers again.
+func (w *world) deleteStaleNode(m *machine) {
+	w.note("person", "deletes the Node of %v", m)
+	w.deleteNode(m)
+	if m.role == adopter {
 		m.role, m.predecessor = worker, nil
-	})
+	}
 }
 
 // undisturbedFor reports whether the leader has lately been awake, and able to read and

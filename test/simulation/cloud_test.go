@@ -46,18 +46,22 @@ func (c cloud) distort(lag time.Duration, knowsNobody bool) {
 }
 
 func (c cloud) ListRoutes(ctx context.Context, req cloudprovider.ListRoutesRequest) ([]cloudprovider.Route, error) {
-	return call(ctx, c, fake.ListRoutes, "", func(lag time.Duration) ([]cloudprovider.Route, error) {
+	listed, err := call(ctx, c, fake.ListRoutes, "", func(lag time.Duration) ([]cloudprovider.Route, error) {
 		c.distort(lag, c.knowsNobody())
 		routes, err := c.truth.Routes.ListRoutes(background, req)
 		c.routesListed(c.caller, routes, lag)
 		c.note("cloud", "lists, as of %v ago: %s", lag.Round(time.Millisecond), describeRoutes(filter(routes, isOurs)...))
 		return routes, err
 	})
+	if err == nil {
+		c.do(func() { c.caller.hasListed = true })
+	}
+	return listed, err
 }
 
 func (c cloud) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteRequest) (cloudprovider.Route, error) {
 	about := fmt.Sprint(req.Destination, " to ", req.Target.NodeName)
-	ended := c.checkSettled(c.caller, req.Destination)
+	ended := c.checkSettled(c.caller, fake.CreateRoute, req.Destination)
 	route, err := call(ctx, c, fake.CreateRoute, about, func(late time.Duration) (cloudprovider.Route, error) {
 		before := c.cloud.Routes(req.Destination)
 		c.distort(0, c.knowsNobody())
@@ -73,7 +77,7 @@ func (c cloud) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteReq
 }
 
 func (c cloud) DeleteRoute(ctx context.Context, req cloudprovider.DeleteRouteRequest) error {
-	called, ended := time.Now(), c.checkSettled(c.caller, req.Route.Destination)
+	called, ended := time.Now(), c.checkSettled(c.caller, fake.DeleteRoute, req.Route.Destination)
 	_, err := call(ctx, c, fake.DeleteRoute, describeRoutes(req.Route), func(late time.Duration) (none struct{}, _ error) {
 		before := c.cloud.Routes(req.Route.Destination)
 		c.distort(0, c.knowsNobody())

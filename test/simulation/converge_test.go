@@ -38,9 +38,11 @@ func (w *world) followRemedies() {
 	if time.Since(w.calmAt) < 3*time.Minute || !w.process.foundAt.IsZero() {
 		return
 	}
-	for _, m := range filter(w.machines, func(m *machine) bool { return m.ours() && m.ended() && w.nodeOf(m) != nil }) {
-		w.counts[heldNode]++
-		w.deleteNode(m)
+	for _, m := range w.machines {
+		if w.nodeOf(m) != nil && (m.ours() && m.ended() || m.role == adopter) {
+			w.counts[heldNode]++
+			w.deleteStaleNode(m)
+		}
 	}
 }
 

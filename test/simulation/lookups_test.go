@@ -34,7 +34,9 @@ func askAbout[A any](
 		slices.SortFunc(order, func(i, j int) int { return strings.Compare(nodes[i].Name, nodes[j].Name) })
 		for _, i := range order {
 			m, gone := c.machineOf(nodes[i]), false
-			if answers[i], gone = answer(nodes[i], m, lag); gone && m != nil && m.ended() && nodes[i].UID != "" {
+			answers[i], gone = answer(nodes[i], m, lag)
+			old := nodes[i].UID != "" && time.Since(nodes[i].CreationTimestamp.Time) > minNodeAge
+			if gone && old && m != nil && m.ended() && !c.caller.foundAt.IsZero() {
 				denied = append(denied, m)
 			}
 		}

@@ -39,11 +39,11 @@ func (w *world) nodeChanged(by author, before, after *v1.Node) {
 	if isOutOfService(before) && !isOutOfService(after) {
 		w.counts[unfencedNode]++
 	}
+	w.checkIdentity(m, before, after)
+	w.checkOthers(m, before, after)
 	if isRoutable(after) && !isRoutable(before) {
 		w.checkRoutable(m, after)
 	}
-	w.checkIdentity(m, before, after)
-	w.checkOthers(m, before, after)
 }
 
 func describeNode(node *v1.Node) string {
@@ -162,7 +162,8 @@ func (w *world) checkOthers(m *machine, before, after *v1.Node) {
 		w.breaks(ruleOthersWrites, "the Node of %v lost the taint %s", m, was.ToString())
 	case isFencedByHand(before) && !isFencedByHand(after):
 		w.breaks(ruleOthersWrites, "the Node of %v lost the out-of-service taint that a person set", m)
-	case network != nil && network.Reason == otherReason &&
+	// One that was there before the process had the Node routed is cleared, as stock would.
+	case network != nil && network.Reason == otherReason && w.writer.routed[after.UID] &&
 		nodes.Condition(after, v1.NodeNetworkUnavailable).Reason != otherReason:
 		w.breaks(ruleOthersWrites, "the Node of %v lost a network plugin's NetworkUnavailable", m)
 	case m.ours():

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
@@ -48,13 +49,16 @@ type process struct {
 
 	// told holds the names of the Pods that were told who has their volume.
 	told sync.Map
-	// nodes is its cache, and claims holds each claim that the cache has shown.
-	nodes  cache.Store
-	claims sync.Map
+	// nodes is its cache, which has shown the UIDs in seen and the claims in claims.
+	nodes        cache.Store
+	seen, claims sync.Map
+	// routed holds the Nodes that it has called routable.
+	routed map[types.UID]bool
 
 	// foundAt is when a status last showed it some machine, or else when metadata first did.
 	foundAt time.Time
-	// deniedAt is when it first learnt that a machine is gone.
+	// deniedAt is when it first learnt that a machine is gone, and could believe it: the
+	// Node was not new, and the cloud had found another.
 	deniedAt map[*machine]time.Time
 	// unwitnessedAt is its last deletion that no Ready Node vouched for.
 	unwitnessedAt time.Time
@@ -62,6 +66,7 @@ type process struct {
 	// inherited are the routes that the cloud had when it started, and listed those of
 	// its last listing.
 	inherited, listed []cloudprovider.Route
+	hasListed         bool
 	// unsettled holds the destinations whose last write may or may not have landed, and
 	// contested those that another process was the last to write while it was awake.
 	unsettled, contested map[netip.Prefix]bool
@@ -80,7 +85,8 @@ func (w *world) startProcess() {
 	p := &process{
 		started: time.Now(), awakeSince: time.Now(), inherited: w.cloud.Routes(),
 		wrongAccount: w.during(wrongAccount), wrongCluster: w.during(wrongCluster),
-		clients: map[string]*fake.Client{}, deniedAt: map[*machine]time.Time{},
+		clients: map[string]*fake.Client{}, routed: map[types.UID]bool{},
+		deniedAt:  map[*machine]time.Time{},
 		unsettled: map[netip.Prefix]bool{}, contested: map[netip.Prefix]bool{},
 	}
 	w.note("process", "starts (wrong account: %t, wrong cluster: %t)", p.wrongAccount, p.wrongCluster)

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/fake"
 )
 
 // vouchesFor reports whether the fault model lets the controllers know a destination.
@@ -58,6 +59,7 @@ func difference(a, b []cloudprovider.Route) []cloudprovider.Route {
 
 func (w *world) checkRoutable(m *machine, node *v1.Node) {
 	w.counts[routedNode]++
+	w.writer.routed[node.UID] = true
 	for _, destination := range podCIDRs(node) {
 		routes := w.cloud.Routes(destination)
 		justRemoved := time.Since(w.removedAt[destination]) <= maxRequest // That was judged by itself.
@@ -76,16 +78,20 @@ func (w *world) passesFor(m *machine, r cloudprovider.Route) bool {
 	if target == nil {
 		return false
 	}
-	seen := w.sawClaim(w.writer, r.Destination, func(_ types.UID, other *machine) bool { return other == target })
+	seen := w.sawClaim(w.writer, r.Destination, func(other *machine) bool { return other == target })
 	return target == m || target == m.predecessor || m.ambiguous && target.name == m.name && !seen
 }
 
 // checkSettled is for the start of a route write. Call the result with its error.
-func (w *world) checkSettled(p *process, destination netip.Prefix) (ended func(error)) {
+//
+// A process that cannot list at all must still route new Nodes, so in the end it may
+// repeat a create.
+func (w *world) checkSettled(p *process, op fake.Operation, destination netip.Prefix) (ended func(error)) {
 	w.do(func() {
 		w.countStrays(p, p.listed)
 		w.countStrays(p, w.cloud.Routes())
-		if p.unsettled[destination] && p.ctx.Err() == nil {
+		cannotList := op == fake.CreateRoute && !p.hasListed && time.Since(p.started) >= firstListingPatience
+		if p.unsettled[destination] && !cannotList && !p.dead() {
 			w.breaks(ruleSettled, "%v is written again without one", destination)
 		}
 	})

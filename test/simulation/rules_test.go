@@ -37,9 +37,11 @@ const (
 
 // The controllers' defaults, as the manual states them.
 const (
-	gracePeriod         = 50 * time.Second
-	askCloudAfter       = 20 * time.Second
-	unwitnessedInterval = time.Minute
+	gracePeriod          = 50 * time.Second
+	askCloudAfter        = 20 * time.Second
+	minNodeAge           = 5 * time.Minute
+	firstListingPatience = 30 * time.Second
+	unwitnessedInterval  = time.Minute
 	// answerLife is longer than any answer is acted on.
 	answerLife = time.Minute
 	// nodeReadToPod is how long after it read a Node node health may write to its Pods.

@@ -25,6 +25,7 @@ type claim struct {
 
 func (p *process) see(obj any) {
 	node := obj.(*v1.Node)
+	p.seen.Store(node.UID, true)
 	for _, destination := range podCIDRs(node) {
 		p.claims.Store(claim{node.UID, destination}, true)
 	}
@@ -32,9 +33,9 @@ func (p *process) see(obj any) {
 
 // sawClaim reports whether a process has been shown a Node with a Pod CIDR, whose
 // machine is such.
-func (w *world) sawClaim(p *process, destination netip.Prefix, such func(types.UID, *machine) bool) bool {
+func (w *world) sawClaim(p *process, destination netip.Prefix, such func(*machine) bool) bool {
 	for uid, m := range w.byUID {
-		if _, saw := p.claims.Load(claim{uid, destination}); saw && such(uid, m) {
+		if _, saw := p.claims.Load(claim{uid, destination}); saw && such(m) {
 			return true
 		}
 	}
@@ -79,6 +80,7 @@ func (w *world) restore() bool {
 		node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}
 		w.cluster.Add(node)
 		m.uid = must(w.cluster.CoreV1().Nodes().Get(background, m.name, metav1.GetOptions{})).UID
+		m.exempt = false
 		m.beats, w.byUID[m.uid] = []beat{{at: time.Now(), lapsed: true}}, m
 		w.observe(byWorld)
 	}
@@ -98,18 +100,26 @@ func (w *world) otherCluster() *fake.Cluster {
 	return cluster
 }
 
+// knowsNodeNamed reports whether p has a Node of that name, or has seen one leave.
+func (w *world) knowsNodeNamed(p *process, name string) bool {
+	for uid, m := range w.byUID {
+		if _, saw := p.seen.Load(uid); saw && m.name == name && !w.lost[uid] {
+			return true
+		}
+	}
+	_, cached, _ := p.nodes.GetByKey(name)
+	return cached
+}
+
 // isStray reports whether p has neither heard that the machine of a working route is
-// gone, nor seen its Node leave, nor seen another Node for its destination that it could
-// have routed.
+// gone, nor known its Node, nor seen another Node for its destination that it could route.
 func (w *world) isStray(p *process, r cloudprovider.Route) bool {
 	target := w.machineWithID(r.Target.ProviderID)
-	explains := func(uid types.UID, m *machine) bool {
-		if m == target {
-			return !w.lost[uid] || p.cachedOwner(r.Destination) != nil
-		}
-		return !m.ended() || p.started.Sub(m.endedAt) <= maxInstanceLag
+	routable := func(m *machine) bool {
+		return m != target && (!m.ended() || p.started.Sub(m.endedAt) <= maxInstanceLag)
 	}
-	return isOurs(r) && !r.Blackhole && target.saidGone.Before(p.started) && !w.sawClaim(p, r.Destination, explains)
+	return isOurs(r) && !r.Blackhole && target.saidGone.Before(p.started) &&
+		!w.knowsNodeNamed(p, target.name) && !w.sawClaim(p, r.Destination, routable)
 }
 
 // countStrays notes whether a set of routes lets p delete its strays.
