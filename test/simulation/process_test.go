@@ -52,7 +52,7 @@ type process struct {
 	// nodes is its cache, which has shown the UIDs in seen and the claims in claims.
 	nodes        cache.Store
 	seen, claims sync.Map
-	// routed holds the Nodes that it has called routable.
+	// routed holds the initialized Nodes that it has called routable.
 	routed map[types.UID]bool
 
 	// foundAt is when a status last showed it some machine, or else when metadata first did.

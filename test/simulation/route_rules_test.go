@@ -59,7 +59,7 @@ func difference(a, b []cloudprovider.Route) []cloudprovider.Route {
 
 func (w *world) checkRoutable(m *machine, node *v1.Node) {
 	w.counts[routedNode]++
-	w.writer.routed[node.UID] = true
+	w.writer.routed[node.UID] = !isUninitialized(node)
 	for _, destination := range podCIDRs(node) {
 		routes := w.cloud.Routes(destination)
 		justRemoved := time.Since(w.removedAt[destination]) <= maxRequest // That was judged by itself.
