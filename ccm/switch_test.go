@@ -180,6 +180,36 @@ func (r *rig) addSilent(name string, state fake.State) {
 	r.lose(name, state)
 }
 
+// findsNothing is a provider whose cloud has no machines.
+type findsNothing struct{ *vendor }
+
+func (f findsNothing) InstancesV2() (k8scloud.InstancesV2, bool)            { return f, true }
+func (findsNothing) InstanceExists(context.Context, *v1.Node) (bool, error) { return false, nil }
+
+func TestARemedyNamesWhatThisManagerHas(t *testing.T) {
+	const option, flag = "option ProviderIDSchemes", "flag --provider-id-schemes"
+	for want, wrong := range map[string]string{option: "--provider-id-schemes", flag: option} {
+		withRig(t, func(r *rig) {
+			r.provider = findsNothing{&vendor{}}
+			r.config.ComponentConfig.Generic.Controllers = []string{names.CloudNodeLifecycleController}
+			r.addSilent("a", fake.Running) // Its provider ID has another's scheme.
+			if want == flag {
+				r.start(r.extend(stock()))
+			} else {
+				r.start(ccm.Replace(stock(), ccm.Options{}))
+			}
+			pass(10 * time.Minute)
+			var said string
+			for _, event := range r.events() {
+				said += event.Message + "\n"
+			}
+			if !strings.Contains(said, want) || strings.Contains(said, wrong) {
+				r.t.Errorf("want a remedy with %q, got:\n%s", want, said)
+			}
+		})
+	}
+}
+
 func TestTheDeletionDelaysCanBeSet(t *testing.T) {
 	for name, tc := range map[string]struct {
 		opts  ccm.Options
