@@ -47,6 +47,11 @@ func TestConformance(t *testing.T) {
 		},
 		DeleteDisk:     func(_ context.Context, id cloudprovider.DiskID) error { a.Remove(string(id)); return nil },
 		CreateResource: a.createResource,
+		CreateProtectedResource: func(_ context.Context, spec providertest.ResourceSpec) (cloudprovider.ResourceRef, error) {
+			subnet := a.AddSubnet(awsserver.Subnet{VPCID: spec.Network.ID})
+			instance := a.AddInstance(awsserver.Instance{SubnetID: subnet, Tags: awsserver.Owned(spec.Cluster), Protected: true})
+			return cloudprovider.ResourceRef{Type: "instance", ID: instance.ID}, nil
+		},
 		RemoveResource: func(_ context.Context, ref cloudprovider.ResourceRef) error { a.Remove(ref.ID); return nil },
 	}))
 }

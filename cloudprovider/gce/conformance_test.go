@@ -63,6 +63,11 @@ func (c *cloud) harness(network gceserver.Link) providertest.Harness {
 		CreateResource: func(_ context.Context, spec providertest.ResourceSpec) (cloudprovider.ResourceRef, error) {
 			return c.createResource(name(), spec)
 		},
+		CreateProtectedResource: func(_ context.Context, spec providertest.ResourceSpec) (cloudprovider.ResourceRef, error) {
+			ref, err := c.createResource(name(), spec)
+			c.Update(gceserver.Link(ref.ID), func(r *gceserver.Resource) { r.DeletionProtection = true })
+			return ref, err
+		},
 		RemoveResource: func(_ context.Context, ref cloudprovider.ResourceRef) error {
 			c.Remove(gceserver.Link(ref.ID))
 			return nil

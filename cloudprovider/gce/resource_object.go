@@ -34,6 +34,8 @@ type object struct {
 	// stateful means that a managed group can delete disks whose auto-delete is off.
 	stateful bool
 
+	// pooled are the instances that a target pool sends traffic to.
+	pooled []string
 	// source is the disk that a snapshot was taken of.
 	source ref
 	// natsRegion means that a router translates for every subnetwork of its region.
@@ -143,7 +145,9 @@ func forwardingRuleObject(r *compute.ForwardingRule) *object {
 }
 
 func targetPoolObject(p *compute.TargetPool) *object {
-	return described(p.Description, p.BackupPool).using(p.HealthChecks...)
+	o := described(p.Description, p.BackupPool).using(p.HealthChecks...)
+	o.pooled = p.Instances
+	return o
 }
 
 func targetInstanceObject(t *compute.TargetInstance) *object {

@@ -115,6 +115,7 @@ func (s *survey) report() []cloudprovider.Resource {
 		if e.whole().owned() {
 			s.nameOrphans(e)
 		}
+		s.nameBalancer(e)
 	}
 	reached := map[*entry]bool{}
 	for i := 0; i < len(inTheWay); i++ {
@@ -145,6 +146,21 @@ func (s *survey) nameOrphans(e *entry) {
 		used.named, used.evidence = true, "no mark; used by "+e.ref.name
 		if r.collection != collectionNetworks && r.collection != collectionSubnetworks && !used.runsCode() {
 			s.nameOrphans(used)
+		}
+	}
+}
+
+// nameBalancer tells the user of an unmarked forwarding rule and pool that lead to the
+// cluster, as a Service's do. They are in no network, so nothing else would.
+func (s *survey) nameBalancer(rule *entry) {
+	if rule.ref.collection != collectionForwardingRules || !rule.unmarked {
+		return
+	}
+	for _, r := range rule.uses {
+		pool := s.entries[r]
+		if pool != nil && slices.ContainsFunc(pool.pooled, func(link string) bool { return s.entries[linkTo(link)].owned() }) {
+			rule.named, rule.evidence = true, "no mark, but it leads to the cluster's instances; delete its Service first, or give it the label "+s.ownedLabel()
+			s.nameOrphans(rule)
 		}
 	}
 }

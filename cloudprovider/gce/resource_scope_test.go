@@ -213,6 +213,18 @@ func TestWhateverCarriesTheClustersNameIsReported(t *testing.T) {
 	})
 }
 
+func TestAServicesUnmarkedBalancerIsInThePlan(t *testing.T) {
+	inBubble(t, func(t *testing.T, c *cloud) {
+		node := c.AddInstance(zoneA, "node", labelled("prod", "owned"))
+		pool := c.Put(gceserver.Regional("targetPools", "a1f2e"), gceserver.Resource{Instances: []gceserver.Link{node}})
+		rule := c.Put(gceserver.Regional("forwardingRules", "a1f2e"), gceserver.Resource{Target: pool})
+		inventory := c.inventory(cloudprovider.ListResourcesRequest{})
+		for _, l := range []gceserver.Link{rule, pool} {
+			wantSame(t, string(l), []any{inventory[l].Name, inventory[l].Ownership}, []any{"a1f2e", foreign})
+		}
+	})
+}
+
 func TestASearchThatIsDeniedIsReportedWithItsRemedy(t *testing.T) {
 	for collection, fails := range map[string]bool{"snapshots": true, "images": false} {
 		row(t, collection, func(t *testing.T, c *cloud) {

@@ -60,6 +60,9 @@ type Harness struct {
 	// RemoveResource removes what CreateResource made, which may be gone already.
 	// It is required with CreateResource.
 	RemoveResource func(ctx context.Context, ref cloudprovider.ResourceRef) error
+	// CreateProtectedResource, unless nil, is CreateResource with the cloud's
+	// deletion protection turned on. RemoveResource must remove that too.
+	CreateProtectedResource func(ctx context.Context, spec ResourceSpec) (cloudprovider.ResourceRef, error)
 	// PrepareService edits a Service before it gets a load balancer, such as to add
 	// the annotations that the provider needs. It is optional.
 	PrepareService func(service *v1.Service)

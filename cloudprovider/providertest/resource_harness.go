@@ -26,7 +26,8 @@ type ResourceSpec struct {
 type ResourceRole string
 
 const (
-	// RoleNetwork is a network, with nothing in it that blocks its deletion.
+	// RoleNetwork is a network, with nothing in it that blocks its deletion. The
+	// provider must not be configured to look only in another.
 	RoleNetwork ResourceRole = "Network"
 	// RoleFirewall is a firewall rule, a security group, or anything else in a
 	// network that blocks its deletion and runs no code.
@@ -42,7 +43,13 @@ var errNoSuchRole = errors.New("the harness cannot make such a resource")
 
 // createResource makes a resource that lives until the current check ends.
 func (s *suite) createResource(ctx context.Context, spec ResourceSpec) (cloudprovider.ResourceRef, error) {
-	ref, err := s.CreateResource(ctx, spec)
+	return s.createWith(ctx, s.CreateResource, spec)
+}
+
+type resourceMaker = func(context.Context, ResourceSpec) (cloudprovider.ResourceRef, error)
+
+func (s *suite) createWith(ctx context.Context, create resourceMaker, spec ResourceSpec) (cloudprovider.ResourceRef, error) {
+	ref, err := create(ctx, spec)
 	switch {
 	case errors.Is(err, errors.ErrUnsupported):
 		return ref, errNoSuchRole

@@ -19,6 +19,7 @@ func resourceChecks() []check {
 		{"an unmarked firewall in an owned network is a leftover", blocker(RoleFirewall, "")},
 		{"another cluster's firewall in an owned network is foreign", blocker(RoleFirewall, "-2")},
 		{"an unmarked instance in an owned network runs code", blocker(RoleInstance, "")},
+		{"a protected instance says so", (*suite).protectionIsListed},
 		{"a network is in use until it is empty", (*suite).networkGoesLast},
 		{"a resource call that fails gives no false answer", (*suite).failedResourceCalls},
 	}
@@ -115,6 +116,25 @@ func (s *suite) diskHoldsData(ctx context.Context) error {
 	l, err := s.awaitListed(ctx, s.ClusterName, disk)
 	if r := l[disk]; err == nil && (!r.HoldsData || r.Ownership != cloudprovider.OwnershipOwned) {
 		return fmt.Errorf("the cluster's data disk is listed as %v with HoldsData=%v; list it as Owned and set HoldsData, or it is deleted unasked", r.Ownership, r.HoldsData)
+	}
+	return err
+}
+
+func (s *suite) protectionIsListed(ctx context.Context) error {
+	if s.CreateProtectedResource == nil {
+		return errNoSuchRole
+	}
+	network, err := s.createResource(ctx, ResourceSpec{Role: RoleNetwork, Cluster: s.ClusterName})
+	if err != nil {
+		return err
+	}
+	instance, err := s.createWith(ctx, s.CreateProtectedResource, ResourceSpec{Role: RoleInstance, Cluster: s.ClusterName, Network: network})
+	if err != nil {
+		return err
+	}
+	l, err := s.awaitListed(ctx, s.ClusterName, instance)
+	if err == nil && l[instance].Protection == "" {
+		return fmt.Errorf("%v is protected and not listed so; set Protection, or a teardown finds out only when much else has gone", instance)
 	}
 	return err
 }

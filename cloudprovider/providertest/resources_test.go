@@ -26,6 +26,11 @@ func resourceHarness(cloud *fake.Cloud) providertest.Harness {
 		cloud.AddResources(r)
 		return r.Ref(), nil
 	}
+	h.CreateProtectedResource = func(_ context.Context, spec providertest.ResourceSpec) (cp.ResourceRef, error) {
+		r := fake.Resource{Type: "instance", ID: "protected", Cluster: spec.Cluster, Network: spec.Network.ID, RunsCode: true, Protected: true}
+		cloud.AddResources(r)
+		return r.Ref(), nil
+	}
 	h.RemoveResource = func(_ context.Context, ref cp.ResourceRef) error {
 		cloud.RemoveResource(ref.ID)
 		return nil
@@ -127,6 +132,7 @@ func TestFlawedResourcesAreCaught(t *testing.T) {
 		"list it as Foreign":                             mistaking(cp.OwnershipForeign, cp.OwnershipLeftover),
 		"list it as Leftover":                            mistaking(cp.OwnershipLeftover, cp.OwnershipOwned),
 		"set HoldsData":                                  {each: func(r *cp.Resource) { r.HoldsData = false }},
+		"set Protection":                                 {each: func(r *cp.Resource) { r.Protection = "" }},
 		"RunsCode=false":                                 {each: func(r *cp.Resource) { r.RunsCode = false }},
 		"set Blocks or BlockedBy":                        {each: func(r *cp.Resource) { r.Blocks, r.BlockedBy = nil, r.Blocks }},
 		"list each resource once":                        {listing: func(_ *fake.Cloud, _ request, l []cp.Resource) []cp.Resource { return slices.Concat(l, l) }},

@@ -2,6 +2,8 @@ package teardown_test
 
 import (
 	"maps"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -86,5 +88,19 @@ func TestAWSTypeThatCannotBeListedIsNamedAndNothingGoes(t *testing.T) {
 	}
 	if !maps.Equal(before, server.State()) {
 		t.Error("the account changed")
+	}
+}
+
+func TestAWSConfigThatMayMeanAnotherClusterReachesNoCloud(t *testing.T) {
+	t.Parallel()
+	server, _, teardown := startAWS(t)
+	for _, content := range []string{"[Global]\nKubernetesClusterID=staging", "[Global]\nRegoin=eu-west-1", "[Globals]\nRegion=eu-west-1"} {
+		file := filepath.Join(t.TempDir(), "cloud.conf")
+		if err := os.WriteFile(file, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if teardown.run(1, "--yes", "--cloud-config="+file); len(server.Calls()) > 0 {
+			t.Errorf("with %q, the command called %v", content, server.CallCounts())
+		}
 	}
 }

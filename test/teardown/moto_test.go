@@ -35,7 +35,7 @@ func TestMotoVPCGoesWholeAndItsNeighboursStay(t *testing.T) {
 	wantKept(t, plan.Kept, shared.vpc, "Shared")
 	wantKept(t, plan.Kept, data, "Data")
 	for action := range server.Calls() {
-		if !strings.HasPrefix(action, "Describe") && action != "GetCallerIdentity" && action != "GetResources" {
+		if !strings.HasPrefix(action, "Describe") && action != "GetCallerIdentity" && action != "" { // The tag search has no Action.
 			t.Errorf("planning called %s", action)
 		}
 	}

@@ -140,6 +140,7 @@ type Resource struct {
 	NATs        []NAT       `json:"nats,omitempty"`
 	Peerings    []Peering   `json:"peerings,omitempty"`
 	TargetPools []Link      `json:"targetPools,omitempty"`
+	Instances   []Link      `json:"instances,omitempty"`
 	SourceDisk  Link        `json:"sourceDisk,omitempty"`
 
 	// PartOf is a resource whose deletion takes this one with it.
