@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
@@ -57,11 +58,15 @@ func (t *Teardown) list(ctx context.Context, known []cloudprovider.ResourceRef) 
 
 func (t *Teardown) firstListing(ctx context.Context, retrying func(error)) (cloudprovider.Inventory, error) {
 	stalled := fmt.Errorf("%w for %v", ErrStalled, t.opts.StallTimeout)
-	ctx, cancel := context.WithTimeoutCause(ctx, t.opts.StallTimeout, stalled)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	silence := time.AfterFunc(t.opts.StallTimeout, func() { cancel(stalled) })
+	defer silence.Stop()
+	// Only the first try can make progress. Later ones repeat its requests.
+	try := call.WithProgress(ctx, func() { silence.Reset(t.opts.StallTimeout) })
 	last := fmt.Errorf("list the resources of cluster %q: the cloud has not answered; check its endpoint and any proxy", t.opts.ClusterName)
-	for tries := 1; ; tries++ {
-		inventory, err := t.list(ctx, nil)
+	for tries := 1; ; tries, try = tries+1, ctx {
+		inventory, err := t.list(try, nil)
 		if !cutShort(ctx, err) {
 			if err == nil || final(err) || tries >= firstListingTries && !hasKind(err, cloudprovider.ErrThrottled) {
 				return inventory, err

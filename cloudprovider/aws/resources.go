@@ -12,6 +12,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
 )
 
 // The names of the types appear in plans that scripts read, and never change.
@@ -168,6 +169,7 @@ func (c *clients) listRegion(ctx context.Context, g *graph) ([]cloudprovider.Omi
 			continue
 		}
 		items, err := t.list(c, ctx, nil)
+		call.Progress(ctx)
 		switch denied := errors.Is(err, cloudprovider.ErrDenied); {
 		case err == nil:
 			g.add(items)

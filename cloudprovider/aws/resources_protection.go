@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
 )
 
 // maxProtectionReads is how many resources are asked about at once.
@@ -32,6 +33,7 @@ func (c *clients) readProtection(ctx context.Context, all []cloudprovider.Resour
 			continue
 		}
 		group.Go(func() (err error) {
+			defer call.Progress(ctx)
 			switch r.Protection, err = read(ctx, r.ID); {
 			case err == nil, errors.Is(err, cloudprovider.ErrNotFound), isUnsupported(err):
 			case errors.Is(err, cloudprovider.ErrDenied):

@@ -4,10 +4,12 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/cloudprovider/aws"
@@ -311,4 +313,25 @@ func TestTheTeardownPolicyLetsNoWriteReachEverything(t *testing.T) {
 			same(t, "whether "+s.Sid+" tests a tag", strings.Contains(string(s.Condition), "aws:ResourceTag/"), true)
 		}
 	}
+}
+
+// slowClient answers each request after a second.
+type slowClient struct{ *awsserver.Server }
+
+func (c slowClient) Do(r *http.Request) (*http.Response, error) {
+	time.Sleep(time.Second)
+	return c.Server.Do(r)
+}
+
+func TestAListingThatIsSlowAndAnsweredIsNoStall(t *testing.T) {
+	inBubble(t, awsserver.Options{}, func(t *testing.T, a *account) {
+		a.launchNode()
+		a.config.HTTPClient = slowClient{a.Server}
+		a.restart(aws.Options{})
+		engine, err := teardown.New(a.provider, teardown.Options{ClusterName: cluster, StallTimeout: 5 * time.Second})
+		noError(t, err)
+		plan, err := engine.Plan(t.Context())
+		noError(t, err)
+		same(t, "steps", len(plan.Delete), 1)
+	})
 }

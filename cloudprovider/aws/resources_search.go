@@ -13,6 +13,7 @@ import (
 	tagtypes "github.com/aws/aws-sdk-go-v2/service/resourcegroupstaggingapi/types"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
 )
 
 // searchTimeout keeps a network with no way to the tag search from holding up a teardown.
@@ -53,6 +54,7 @@ func (c *clients) searchTags(ctx context.Context, cluster string, listed []strin
 		if err != nil {
 			return items, err
 		}
+		call.Progress(ctx)
 		items = append(items, slices.DeleteFunc(found, func(it *item) bool {
 			return it.Type == "" || slices.Contains(listed, string(it.Type)) || slices.Contains(partTypes, string(it.Type))
 		})...)

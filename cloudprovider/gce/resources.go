@@ -14,6 +14,7 @@ import (
 	"google.golang.org/api/compute/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
 )
 
 var (
@@ -80,6 +81,7 @@ func (p resourceAPI) listEverything(ctx context.Context, h *home) (map[ref]*entr
 		for _, project := range projects {
 			group.Go(func() error {
 				objects, err := t.listWhole(ctx, project)
+				call.Progress(ctx)
 				mu.Lock()
 				defer mu.Unlock()
 				// A type that the endpoint lacks is invalid.
@@ -199,8 +201,8 @@ func (p resourceAPI) deletePeered(ctx context.Context, t resourceType, r ref, re
 		return cmp.Or(found.err, refusal)
 	}
 	for _, name := range network.peerings {
-		call := p.api.Networks.RemovePeering(r.project, r.name, &compute.NetworksRemovePeeringRequest{Name: name})
-		if err := write(ctx, p.api, call, r, "compute.networks.removePeering"); err != nil && !errors.Is(err, cloudprovider.ErrNotFound) {
+		remove := p.api.Networks.RemovePeering(r.project, r.name, &compute.NetworksRemovePeeringRequest{Name: name})
+		if err := write(ctx, p.api, remove, r, "compute.networks.removePeering"); err != nil && !errors.Is(err, cloudprovider.ErrNotFound) {
 			return fmt.Errorf("remove the peering %s: %w", name, err)
 		}
 	}
@@ -255,8 +257,8 @@ func (p resourceAPI) spareDisks(ctx context.Context, instance ref, o *object) er
 		if !isDoomedData(disk) {
 			continue
 		}
-		call := p.api.Instances.SetDiskAutoDelete(instance.project, instance.location, instance.name, false, disk.DeviceName)
-		err := write(ctx, p.api, call, instance, "compute.instances.setDiskAutoDelete")
+		keep := p.api.Instances.SetDiskAutoDelete(instance.project, instance.location, instance.name, false, disk.DeviceName)
+		err := write(ctx, p.api, keep, instance, "compute.instances.setDiskAutoDelete")
 		if errors.Is(err, cloudprovider.ErrNotFound) || errors.Is(err, cloudprovider.ErrInvalid) {
 			// The instance or device went meanwhile. That is no verdict on the delete.
 			err = cloudprovider.WithKind(errors.New(err.Error()), cloudprovider.ErrConflict)

@@ -156,7 +156,7 @@ func (c Command) explainWait(f flags) (done func()) {
 	var saying sync.WaitGroup
 	saying.Go(func() {
 		if timing.Sleep(ctx, min(quietFor, f.opts.StallTimeout/2)) {
-			fmt.Fprintf(c.Stderr, "Waiting for %s to answer, for up to %v (--stall-timeout).\n", text.Line(f.provider), f.opts.StallTimeout)
+			fmt.Fprintf(c.Stderr, "Waiting for %s to answer. After %v of silence, the command gives up.\n", text.Line(f.provider), f.opts.StallTimeout)
 		}
 	})
 	return func() {
