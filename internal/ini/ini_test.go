@@ -155,6 +155,7 @@ func TestAStrictFileRefusesWhatNobodyKnowsAndNamesTheNearest(t *testing.T) {
 		"[global]\nProject_ID = a\ntoken-body = secret": "",
 		"[global]\nporject-id = secret":                 "line 2: the key porject-id is unknown; did you mean project-id?",
 		"[global]\ntoken-bdy = secret":                  "did you mean token-body?",
+		"# nothing\n":                                   "the file is empty",
 		"[global]\nsecret":                              "line 2: this is no known key",
 		"[Globals]\nproject-id = secret":                "line 1: the section [Globals] is unknown; did you mean [global]?",
 		"[global \"a\"]\nproject-id = secret":           "did you mean [global]?",

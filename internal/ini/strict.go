@@ -19,8 +19,12 @@ func (f *File) IsStrict() bool { return f.strict }
 // Ignore names keys that the vendor knows and the caller does not use.
 func (s *Section) Ignore(keys ...string) { s.known = append(s.known, keys...) }
 
-// refuseUnknown records a fault for each section and key that nobody has named.
+// refuseUnknown records a fault for each section and key that nobody has named,
+// and for a file with none.
 func (f *File) refuseUnknown() {
+	if len(f.sections) == 0 {
+		f.fail(0, "the file is empty; restore it, or leave out --cloud-config to use the environment's settings")
+	}
 	for _, s := range f.sections {
 		if len(s.known) == 0 {
 			f.fail(s.line, "the section %s is unknown; did you mean %s?", text.Cut(s.header(), maxName), nearest(s.header(), f.headers))
