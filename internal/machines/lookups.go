@@ -49,8 +49,10 @@ type trouble struct {
 	timedOut bool
 	// took is how long the last call took.
 	took time.Duration
-	// aloneAt is when the first call began that failed with this Node alone, or zero.
-	aloneAt time.Time
+	// sharedAt is when a call that it shared last failed, and failsAlone says that one
+	// of its own has failed since.
+	sharedAt   time.Time
+	failsAlone bool
 }
 
 func newLookups[A any](nodes informer.Store[*v1.Node], maxBatch, maxInFlight int, fn batch.Func[*v1.Node, A], errorOf func(A) error) *lookups[A] {
@@ -98,7 +100,7 @@ func (l *lookups[A]) plan(node *v1.Node) (timeout time.Duration, alone bool) {
 	defer l.mu.Unlock()
 	t := l.troubled[keyOf(node)]
 	// It is the cause if it fails alone while others succeed.
-	isCause := !t.aloneAt.IsZero() && !l.succeededAt.Before(t.aloneAt)
+	isCause := t.failsAlone && !l.succeededAt.Before(t.sharedAt)
 	alone = t.timedOut || isCause || t.failures > 0 && t.failures%l.aloneEvery == 0
 	return min(max(2*t.took.Round(time.Second), firstTimeout), maxTimeout), alone && l.batched
 }
@@ -120,8 +122,8 @@ func (l *lookups[A]) note(node *v1.Node, err error, began time.Time, alone bool)
 	default:
 		t := l.troubled[key]
 		t.failures, t.timedOut, t.took = t.failures+1, errors.Is(err, context.DeadlineExceeded), took
-		if alone && t.aloneAt.IsZero() {
-			t.aloneAt = began
+		if t.failsAlone = alone; !alone {
+			t.sharedAt = time.Now()
 		}
 		set(&l.troubled, key, t)
 	}
