@@ -121,10 +121,14 @@ func (s situation) doubtIsCredible() bool {
 }
 
 func (s situation) holdForDoubt() verdict {
-	return decided(ActionHoldDeletion, ReasonHeartbeating, "The kubelet sent heartbeats while the cloud said that the "+
-		"machine %s does not exist, so the Node is never fenced, and is deleted only after %v of silence; "+
+	heard := "sent heartbeats"
+	if s.alive && s.steady < s.opts.ConfirmAfter || isReady(s.node) {
+		heard = "still sends heartbeats"
+	}
+	return decided(ActionHoldDeletion, ReasonHeartbeating, "The kubelet %s after the cloud said that the machine %s does "+
+		"not exist, so the Node is never fenced, and is deleted only after %v of silence; "+
 		"if a new machine has taken over the Node, delete the Node and restart its kubelet, "+
-		"and if not, check the account and region of the cloud credentials", s.node.Spec.ProviderID, doubtSilence)
+		"and if not, check the account and region of the cloud credentials", heard, s.node.Spec.ProviderID, doubtSilence)
 }
 
 // recordDoubt returns the write, if one is due, that makes a doubt outlast this process

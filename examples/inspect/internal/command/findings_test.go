@@ -129,6 +129,13 @@ func TestWhyANodeIsStuck(t *testing.T) {
 		{"Pod CIDR 10.244.0.0/24 belongs to node a", exitDiffer, nil, func(s *scene) {
 			s.register(s.cloud.AddInstance(fake.Instance{Name: "b"}).Node("10.244.0.0/24"), fake.KubeletOptions{})
 		}},
+		{"delete the Node and restart its kubelet", exitDiffer, nil, func(s *scene) {
+			s.join("b")
+			s.lose("b", fake.Terminated)
+			s.edit("b", func(node *v1.Node) {
+				node.Annotations = map[string]string{"ccmkit.io/provider-id-in-doubt": "2000-01-01T00:00:00Z"}
+			})
+		}},
 		{"excluded by its labels", exitAgree, []string{"--exclude-nodes=metal"}, func(s *scene) {
 			s.join("b")
 			s.lose("b", fake.Terminated)
