@@ -74,7 +74,7 @@ func TestLiveNodes(t *testing.T) {
 			w.AddMany(10, unknown)
 			return w.AddMany(100, silent)
 		}},
-		"wrong-region-none-ready": {exposure.Minutes(), func(w *model.World) []*model.Node {
+		"wrong-region-none-ready": {0, func(w *model.World) []*model.Node {
 			return w.AddMany(100, silent)
 		}},
 		"wrong-answer": {0, func(w *model.World) []*model.Node {
