@@ -52,6 +52,19 @@ groups:
             gets a new one. A stopped machine counts too, and so does another provider's. If that is
             meant to be, give its Node a label that --exclude-nodes selects.
 
+      - alert: CcmkitRoutesHeld
+        expr: max by (cluster, job) (last_over_time(ccmkit_route_held_routes[2m])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Working routes that no Node accounts for: {{ $value }}."
+          description: >-
+            They outnumber the Nodes' own routes, so they are kept and nothing is lost yet. Check that
+            the manager's kubeconfig is for this cluster. If etcd was restored, restart the missing
+            Nodes' kubelets so that they register again. If those machines have left the cluster for
+            good, terminate them or delete their routes in the cloud. Run inspect to see the routes.
+
       # The limiter settles just under the cloud's rate, so few calls are refused even
       # while much work waits. What matters is that the refusals go on.
       - alert: CcmkitCloudThrottling

@@ -58,6 +58,17 @@ tests:
       - {eval_time: 10m, expr: *firing, exp_samples: [{labels: '{alertname="CcmkitNodesUnroutable"}', value: 1}]}
       - {eval_time: 20m, expr: *firing, exp_samples: []}
 
+  - name: routes stay held through a restart, until the Nodes register again
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'ccmkit_route_held_routes{job="ccmkit",instance="a"}', values: 29x2 stale}
+      - {series: 'ccmkit_route_held_routes{job="ccmkit",instance="b"}', values: _x4 29x10 0x10}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - {eval_time: 5m, expr: *firing, exp_samples: [{labels: '{alertname="CcmkitRoutesHeld"}', value: 1}]}
+      - {eval_time: 15m, expr: *firing, exp_samples: []}
+
   - name: Nodes that join are unroutable for a moment
     interval: 1m
     input_series:
