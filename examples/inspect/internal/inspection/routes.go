@@ -64,6 +64,9 @@ func (s *subject) addRoutes(n routes.NodeReport, claimed map[netip.Prefix]routes
 		route := describeRoute(d)
 		if obstacle := s.routeObstacle(); d.Create && obstacle != "" {
 			route.Why += ", which is likely to fail: " + obstacle
+			if slices.ContainsFunc(d.Delete, func(r cloudprovider.Route) bool { return !r.Blackhole }) {
+				route.Why += ". A working route is kept until its replacement can be made"
+			}
 		}
 		s.entry.Routes = append(s.entry.Routes, route)
 		if d.State != routes.StateContested { // That is one of the problems, which have the remedy too.
@@ -96,7 +99,8 @@ func describeRoute(d routes.DestinationReport) Route {
 	case len(d.Delete) > 0:
 		route.Action = "DeleteRoute"
 	}
-	route.Differs = route.Action != NoAction || slices.Contains([]routes.State{routes.StateHeld, routes.StateContested}, d.State)
+	troubles := []routes.State{routes.StateHeld, routes.StateContested, routes.StateDefective}
+	route.Differs = route.Action != NoAction || slices.Contains(troubles, d.State)
 	for _, r := range d.Routes {
 		route.Targets = append(route.Targets, describeTarget(r))
 	}
@@ -112,7 +116,7 @@ func describeTarget(r cloudprovider.Route) Target {
 }
 
 // routeObstacle says why a new route could not deliver to the Node, if the lookup
-// shows that. The route controller looks no machine up, and tries all the same.
+// shows that. The route controller tries all the same.
 func (s *subject) routeObstacle() string {
 	switch s.Instance.State {
 	case cloudprovider.InstanceForeign:
