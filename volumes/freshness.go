@@ -54,7 +54,6 @@ func (o *operation) sleep(ctx context.Context, d time.Duration) bool {
 // send makes a write if it is still wanted, and the answer behind it is still fresh,
 // once the limiter has let it through. If it is not sent, the error may be nil.
 func (o *operation) send(ctx context.Context, a answer, write func(context.Context) error) (sent bool, err error) {
-	// Guard: an engine that lost contact with a disk writes nothing.
 	if o.confirm == nil && !o.contact.lost.IsZero() {
 		return false, fmt.Errorf("the engine lost contact with the cloud for over %v, in which another may have "+
 			"moved the disk; ask again if this is still wanted, and raise MaxLag if the cloud is always so slow",
