@@ -6,6 +6,7 @@ import (
 	"io"
 	"log"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/spf13/cobra"
@@ -43,14 +44,17 @@ func ExampleNewTeardownCommand() {
 	// Nothing was deleted. Add --yes to carry out this plan.
 }
 
-var teardownCloud *fake.Cloud
-
-func init() {
-	k8scloud.RegisterCloudProvider("with-resources", func(io.Reader) (k8scloud.Interface, error) { return upstream.To(teardownCloud), nil })
-	k8scloud.RegisterCloudProvider("without-resources", func(io.Reader) (k8scloud.Interface, error) { return &k8sfake.Cloud{}, nil })
-}
+var (
+	teardownCloud *fake.Cloud
+	// Upstream's registry takes each name only once in a process.
+	registerForTeardown = sync.OnceFunc(func() {
+		k8scloud.RegisterCloudProvider("with-resources", func(io.Reader) (k8scloud.Interface, error) { return upstream.To(teardownCloud), nil })
+		k8scloud.RegisterCloudProvider("without-resources", func(io.Reader) (k8scloud.Interface, error) { return &k8sfake.Cloud{}, nil })
+	})
+)
 
 func TestTheTeardownCommandWorksInAVendorsManager(t *testing.T) {
+	registerForTeardown()
 	for _, tc := range []struct {
 		args, says   string
 		status, left int

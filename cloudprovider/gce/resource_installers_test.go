@@ -127,7 +127,8 @@ func TestAnInstallersClusterGoesWithNoFlagHoweverOftenItIsInterrupted(t *testing
 					cancel()
 					if time.Sleep(5 * time.Second); err == nil {
 						break
-					} else if runs == 15 {
+					}
+					if runs == 15 {
 						t.Fatal(err)
 					}
 				}
