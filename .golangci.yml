@@ -53,6 +53,7 @@ linters:
             - "**/cloudprovider/**"
             - "${base-path}/fake/**"
             - "${base-path}/internal/**"
+            - "!${base-path}/internal/teardowncmd/**"
             - "${base-path}/routes/**"
             - "${base-path}/nodelifecycle/**"
             - "${base-path}/cloudnode/**"
