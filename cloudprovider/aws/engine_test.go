@@ -80,3 +80,15 @@ func TestVolumesAreSpreadOverAnInstancesCards(t *testing.T) {
 		same(t, "descriptions of the type", len(a.Calls("ec2:DescribeInstanceTypes")), 1)
 	})
 }
+
+func TestAVolumeThatSticksInAttachingIsDetachedAndTriedAgain(t *testing.T) {
+	inBubble(t, awsserver.Options{Delay: 2 * time.Second}, func(t *testing.T, a *account) {
+		engine, err := volumes.NewEngine(a.provider, volumes.EngineOptions{})
+		noError(t, err)
+		instance, id := a.launchNode().ID, a.AddVolume(awsserver.Volume{StuckAttaches: 1})
+		_, err = engine.Attach(t.Context(), volumes.AttachRequest{Disk: cloudprovider.DiskID(id), Instance: cloudprovider.InstanceID(instance)})
+		noError(t, err)
+		same(t, "state", a.Volume(id).Attachments[0].State, "attached")
+		same(t, "attaches and detaches", []int{len(a.Calls("ec2:AttachVolume")), len(a.Calls("ec2:DetachVolume"))}, []int{2, 1})
+	})
+}

@@ -71,6 +71,8 @@ func completeDisk(disk *cloudprovider.DiskStatus, holders []cloudprovider.Instan
 	pending.show(disk)
 	writes := slices.ContainsFunc(disk.Attachments, func(a cloudprovider.Attachment) bool { return !a.ReadOnly })
 	disk.MultiAttach = disk.MultiAttach || len(disk.Attachments) > 0 && !writes
+	// The v1 API does not show whether a disk is multi-writer.
+	disk.MayMultiAttach = !disk.MultiAttach && !disk.NotFound && disk.Err == nil
 }
 
 func (p diskAPI) describeDisks(ctx context.Context, h *home, ids []cloudprovider.DiskID) []cloudprovider.DiskStatus {

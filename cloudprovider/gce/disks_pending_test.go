@@ -8,6 +8,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/cloudprovider/gce"
+	"github.com/ccmkit/ccmkit/fake"
 	"github.com/ccmkit/ccmkit/internal/emulator/gceserver"
 	"github.com/ccmkit/ccmkit/volumes"
 )
@@ -144,5 +145,26 @@ func TestAVMThatEndsAtItsTimeLimitIsTerminated(t *testing.T) {
 		wantSame(t, "without the permission", c.statuses(node)[0], cloudprovider.InstanceStatus{
 			State: cloudprovider.InstanceGone, Detail: "not found; grant compute.zoneOperations.list to learn whether it was deleted",
 		})
+	})
+}
+
+func TestTheAttacherRefusesToRunIfItCannotListOperations(t *testing.T) {
+	inBubble(t, func(t *testing.T, c *cloud) {
+		c.Behave(gceserver.Behavior{Granted: []string{"compute.disks.list", "compute.instances.list"}})
+		attacher, err := volumes.NewAttachmentController(fake.NewCluster(), c.provider, volumes.AttachmentOptions{AttacherName: "pd.csi.storage.gke.io"})
+		must(t, err)
+		wantError(t, attacher.Run(c.ctx), cloudprovider.ErrDenied, "compute.zoneOperations.list")
+	})
+}
+
+func TestComputeEngineDecidesWhetherADiskTakesASecondWriter(t *testing.T) {
+	inBubble(t, func(t *testing.T, c *cloud) {
+		a, b, engine := c.AddInstance(zoneA, "a"), c.AddInstance(zoneA, "b"), c.newEngine()
+		multi, plain := c.Put(gceserver.Zonal(zoneA, "disks", "multi"), gceserver.Resource{MultiWriter: true}), c.AddDisk(zoneA, "plain")
+		must(t, move(c.ctx, engine, true, multi, a))
+		must(t, move(c.ctx, engine, true, multi, b))
+		must(t, move(c.ctx, engine, true, plain, a))
+		wantError(t, move(c.ctx, engine, true, plain, b), cloudprovider.ErrInUse, string(a))
+		wantSame(t, "holders", [][]gceserver.Link{c.Get(multi).Users, c.Get(plain).Users}, [][]gceserver.Link{{a, b}, {a}})
 	})
 }

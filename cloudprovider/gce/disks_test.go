@@ -66,7 +66,7 @@ func TestEveryFormOfVolumeHandleGetsTheCSIDriversDevice(t *testing.T) {
 				Device: device, DevicePath: "/dev/disk/by-id/google-" + device,
 			}
 			report := c.lookupDisks([]gceserver.Link{handle}, providerID)
-			wantSame(t, "the disk", report.Disks[0], cloudprovider.DiskStatus{ID: want.Disk, Attachments: []cloudprovider.Attachment{want}})
+			wantSame(t, "the disk", report.Disks[0], cloudprovider.DiskStatus{ID: want.Disk, MayMultiAttach: true, Attachments: []cloudprovider.Attachment{want}})
 			wantSame(t, "the instance's ID", report.Instances[0].ID, want.Instance)
 			wantSame(t, "the instance's disks after its boot disk", report.Instances[0].Attachments[1:], []cloudprovider.Attachment{want})
 

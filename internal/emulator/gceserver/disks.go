@@ -58,7 +58,8 @@ func (s *Server) checkFree(instance *Resource, want AttachedDisk) *Error {
 	}
 	for _, user := range s.users(disk) {
 		writes := slices.ContainsFunc(s.resources[user].Disks, func(d AttachedDisk) bool { return d.Source == want.Source && d.Mode != "READ_ONLY" })
-		if user == instance.SelfLink || !strings.HasSuffix(disk.AccessMode, "_MANY") && (writes || want.Mode != "READ_ONLY") {
+		shared := disk.MultiWriter || strings.HasSuffix(disk.AccessMode, "_MANY")
+		if user == instance.SelfLink || !shared && (writes || want.Mode != "READ_ONLY") {
 			return inUse(want.Source, user)
 		}
 	}

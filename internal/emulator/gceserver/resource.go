@@ -143,6 +143,8 @@ type Resource struct {
 	Instances   []Link      `json:"instances,omitempty"`
 	SourceDisk  Link        `json:"sourceDisk,omitempty"`
 
+	// MultiWriter lets several instances write to a disk. The v1 API does not show it.
+	MultiWriter bool `json:"-"`
 	// PartOf is a resource whose deletion takes this one with it.
 	PartOf Link `json:"-"`
 	// RestoredBy is a resource that creates this one again for as long as it exists.
@@ -237,7 +239,7 @@ func (r *Resource) uses() []Link {
 }
 
 func (r *Resource) clone() *Resource {
-	copied := &Resource{PartOf: r.PartOf, RestoredBy: r.RestoredBy, createdAt: r.createdAt}
+	copied := &Resource{MultiWriter: r.MultiWriter, PartOf: r.PartOf, RestoredBy: r.RestoredBy, createdAt: r.createdAt}
 	recode(r, copied)
 	return copied
 }
