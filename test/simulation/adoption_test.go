@@ -51,7 +51,11 @@ func (w *world) awaitDiscovery(m *machine) {
 		return
 	}
 	since, denied := w.process.deniedAt[m.predecessor]
-	if !denied || !w.undisturbedFor(learnWithin) || time.Since(since) < learnWithin {
+	if denied && !w.undisturbedSince(since) {
+		delete(w.process.deniedAt, m.predecessor)
+		denied = false
+	}
+	if !denied || time.Since(since) < learnWithin {
 		w.after(heartbeatPeriod, func() { w.awaitDiscovery(m) })
 		return
 	}
@@ -76,11 +80,14 @@ func (w *world) deleteStaleNode(m *machine) {
 	}
 }
 
-// undisturbedFor reports whether the leader has lately been awake, and able to read and
-// write Nodes.
-func (w *world) undisturbedFor(d time.Duration) bool {
-	since := time.Now().Add(-d)
-	for _, s := range []spell{apiFlaky, apiLosesReplies, apiRefuses, apiHangs, kubeletsCutOff, races} {
+// undisturbedSince reports whether the leader has been awake, and able to read and write
+// Nodes. It must also be able to ask the cloud again: only a heartbeat between two
+// denials shows that the kubelet outlived the machine.
+func (w *world) undisturbedSince(since time.Time) bool {
+	for _, s := range []spell{
+		apiFlaky, apiLosesReplies, apiRefuses, apiHangs, kubeletsCutOff, races,
+		cloudSlow, cloudHangs, cloudThrottles, cloudFlaky, cloudDown, cloudLags, wrongRegion,
+	} {
 		if w.spells[s].After(since) {
 			return false
 		}
