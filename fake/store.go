@@ -16,8 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 	clienttesting "k8s.io/client-go/testing"
-
-	"github.com/ccmkit/ccmkit/internal/churn"
 )
 
 // historySize is how many changes of one resource a watch can resume across.
@@ -59,10 +57,9 @@ type store struct {
 
 // table holds the objects of one resource.
 type table struct {
-	resource  schema.GroupResource
-	objects   map[types.NamespacedName]object
-	deletions churn.Deletions
-	watchers  map[*watcher]struct{}
+	resource schema.GroupResource
+	objects  map[types.NamespacedName]object
+	watchers map[*watcher]struct{}
 	// history holds every change after the version compacted.
 	history   recent[change]
 	compacted int
@@ -172,7 +169,7 @@ func (s *store) commit(t *table, c change) {
 	c.after.SetResourceVersion(strconv.Itoa(c.version))
 	at := location{t, keyOf(c.after)}
 	if c.deleted {
-		t.objects = churn.Delete(t.objects, at.key, &t.deletions)
+		delete(t.objects, at.key)
 		s.moveDependent(at, soleOwner(c.before), "")
 	} else {
 		t.objects[at.key] = c.after

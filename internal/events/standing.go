@@ -11,6 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
+// RepeatPeriod is how often an Event about lasting trouble is repeated. By default
+// the API server drops an Event an hour after its last update.
+const RepeatPeriod = 30 * time.Minute
+
 // Topic is one aspect of an object, about which one [Notice] stands at a time.
 // A controller that has only one thing to say of an object leaves it empty.
 type Topic string

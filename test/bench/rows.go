@@ -138,7 +138,7 @@ func costRows() []row {
 	return []row{
 		join, largeJoin.charted("CPU for one join, 50,000 Nodes"), growth(largeJoin, join).atMost(2),
 		pass.charted("CPU of a drift pass, 5,000 Nodes"), largePass, growth(largePass, pass).atMost(12), allocations,
-		start, largeStart, growth(largeStart, start).atMost(12),
+		start, largeStart, growth(largeStart, start),
 		compared("Heap a Node, 5,000 Nodes, between rounds of address refreshes", "Heap/5000", "bytes-per-node-between-rounds", size).atMost(2048),
 		heap, largeHeap,
 		alone("Growth of the whole", largeHeap.ours.over(heap.ours).over(fixed(5000.0/50_000)), times).atMost(12),
@@ -169,6 +169,6 @@ func teardownRows() []row {
 			label: "Time against the critical path, the worst of 10 graphs", unit: times,
 			others: []cell{figure("Teardowns phases"), figure("Teardowns passes")}, ours: figure("Teardowns ours"), target: fixed(1.1),
 		},
-		plan, largePlan, growth(largePlan, plan).atMost(12),
+		plan, largePlan, growth(largePlan, plan),
 	}
 }

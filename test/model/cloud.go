@@ -12,7 +12,6 @@ import (
 	k8scloud "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/api"
 
-	"github.com/ccmkit/ccmkit/internal/churn"
 	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
@@ -37,8 +36,6 @@ type Cloud struct {
 	places   map[string]int
 	throttle Throttle
 	calls    Calls
-	// deletions keep the cloud from growing under churn, which would count as the controllers' heap.
-	deletions struct{ machines, places churn.Deletions }
 }
 
 // Machine is an instance, which has the name of its Node.
@@ -89,7 +86,7 @@ func (c *Cloud) Launch(n *Node, m Machine) {
 
 // Terminate removes a Node's machine, and leaves its route.
 func (c *Cloud) Terminate(n *Node) {
-	c.locked(func() { c.machines = churn.Delete(c.machines, n.Name, &c.deletions.machines) })
+	c.locked(func() { delete(c.machines, n.Name) })
 }
 
 // SetRoute adds or replaces a route at once.
@@ -115,7 +112,7 @@ func (c *Cloud) RemoveRoute(destination string) {
 	last := len(c.routes) - 1
 	c.routes[place], c.places[c.routes[last].DestinationCIDR] = c.routes[last], place
 	c.routes = slices.Delete(c.routes, last, last+1)
-	c.places = churn.Delete(c.places, destination, &c.deletions.places)
+	delete(c.places, destination)
 }
 
 // Target returns where a destination's route leads, or "" if it has none.

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/cloud-provider/api"
 
-	"github.com/ccmkit/ccmkit/internal/churn"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -109,6 +108,6 @@ func (w *World) note(node *v1.Node, deleted bool) {
 	}
 	if deleted {
 		reach(Deleted)
-		w.nodes = churn.Delete(w.nodes, n.Name, &w.departures)
+		delete(w.nodes, n.Name)
 	}
 }

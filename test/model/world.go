@@ -31,7 +31,6 @@ import (
 
 	"github.com/ccmkit/ccmkit/ccm"
 	"github.com/ccmkit/ccmkit/fake"
-	"github.com/ccmkit/ccmkit/internal/churn"
 )
 
 // Contender is a set of controllers.
@@ -68,10 +67,9 @@ type World struct {
 	nodeLimit *rate.Limiter
 
 	// mu guards the rest, and what has been seen of each Node.
-	mu         sync.Mutex
-	serial     int
-	nodes      map[string]*Node
-	departures churn.Deletions
+	mu     sync.Mutex
+	serial int
+	nodes  map[string]*Node
 }
 
 // Run plays a scenario in virtual time.
