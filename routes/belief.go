@@ -62,9 +62,9 @@ type write struct {
 	route  cloudprovider.Route
 	// node is whom a route was created for.
 	node *node
-	// The call ended at at, and outranks the listings that begin before until.
-	at, until time.Time
-	repeats   int
+	// The call ran from sentAt to at, and outranks the listings that begin before until.
+	sentAt, at, until time.Time
+	repeats           int
 	// overlapped means that a write to another destination ran at the same time.
 	overlapped bool
 	// lost means that a listing which shows a later write lacks this one.

@@ -131,6 +131,11 @@ func (n *node) calledRoutable() bool { return n.network().Status == v1.Condition
 // whether they have routes or not.
 func (n *node) calledRouted() bool { return n.calledRoutable() && n.network().Reason == reasonRouted }
 
+func isCalledUnrouted(object *v1.Node) bool {
+	c := nodes.Condition(object, v1.NodeNetworkUnavailable)
+	return c != nil && c.Status == v1.ConditionTrue && c.Reason == reasonUnrouted
+}
+
 func (n *node) calledUnavailableByAnother() bool {
 	c := n.network()
 	ours := []string{"", reasonRouted, reasonUnrouted, reasonInitializing}

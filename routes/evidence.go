@@ -124,6 +124,21 @@ func (t *table) evidenceNeeded(d *destination, op operation, now time.Time) need
 	return needsNothing
 }
 
+// unsettleOldRoutes asks for a listing of those of n's routes that were last seen too
+// long ago, and returns their destinations.
+func (t *table) unsettleOldRoutes(n *node, now moment) (touched []*destination) {
+	for _, d := range n.claims {
+		seenAt := d.listedAt
+		if last := d.lastWrite(); last != nil {
+			seenAt = timing.Later(seenAt, last.sentAt)
+		}
+		if d.leadsTo(n) && !t.listing.isFresh(seenAt, now.Time) {
+			d.belief, touched = d.unsettledAt(now), append(touched, d)
+		}
+	}
+	return touched
+}
+
 // emptyAsOf dates the last listing if d is new since then, and so had no route in it.
 func (t *table) emptyAsOf(d *destination) time.Time {
 	if d.writes != nil || d.retry != nil {

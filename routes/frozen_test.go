@@ -107,6 +107,20 @@ func TestWokenProcessKeepsTheRouteThatItsSuccessorMadeForANamesake(t *testing.T)
 	})
 }
 
+func TestWokenProcessDoesNotCallANodeRoutableThatHasLostItsRoute(t *testing.T) {
+	play(t, func(w *routeRig) {
+		w.opts.DriftPeriod = time.Hour
+		w.joinRouted("a", cidrA)
+		w.startAndSettle()
+		w.Freeze()
+		w.whileFrozen(func() {
+			w.Cloud.Inject(fake.Fault{Operations: creates, Err: cloudprovider.ErrQuota})
+			w.Cloud.RemoveRoutes(prefix(cidrA))
+		})
+		w.wantNetwork("a", unrouted)
+	})
+}
+
 func TestRepeatOfADeleteLooksAtTheNodesAgain(t *testing.T) {
 	play(t, func(w *routeRig) {
 		a := w.machine("a", cidrA)

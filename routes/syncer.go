@@ -161,12 +161,13 @@ func (s *syncer) advance(ctx context.Context, d *destination) (touched []*destin
 func (s *syncer) write(ctx context.Context, d *destination, op operation) {
 	// ended is the number of writes that had ended when this one began, or -1.
 	ended := -1
+	var sentAt time.Time
 	// The wait for the limiter can be long, so the decision is made again after it.
 	ctx = call.With(ctx, pacing(d, op, func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if again, waitsFor := s.table.next(d, time.Now()); waitsFor == needsNothing && again.equal(op) {
-			d.belief, ended = d.callBegun(), s.writesEnded
+			d.belief, ended, sentAt = d.callBegun(), s.writesEnded, time.Now()
 			s.writesBegun++
 		}
 		return ended >= 0
@@ -180,7 +181,7 @@ func (s *syncer) write(ctx context.Context, d *destination, op operation) {
 	if !route.Destination.IsValid() {
 		route = cloudprovider.Route{Destination: d.prefix, Target: op.target, Handle: noHandle{}}
 	}
-	result := write{effect: created, route: route, node: op.owner, overlapped: s.writesBegun > ended+1}
+	result := write{effect: created, route: route, node: op.owner, sentAt: sentAt, overlapped: s.writesBegun > ended+1}
 	if !s.table.finish(d, op, result, err, s.table.at(time.Now())) {
 		s.metrics.syncs.WithLabelValues(outcomeError, triggerNodeChange).Inc()
 		return

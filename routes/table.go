@@ -103,13 +103,18 @@ type change struct {
 // setNode takes the latest version of a Node. A heartbeat touches no destination.
 func (t *table) setNode(object *v1.Node, now moment) (c change) {
 	n, excluded := t.nodes[object.Name], nodes.Excluded(t.exclude, object)
+	// Guard: a successor's word that a Node has no route outranks an old listing.
+	if n != nil && !isCalledUnrouted(n.object) && isCalledUnrouted(object) {
+		c.destinations = t.unsettleOldRoutes(n, now)
+	}
 	if n == nil || isNamesake(n.object, object) {
-		c = t.removeNode(object.Name, false, now)
+		removed := t.removeNode(object.Name, false, now)
+		c = change{removed.nodes, append(c.destinations, removed.destinations...)}
 		n = &node{object: object}
 		t.nodes[object.Name] = n
 	} else if n.excluded == excluded && sameForRoutes(n.object, object) {
 		n.object, n.seenAt = object, now.Time
-		return change{nodes: []*node{n}}
+		return change{[]*node{n}, c.destinations}
 	}
 	wasSilent := n.silent()
 	if n.object.Spec.ProviderID != object.Spec.ProviderID {
