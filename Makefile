@@ -1,28 +1,39 @@
-# The repository is two modules: the library, and test/ with its heavy dependencies.
-MODULES := . test
+# The repository is two modules. The library is on the oldest k8s.io minor that it supports,
+# and test/, with its heavy dependencies, is on the newest.
+LIBRARY := github.com/ccmkit/ccmkit
 
-.PHONY: test tools vet lint
+.PHONY: test test-newest tools vet lint
 
 # -cpu=1 keeps the race detector from crashing in virtual time: see docs/testing.md.
 # Vetting is left to `make vet`, which would analyze every dependency again.
 TESTFLAGS := -race -cpu=1 -vet=off -timeout=20m
 
+# These lean most on k8s.io, so their tests run on both minors.
+NEAR_UPSTREAM := $(addprefix $(LIBRARY)/,ccm cloudprovider/upstream internal/informer internal/loop)
+
 # The tests in test/ build programs from files that the test cache does not track.
 test: tools ## Run every test, with the race detector.
 	go test $(TESTFLAGS) ./...
-	go test -C test $(TESTFLAGS) -count=1 -p=3 -parallel=4 ./...
+	go test -C test $(TESTFLAGS) -count=1 -p=3 -parallel=4 ./... $(NEAR_UPSTREAM)
+
+test-newest: ## Run all of the library's tests on the newest k8s.io minor.
+	go test -C test -cpu=1 -vet=off $$(go list ./...)
 
 tools: ## Install the pinned test servers and tools into .tools.
 	hack/install-tools.sh
 
-# Both checks use -race so that they share one build with the tests.
-vet: ## Type-check all code.
-	set -e; for module in $(MODULES); do go vet -C $$module -race ./...; done
+# Both checks use -race so that they share one build with the tests. They see the two modules
+# as one workspace, so that only one minor of Kubernetes is analyzed.
+WORKSPACE := $(CURDIR)/.tools/go.work
 
-lint: tools ## Run golangci-lint on all code, tests included.
-	set -e; for module in $(MODULES); do \
-		(cd $$module && GOFLAGS="$$(go env GOFLAGS) -race" $(CURDIR)/.tools/env/bin/golangci-lint run ./...); \
-	done
+$(WORKSPACE): go.mod test/go.mod
+	mkdir -p $(@D) && rm -f $@ && GOWORK=$@ go work init . test
+
+vet: $(WORKSPACE) ## Type-check all code.
+	GOWORK=$(WORKSPACE) go vet -race ./... ./test/...
+
+lint: tools $(WORKSPACE) ## Run golangci-lint on all code, tests included.
+	GOWORK=$(WORKSPACE) GOFLAGS="$$(go env GOFLAGS) -race" .tools/env/bin/golangci-lint run ./... ./test/...
 
 .PHONY: api
 api: ## Record additions to the API, and rewrite docs/reference.md. It refuses a break.

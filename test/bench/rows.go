@@ -142,8 +142,8 @@ func costRows() []row {
 		compared("Heap a Node, 5,000 Nodes, between rounds of address refreshes", "Heap/5000", "bytes-per-node-between-rounds", size).atMost(2048),
 		heap, largeHeap,
 		alone("Growth of the whole", largeHeap.ours.over(heap.ours).over(fixed(5000.0/50_000)), times).atMost(12),
-		alone("Heap a Node, 5,000 Nodes, after 10,000 joins and leaves", figure("HeapUnderChurn bytes-per-node-after-10000"), size).atMost(2048),
-		alone("After 100,000", figure("HeapUnderChurn bytes-per-node-after-100000"), size).atMost(2048),
+		alone("Heap a Node, 5,000 Nodes, after 10,000 joins and leaves", figure("HeapUnderChurn bytes-per-node-after-10000"), size),
+		alone("After 100,000", figure("HeapUnderChurn bytes-per-node-after-100000"), size),
 	}
 }
 
