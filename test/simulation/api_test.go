@@ -31,7 +31,7 @@ var (
 
 // watched are the resources that the controllers watch.
 var watched = []string{
-	"nodes", "leases", "pods", "volumeattachments", "csinodes", "persistentvolumes", "persistentvolumeclaims",
+	"nodes", "leases", "pods", "volumeattachments", "csinodes", "persistentvolumes", "persistentvolumeclaims", "services",
 }
 
 // newClient returns a client whose requests take their time and meet the spells.

@@ -36,7 +36,8 @@ type fate struct {
 }
 
 func writes(op fake.Operation) bool {
-	return op == fake.CreateRoute || op == fake.DeleteRoute || op == fake.AttachDisk || op == fake.DetachDisk
+	return op == fake.CreateRoute || op == fake.DeleteRoute || op == fake.AttachDisk || op == fake.DetachDisk ||
+		isBalancerWrite(op)
 }
 
 func (c cloud) fateOf(op fake.Operation, what string) fate {
@@ -79,7 +80,7 @@ func (c cloud) fateOf(op fake.Operation, what string) fate {
 // limitsOf returns how far the fault model lets an operation lag, or land late.
 func (c cloud) limitsOf(op fake.Operation) (lag, late time.Duration) {
 	switch {
-	case writes(op) && c.pauses:
+	case writes(op) && c.pauses, isBalancerWrite(op):
 	case op == fake.LookupInstances:
 		return maxInstanceLag, 0
 	case op == fake.LookupDisks:

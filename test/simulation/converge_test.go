@@ -55,7 +55,7 @@ func (w *world) disorder() error {
 			errs = append(errs, fmt.Errorf("the Node of %v, which is %v: %w", m, m.state, err))
 		}
 	}
-	errs = append(errs, w.strayDisorder())
+	errs = append(errs, w.strayDisorder(), w.serviceDisorder())
 	for _, l := range w.workloads {
 		errs = append(errs, w.volumeDisorder(l))
 	}

@@ -33,7 +33,7 @@ const stopWithin = 2 * time.Second
 
 // clientNames are those of a process's API clients. Each controller has its own, so
 // that two who ask the same at once cannot swap fates.
-var clientNames = []string{"informers", "routes", "health", "initializer", "lifecycle", "attacher", "explainer"}
+var clientNames = []string{"informers", "routes", "health", "initializer", "lifecycle", "attacher", "explainer", "balancers"}
 
 // process is one life of a manager with every controller, at default timings.
 type process struct {
@@ -134,6 +134,7 @@ func (w *world) controllers(p *process) []rig.Controller {
 	if p.wrongCluster {
 		return all // No rule is about the objects of that cluster.
 	}
+	all = append(all, w.balancerControllers(p, nodes, cloud, events)...)
 	if !w.stockRBAC {
 		all = append(all, must(nodelifecycle.New(p.clients["health"], nodes, nodelifecycle.Options{
 			Cloud: cloud, ManageTaints: w.manageTaints, ExcludeNodes: exclude, Recorder: events,

@@ -126,7 +126,7 @@ func (s *summary) report(t *testing.T) {
 	if t.Failed() || len(s.convergence) < usualSeeds {
 		return
 	}
-	wanted := slices.Concat(deeds, symptoms)
+	wanted := slices.Concat(deeds, balancerDeeds, symptoms)
 	for _, i := range incidents() {
 		wanted = append(wanted, i.name)
 	}

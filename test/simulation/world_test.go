@@ -35,6 +35,7 @@ type world struct {
 	nodes       mirror[*v1.Node]
 	pods        mirror[*v1.Pod]
 	attachments mirror[*storagev1.VolumeAttachment]
+	balancing
 
 	machines []*machine
 	byUID    map[types.UID]*machine
@@ -102,6 +103,7 @@ func newWorld(seed uint64) *world {
 	w.nodes = newMirror(must(w.cluster.CoreV1().Nodes().Watch(background, all)), w.nodeChanged)
 	w.pods = newMirror(must(w.cluster.CoreV1().Pods(namespace).Watch(background, all)), w.podChanged)
 	w.attachments = newMirror(must(w.cluster.StorageV1().VolumeAttachments().Watch(background, all)), w.attachmentChanged)
+	w.watchServices()
 	return w
 }
 
@@ -122,6 +124,7 @@ func (w *world) begin() {
 	w.playKubernetes()
 	w.startProcess()
 	w.planIncidents()
+	w.planServices()
 }
 
 // close ends the controllers, and serves their last calls.
@@ -138,6 +141,7 @@ func (w *world) close() {
 	w.nodes.watch.Stop()
 	w.pods.watch.Stop()
 	w.attachments.watch.Stop()
+	w.services.watch.Stop()
 }
 
 // runUntil keeps appointments and serves the controllers, unless a rule is broken.
@@ -191,7 +195,7 @@ func (w *world) untilCalm(d time.Duration) time.Duration {
 func (w *world) observe(by author) {
 	for more := true; more; {
 		synctest.Wait()
-		more = w.nodes.step(by) || w.pods.step(by) || w.attachments.step(by)
+		more = w.nodes.step(by) || w.pods.step(by) || w.attachments.step(by) || w.services.step(by)
 	}
 }
 
