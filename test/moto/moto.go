@@ -50,7 +50,9 @@ func Start(t testing.TB) *Server {
 		return conn.Close()
 	})
 
-	s := &Server{moto: httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: address}), calls: map[string]int{}}
+	moto := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: address})
+	moto.ModifyResponse = nameBalancersAsAWSDoes
+	s := &Server{moto: moto, calls: map[string]int{}}
 	product, admin := httptest.NewServer(s.proxy(true)), httptest.NewServer(s.proxy(false))
 	t.Cleanup(product.Close)
 	t.Cleanup(admin.Close)
@@ -76,6 +78,19 @@ func (s *Server) Log() []url.Values {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.Clone(s.log)
+}
+
+// nameBalancersAsAWSDoes mends moto's host names, which are all those of classic load
+// balancers. AWS's own provider tells a network load balancer by its name.
+func nameBalancersAsAWSDoes(response *http.Response) error {
+	original := response.Body
+	defer func() { _ = original.Close() }()
+	body, err := io.ReadAll(original)
+	if bytes.Contains(body, []byte("<LoadBalancerArn>")) {
+		body = bytes.ReplaceAll(body, []byte(Region+".elb.amazonaws.com"), []byte("elb."+Region+".amazonaws.com"))
+	}
+	response.Body = io.NopCloser(bytes.NewReader(body))
+	return err
 }
 
 func (s *Server) proxy(counted bool) http.HandlerFunc {
