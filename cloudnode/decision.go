@@ -36,10 +36,17 @@ const (
 	ActionHoldFence Action = "HoldFence"
 	// ActionHoldUnfence means that a Node which is back stays fenced for now.
 	ActionHoldUnfence Action = "HoldUnfence"
+	// ActionStop powers off the machine of a silent Node.
+	ActionStop Action = "Stop"
+	// ActionHoldStop means that a silent Node's machine is not stopped, because of a
+	// safety rule or a failure.
+	ActionHoldStop Action = "HoldStop"
 
 	// These add and remove doubtAnnotation. They are no Decision's action.
 	actionRecordDoubt Action = "RecordDoubt"
 	actionEndDoubt    Action = "EndDoubt"
+	// This removes the record of a stop, and is no Decision's action either.
+	actionClearStop Action = "ClearStop"
 )
 
 // Reason is the cause of a [Decision], and the reason label of the metrics. Later
@@ -88,14 +95,31 @@ const (
 	// ReasonTakenOver means that someone removed or replaced the controller's
 	// out-of-service taint, so that only its annotation is left to remove.
 	ReasonTakenOver Reason = "TakenOver"
+	// ReasonSilent means that the Node has been silent for StopSilentAfter.
+	ReasonSilent Reason = "Silent"
+	// ReasonPartition means that over a fifth of the cluster's or the zone's Nodes are silent.
+	ReasonPartition Reason = "Partition"
+	// ReasonControlPlane means that the Node is part of the control plane.
+	ReasonControlPlane Reason = "ControlPlane"
+	// ReasonUnsafeToStop means that the provider would not stop the machine, as when that
+	// would destroy or wipe it.
+	ReasonUnsafeToStop Reason = "UnsafeToStop"
+	// ReasonStopInFlight means that another machine has yet to stop.
+	ReasonStopInFlight Reason = "StopInFlight"
+	// ReasonTooManyStops means that MaxStopsPerHour is used up.
+	ReasonTooManyStops Reason = "TooManyStops"
+	// ReasonStopFailed means that a step of the stop was denied, or failed.
+	ReasonStopFailed Reason = "StopFailed"
+	// ReasonStopStuck means that the cloud accepted the stop, and the machine has not stopped.
+	ReasonStopStuck Reason = "StopStuck"
 )
 
 func (a Action) destroys() bool { return a == ActionFence || a == ActionDelete }
 
 func (a Action) writes() bool {
-	return a.destroys() || a == ActionTaint || a == ActionUntaint || a == ActionUnfence
+	return a.destroys() || a == ActionTaint || a == ActionUntaint || a == ActionUnfence || a == ActionStop
 }
 
 func (a Action) holds() bool {
-	return a == ActionHoldDeletion || a == ActionHoldFence || a == ActionHoldUnfence
+	return a == ActionHoldDeletion || a == ActionHoldFence || a == ActionHoldUnfence || a == ActionHoldStop
 }

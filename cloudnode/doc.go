@@ -4,8 +4,8 @@
 // keeps the addresses current. The [Lifecycle] controller asks the cloud about
 // Nodes that are not Ready: it taints those whose machines are stopped, deletes
 // those whose machines are gone and, on request, fences both so that their disks
-// can move. [PlanInitialization] and [PlanLifecycle] say what they would do,
-// without doing it.
+// can move. On a second request, it stops the machine of a Node that stays silent.
+// [PlanInitialization] and [PlanLifecycle] say what they would do, without doing it.
 //
 // The lifecycle controller's code uses these words:
 //
@@ -14,6 +14,10 @@
 //   - A witness is a Ready Node. If the cloud finds one, it is the right cloud.
 //   - To fence a Node is to add the out-of-service taint. The Node then drains: its
 //     Pods and VolumeAttachments leave.
+//   - To finish an evicted Pod is to mark it Failed and delete it with no grace period.
+//   - A partition is more than a fifth of the cluster's or a zone's Nodes being silent,
+//     and more than one. A census counts them.
+//   - The ledger lists the recent stops.
 //   - A provider ID is in doubt once its Node was heard while the cloud denied its
 //     machine, until the cloud finds that machine.
 //

@@ -21,8 +21,8 @@ import (
 type drain struct {
 	checked, podsChecked bool
 	err                  error
-	// detaching counts the attachments that are being deleted.
-	attachments, detaching int
+	// Of the attachments, attached have their volume and detaching are being deleted.
+	attachments, attached, detaching int
 	// evicted counts Pods that are being deleted, and toEvict those that the taint has yet to evict.
 	evicted, toEvict int
 }
@@ -74,32 +74,46 @@ func (r *drainReader) read(ctx context.Context, node *v1.Node) drain {
 	if r.excuses(err) {
 		volumes, err = volumesInStatus(node), nil
 	}
-	d.attachments, d.detaching, d.err = volumes.attachments, volumes.detaching, err
+	d.attachments, d.attached, d.detaching, d.err = volumes.attachments, volumes.attached, volumes.detaching, err
 	return d
 }
 
 func (r *drainReader) excuses(err error) bool { return apierrors.IsForbidden(err) && !r.required }
 
 func (r *drainReader) countPods(ctx context.Context, node string, d *drain) error {
-	pods, err := r.client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
-		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String(),
-	})
-	if err != nil {
-		return err
-	}
-	taint := fenceTaint()
-	tolerates := func(t v1.Toleration) bool { return t.ToleratesTaint(klog.FromContext(ctx), &taint, false) }
-	for i := range pods.Items {
-		switch pod := &pods.Items[i]; {
-		case pod.Spec.NodeName != node, metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey):
-			// A kubelet brings a mirror Pod back as often as it is evicted.
+	pods, err := listPods(ctx, r.client, node)
+	tolerates := func(t v1.Toleration) bool { return toleratesFence(ctx, t) }
+	for i := range pods {
+		switch pod := &pods[i]; {
+		case isMirror(pod): // A kubelet brings it back as often as it is evicted.
 		case pod.DeletionTimestamp != nil:
 			d.evicted++
 		case !slices.ContainsFunc(pod.Spec.Tolerations, tolerates):
 			d.toEvict++
 		}
 	}
-	return nil
+	return err
+}
+
+func listPods(ctx context.Context, client kubernetes.Interface, node string) ([]v1.Pod, error) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	list, err := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector("spec.nodeName", node).String(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	// client-go's fake clientset ignores the selector.
+	return slices.DeleteFunc(list.Items, func(pod v1.Pod) bool { return pod.Spec.NodeName != node }), nil
+}
+
+func isMirror(pod *v1.Pod) bool {
+	return metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey)
+}
+
+func toleratesFence(ctx context.Context, t v1.Toleration) bool {
+	return t.ToleratesTaint(klog.FromContext(ctx), new(fenceTaint()), false)
 }
 
 // listAttachments lists them all, since the API server cannot select them by Node.
@@ -113,6 +127,9 @@ func (r *drainReader) listAttachments(ctx context.Context, nodes []string) ([]dr
 		attachment := &list.Items[i]
 		d := byNode[attachment.Spec.NodeName]
 		d.attachments++
+		if attachment.Status.Attached {
+			d.attached++
+		}
 		if attachment.DeletionTimestamp != nil {
 			d.detaching++
 		}

@@ -33,6 +33,11 @@ type evidence struct {
 	alive bool
 	// denied says that the cloud, when it last answered, said that the machine is gone.
 	denied, heardWhileDenied bool
+	// offAt is the last answer that the machine is stopped or gone, and runningSince the
+	// first one after it that the machine runs.
+	offAt, runningSince time.Time
+
+	stop stopProgress
 
 	lease    leaseReading
 	leaseErr error
@@ -63,6 +68,12 @@ func (e *evidence) addFindings(f findings, now time.Time) {
 		e.denied, e.heardWhileDenied = gone, e.heardWhileDenied && gone
 		e.usualLatency = e.answeredAt.Sub(e.askedAt)
 	}
+	switch {
+	case f.State == cloudprovider.InstanceStopped, f.State == cloudprovider.InstanceGone:
+		e.offAt, e.stop = now, stopProgress{}
+	case f.State == cloudprovider.InstancePresent && e.offAt.After(e.runningSince):
+		e.runningSince = now
+	}
 	e.addLease(f.lease, f.leaseErr)
 	if e.streakBegan.IsZero() {
 		e.streakBegan = now
@@ -92,15 +103,13 @@ func (e *evidence) addLease(reading leaseReading, err error) {
 // addChange takes note of a new version of the Node.
 func (e *evidence) addChange(before, after *v1.Node) {
 	was, is := nodes.Readiness(before), nodes.Readiness(after)
-	// Whoever marks a Node Unknown fills in a heartbeat time if it had none.
-	posted := is != v1.ConditionUnknown && (is != was || !lastHeartbeat(before).Equal(lastHeartbeat(after)))
-	if posted && (e.denied || e.status.State == cloudprovider.InstanceStopped) {
+	if postedStatus(before, after) && (e.denied || e.status.State == cloudprovider.InstanceStopped) {
 		e.addSignOfLife()
 	}
 	if is == was {
 		return
 	}
-	e.drain = drain{}
+	e.drain, e.stop = drain{}, stopProgress{}
 	switch {
 	case isReady(before) != isReady(after), e.status.State == cloudprovider.InstancePresent:
 		e.forgetAnswers()
@@ -120,6 +129,13 @@ func (e *evidence) endStreak() { e.streakBegan, e.steady, e.silence = time.Time{
 func (e *evidence) forgetAnswers() {
 	e.endStreak()
 	e.answered, e.status, e.sample = false, cloudprovider.InstanceStatus{}, sample{}
+}
+
+// postedStatus reports whether a change to a Node is its kubelet's heartbeat.
+func postedStatus(before, after *v1.Node) bool {
+	was, is := nodes.Readiness(before), nodes.Readiness(after)
+	// Whoever marks a Node Unknown fills in a heartbeat time if it had none.
+	return is != v1.ConditionUnknown && (is != was || !lastHeartbeat(before).Equal(lastHeartbeat(after)))
 }
 
 func lastHeartbeat(node *v1.Node) time.Time {

@@ -45,6 +45,10 @@ func NewLifecycle(
 		return nil, fmt.Errorf("provider %q lacks the Instances capability; run without the Node lifecycle controller: %w",
 			d.cloud.Name(), errors.ErrUnsupported)
 	}
+	if opts.StopSilentAfter > 0 && d.cloud.Capabilities().Power == nil {
+		return nil, fmt.Errorf("provider %q lacks the Power capability, and cannot stop machines; leave StopSilentAfter zero: %w",
+			d.cloud.Name(), errors.ErrUnsupported)
+	}
 	m, err := newLifecycleMetrics(opts.Registerer)
 	if err != nil {
 		return nil, err
@@ -60,12 +64,20 @@ func (c *Lifecycle) Run(ctx context.Context) error {
 	w := informer.NewWatch(ctx)
 	defer w.Stop()
 	if c.opts.Fence {
-		if err := access.Check(ctx, access.FencingRules(c.client)...); ctx.Err() != nil {
+		rules := access.FencingRules(c.client)
+		if c.opts.StopSilentAfter > 0 {
+			rules = append(rules, access.StoppingRules(c.client)...)
+		}
+		if err := access.Check(ctx, rules...); ctx.Err() != nil {
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("start fencing: %w", err)
 		}
 		r.leases.watched = new(informer.Leases(w, c.client))
+	}
+	if c.opts.StopSilentAfter > 0 {
+		r.listener = newListener(c.nodes, *r.leases.watched, c.opts.ConfirmAfter)
+		r.reads.Add(read{kind: readCensus})
 	}
 	var stopEvents func()
 	r.events, stopEvents = events.Start(ctx, events.Config{
@@ -79,18 +91,25 @@ func (c *Lifecycle) Run(ctx context.Context) error {
 	return w.Err()
 }
 
-// lifecycleRun is the state of one Run. One loop decides and writes. The other makes
-// the reads that a decision asks for, and then has the Node decided anew.
+// lifecycleRun is the state of one Run. One loop decides and writes. Another makes
+// the reads that a decision asks for, and then has the Node decided anew. The third
+// finishes the evicted Pods of fenced Nodes.
 type lifecycleRun struct {
 	*Lifecycle
 	decisions *loop.Loop[string]
 	reads     *loop.Loop[read]
+	evictions *loop.Loop[string]
 	events    events.Recorder
 	machines  *machines.Client
 	owners    *ownership
 	witnesses *witnesses
 	leases    *leaseReader
 	drains    *drainReader
+	finisher  *podFinisher
+	// listener is nil unless machines may be stopped.
+	listener *listener
+	// pretendedStops are a dry run's ledger. Only the stop that is under way uses them.
+	pretendedStops []stopEntry
 
 	// mu guards the rest, and every suspect.
 	mu       sync.Mutex
@@ -101,6 +120,8 @@ type lifecycleRun struct {
 	// deletingUnwitnessed says that one is under way.
 	unwitnessedAt       time.Time
 	deletingUnwitnessed bool
+	// stopping says that an attempt to stop a machine is under way.
+	stopping bool
 }
 
 func (c *Lifecycle) newRun() *lifecycleRun {
@@ -109,6 +130,7 @@ func (c *Lifecycle) newRun() *lifecycleRun {
 		machines:  machines.New(c.cloud, c.nodes.Store, c.opts.Workers),
 		leases:    newLeaseReader(c.client),
 		drains:    newDrainReader(c.client, c.opts.Fence),
+		finisher:  &podFinisher{client: c.client},
 		suspects:  map[string]*suspect{},
 		slots:     drainSlots{},
 	}
@@ -119,6 +141,7 @@ func (c *Lifecycle) newRun() *lifecycleRun {
 		FirstRetry: 100 * time.Millisecond, MaxRetry: 30 * time.Second,
 	}, r.sync)
 	r.reads = loop.New(loop.Options{}, r.read)
+	r.evictions = loop.New(loop.Options{FirstRetry: 200 * time.Millisecond, MaxRetry: 30 * time.Second}, r.finishEvicted)
 	return r
 }
 
@@ -128,7 +151,7 @@ func (r *lifecycleRun) work(ctx context.Context) {
 	r.mu.Unlock()
 
 	stopListening := r.machines.OnMissing(r.machineMissing)
-	runAll(ctx, r.decisions.Run, r.reads.Run, r.checkLeaseAccess)
+	runAll(ctx, r.decisions.Run, r.reads.Run, r.evictions.Run, r.checkLeaseAccess)
 	stopListening()
 
 	r.mu.Lock()

@@ -17,6 +17,7 @@ const (
 	repeatRefusal = 5 * time.Minute
 
 	reasonLookupFailed events.Reason = "InstanceLookupFailed"
+	reasonStopFailed   events.Reason = "StoppingFailed"
 )
 
 var eventReasons = map[Action]events.Reason{
@@ -29,6 +30,8 @@ var eventReasons = map[Action]events.Reason{
 	ActionHoldDeletion: "DeletionHeld",
 	ActionHoldFence:    "FencingHeld",
 	ActionHoldUnfence:  "UnfencingHeld",
+	ActionStop:         "StoppingInstance",
+	ActionHoldStop:     "StoppingHeld",
 }
 
 // report keeps the gauges true, and tells of a hold when it begins and while it
@@ -40,7 +43,7 @@ func (r *lifecycleRun) report(ctx context.Context, s *suspect, now situation, d 
 	if d.Action.writes() || d.Action == ActionWait {
 		return
 	}
-	if _, due := now.recordDoubt(); !due {
+	if _, due := now.recordDue(); !due {
 		r.events.Clear(s.node, topicRefusal)
 	}
 	if d.Action == ActionNone {
@@ -51,12 +54,14 @@ func (r *lifecycleRun) report(ctx context.Context, s *suspect, now situation, d 
 	notice := events.Notice{Topic: topicDecision, Reason: eventReasons[d.Action], Message: d.Message, Cause: string(d.Reason)}
 	tell := r.events.Raise
 	switch d.Reason { // The others need an operator.
-	case ReasonForeign, ReasonExempt:
+	case ReasonForeign, ReasonExempt, ReasonControlPlane:
 		tell = r.events.Note
-	case ReasonYoung, ReasonUnwitnessed, ReasonDraining:
+	case ReasonYoung, ReasonUnwitnessed, ReasonDraining, ReasonStopInFlight:
 		tell, notice.Repeat = r.events.Note, events.RepeatPeriod
 	case ReasonLookupFailed:
 		notice.Reason = reasonLookupFailed
+	case ReasonStopFailed, ReasonStopStuck:
+		notice.Reason = reasonStopFailed
 	}
 	if tell(s.node, notice) {
 		r.logDecision(ctx, s, d)
@@ -82,6 +87,8 @@ func (r *lifecycleRun) reportRefusal(ctx context.Context, w *write, err error) {
 		notice.Reason, notice.Message = "DeletingNodeFailed", fmt.Sprintf("Failed deleting node %s: %v", node.Name, err)
 	case actionRecordDoubt, actionEndDoubt:
 		notice.Message = fmt.Sprintf("Failed to change the annotation %s of node %s: %v", doubtAnnotation, node.Name, err)
+	case actionClearStop:
+		notice.Message = fmt.Sprintf("Failed to remove the annotation %s of node %s: %v", StoppedAtAnnotation, node.Name, err)
 	default:
 		notice.Message = fmt.Sprintf("Failed to change the taints of node %s: %v", node.Name, err)
 	}

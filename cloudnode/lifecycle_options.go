@@ -56,6 +56,15 @@ type LifecycleOptions struct {
 	// how long its deletion waits for its VolumeAttachments. Zero means 5 minutes.
 	DrainTimeout time.Duration
 
+	// StopSilentAfter powers off the machine of a Node that holds a volume and has been
+	// silent for this long while the cloud says that it runs, so that it can be fenced.
+	// Data that the machine has not flushed is lost, and nothing starts it again. The Node
+	// must also be Unknown, and silent for twice ConfirmAfter. It needs Fence and the
+	// Power capability. Zero means never.
+	StopSilentAfter time.Duration
+	// MaxStopsPerHour is how many machines may be stopped in any hour. Zero means 3.
+	MaxStopsPerHour int
+
 	// ExcludeNodes selects Nodes to leave alone. Nil or empty selects none.
 	ExcludeNodes labels.Selector
 	// DryRun reports every decision as an Event, and changes no Node.
@@ -78,6 +87,11 @@ func (o LifecycleOptions) complete() (LifecycleOptions, error) {
 		option.OrDefault("FenceConfirmAfter", &o.FenceConfirmAfter, 5*time.Second),
 		option.OrDefault("MaxDraining", &o.MaxDraining, 10),
 		option.OrDefault("DrainTimeout", &o.DrainTimeout, 5*time.Minute),
+		option.OrDefault("StopSilentAfter", &o.StopSilentAfter, 0),
+		option.OrDefault("MaxStopsPerHour", &o.MaxStopsPerHour, 3),
+	}
+	if o.StopSilentAfter > 0 && !o.Fence {
+		errs = append(errs, errors.New("StopSilentAfter needs Fence, without which a stopped machine keeps its disks; set both"))
 	}
 	o.ProviderIDSchemes = slices.Clone(o.ProviderIDSchemes)
 	for _, name := range o.ProviderIDSchemes {

@@ -37,6 +37,8 @@ const (
 	// readAnyWitness names no Node. It looks for some machine of the cluster while there
 	// still is a Ready Node, so that the last one can be deleted when its machine goes.
 	readAnyWitness
+	// readCensus names no Node either. It counts the silent ones.
+	readCensus
 )
 
 func (r *lifecycleRun) cancelRead(key read) {
@@ -61,7 +63,7 @@ func (r *lifecycleRun) planLookup(s *suspect, now situation, v verdict) {
 		pause = min(max(now.now.Sub(s.since)/2, r.opts.ConfirmAfter), 5*r.opts.StoppedPeriod)
 	case v.Action == ActionWait:
 		pause, priority = v.remaining, loop.Normal
-	case v.Reason == ReasonRunning:
+	case v.Reason == ReasonRunning, v.Action == ActionHoldStop:
 		pause = min(max(s.steady/8, r.opts.Period), 4*r.opts.Period)
 	case v.Reason == ReasonForeign:
 		pause = min(max(s.steady, r.opts.ConfirmAfter), 5*r.opts.StoppedPeriod)
@@ -80,13 +82,14 @@ func (r *lifecycleRun) planDrainCheck(s *suspect, now situation, v verdict) {
 	draining := now.withinDrainTimeout() && !s.drain.complete()
 	queued := v.Reason == ReasonTooManyDraining && s.status.Terminated
 	key, due := read{now.node.Name, readDrain}, now.now
-	if !returned && !draining && !queued {
+	mayStop := now.needsAttachments()
+	if !returned && !draining && !queued && !mayStop {
 		r.reads.Cancel(key)
 		return
 	}
 	if s.drain.checked {
 		pause := r.opts.Period
-		if !now.withinDrainTimeout() && now.now.Sub(s.since) > r.opts.DrainTimeout {
+		if mayStop || !now.withinDrainTimeout() && now.now.Sub(s.since) > r.opts.DrainTimeout {
 			pause = r.opts.StoppedPeriod
 		}
 		// Nodes fall due together, so that they share a listing.
@@ -97,8 +100,12 @@ func (r *lifecycleRun) planDrainCheck(s *suspect, now situation, v verdict) {
 
 // read makes one read, and has its Node decided anew.
 func (r *lifecycleRun) read(ctx context.Context, key read) error {
-	if key.kind == readAnyWitness {
+	switch key.kind { // The others are about one Node.
+	case readAnyWitness:
 		return r.findAnyWitness(ctx)
+	case readCensus:
+		r.takeCensus(ctx)
+		return nil
 	}
 	r.mu.Lock()
 	s := r.suspects[key.node]

@@ -33,6 +33,8 @@ type suspect struct {
 	drainCheckedAt time.Time
 	// fenceSent says that a fence may have landed which the cache does not show yet.
 	fenceSent bool
+	// finishing says that the Node's evicted Pods have been seen to since it was fenced.
+	finishing bool
 	rewrites  timing.Rewrites
 	// counted is the decision that is in the gauges.
 	counted Decision
@@ -42,6 +44,9 @@ type suspect struct {
 
 func (r *lifecycleRun) nodeChanged(before, after *v1.Node) {
 	r.machines.NodeChanged(before, after)
+	if r.listener != nil {
+		r.listener.nodeChanged(before, after)
+	}
 	if after != nil {
 		r.owners.see(after)
 	}
@@ -130,10 +135,14 @@ func (r *lifecycleRun) forget(name string) {
 
 // sync decides about a Node, and makes the write that is due.
 func (r *lifecycleRun) sync(ctx context.Context, name string) error {
-	if w := r.plan(ctx, name); w != nil {
+	switch w := r.plan(ctx, name); {
+	case w == nil:
+		return loop.ErrPending // The back-off of a write lasts through the waits for a fresh answer.
+	case w.Action == ActionStop:
+		return r.stopMachine(ctx, w)
+	default:
 		return r.carryOut(ctx, w)
 	}
-	return loop.ErrPending // The back-off of a write lasts through the waits for a fresh answer.
 }
 
 // plan returns the write that is due, or else plans the reads that the decision needs.
@@ -148,9 +157,10 @@ func (r *lifecycleRun) plan(ctx context.Context, name string) *write {
 	v := now.decide()
 	r.keepSlot(s, now, v)
 	r.report(ctx, s, now, v.Decision)
+	r.planFinishing(s)
 
 	next, due := v.Decision, v.Action.writes()
-	if record, ok := now.recordDoubt(); ok && !v.Action.destroys() {
+	if record, ok := now.recordDue(); ok && !v.Action.destroys() {
 		next, due = record, true
 	}
 	switch {
@@ -161,10 +171,13 @@ func (r *lifecycleRun) plan(ctx context.Context, name string) *write {
 		r.cancelRead(read{name, readMachine})
 		w := &write{Decision: next, suspect: s, basis: now}
 		r.deletingUnwitnessed = r.deletingUnwitnessed || now.unwitnessed(next)
+		r.stopping = r.stopping || next.Action == ActionStop
 		return w
 	case v.Action.holds() && !isReady(now.node):
 		s.spent = true
 		r.decisions.AddAfter(name, r.opts.Period) // A hold can end with nothing but time.
+	case isReady(s.node) && hasStopAnnotation(s.node):
+		r.decisions.AddAfter(name, forgetAfter) // The record goes once no stop can land any more.
 	case isReady(s.node) && !hasOurMark(s.node) && !s.inQuestion():
 		if s.rewrites.Settled(now.now) {
 			r.forget(name)
@@ -188,8 +201,12 @@ func (r *lifecycleRun) situationOf(s *suspect) situation {
 	for _, step := range s.pretended {
 		node = step.applied(node)
 	}
+	var heard hearing
+	if r.listener != nil {
+		heard = r.listener.hearingOf(node, s.since)
+	}
 	return situation{
-		evidence: s.evidence, node: node, opts: &r.opts, now: time.Now(),
+		evidence: s.evidence, node: node, opts: &r.opts, now: time.Now(), hearing: heard, anotherStop: r.stopping,
 		// A creation time from a clock that runs ahead must not protect a Node for ever.
 		age:  max(time.Since(node.CreationTimestamp.Time), time.Since(s.since)),
 		ours: r.owners.owns(node), idsInUse: r.owners.idsInUse.Load(),

@@ -10,12 +10,16 @@ import (
 )
 
 const (
-	// FenceExemptLabel keeps a Node from being fenced, with any value but "false".
+	// FenceExemptLabel keeps a Node from being fenced or stopped, with any value but "false".
 	FenceExemptLabel = "ccmkit.io/exempt-from-fencing"
 	// FencedAtAnnotation records, in RFC 3339, when the controller fenced a Node.
 	// An out-of-service taint is the controller's own only if its timeAdded is
 	// that time.
 	FencedAtAnnotation = "ccmkit.io/fenced-at"
+	// StoppedAtAnnotation records, in RFC 3339, when the controller asked the cloud to stop
+	// a Node's machine, and StoppedBecauseAnnotation why. Both go when the Node is back.
+	StoppedAtAnnotation      = "ccmkit.io/stopped-at"
+	StoppedBecauseAnnotation = "ccmkit.io/stopped-because"
 	// doubtAnnotation records, in RFC 3339, when a Node was heard while the cloud
 	// denied its machine. Only its presence counts.
 	doubtAnnotation = "ccmkit.io/provider-id-in-doubt"
@@ -51,9 +55,19 @@ func hasDoubtAnnotation(node *v1.Node) bool {
 	return metav1.HasAnnotation(node.ObjectMeta, doubtAnnotation)
 }
 
+func hasStopAnnotation(node *v1.Node) bool {
+	return metav1.HasAnnotation(node.ObjectMeta, StoppedAtAnnotation)
+}
+
+// stoppedAt returns when the controller asked for a stop. A time that cannot be read is long ago.
+func stoppedAt(node *v1.Node) (at time.Time, recorded bool) {
+	at, _ = time.Parse(time.RFC3339, node.Annotations[StoppedAtAnnotation])
+	return at, hasStopAnnotation(node)
+}
+
 // hasOurMark reports whether a Node has something that the controller may have to remove.
 func hasOurMark(node *v1.Node) bool {
-	return hasTaint(node, shutdownTaint()) || hasFenceAnnotation(node) || hasDoubtAnnotation(node)
+	return hasTaint(node, shutdownTaint()) || hasFenceAnnotation(node) || hasDoubtAnnotation(node) || hasStopAnnotation(node)
 }
 
 // fencedAt returns when the controller fenced the Node, if it still has that very taint.
@@ -107,6 +121,12 @@ func (s step) applied(node *v1.Node) *v1.Node {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, doubtAnnotation, at.Format(time.RFC3339))
 	case s.Action == actionEndDoubt:
 		delete(node.Annotations, doubtAnnotation)
+	case s.Action == ActionStop:
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, StoppedAtAnnotation, at.Format(time.RFC3339))
+		metav1.SetMetaDataAnnotation(&node.ObjectMeta, StoppedBecauseAnnotation, s.Message)
+	case s.Action == actionClearStop:
+		delete(node.Annotations, StoppedAtAnnotation)
+		delete(node.Annotations, StoppedBecauseAnnotation)
 	case s.Action == ActionDelete:
 		node.DeletionTimestamp = &at
 	}

@@ -15,6 +15,8 @@ type lifecycleMetrics struct {
 	unfenced                  prometheus.Counter
 	deletionsHeld, fencesHeld *prometheus.GaugeVec
 	unfencesHeld              prometheus.Gauge
+	stopped                   prometheus.Counter
+	stopsHeld                 *prometheus.GaugeVec
 	upstreamCalls             *prometheus.CounterVec
 }
 
@@ -50,6 +52,12 @@ func newLifecycleMetrics(r prometheus.Registerer) (lifecycleMetrics, error) {
 		unfencesHeld: metrics.Add(set, prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "ccmkit_node_unfences_held", Help: "Fenced Nodes that are Ready again but still draining.",
 		})),
+		stopped: metrics.Add(set, prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "ccmkit_node_stops_total", Help: "Machines of silent Nodes that the cloud agreed to stop.",
+		})),
+		stopsHeld: gauge("ccmkit_node_stops_held", "Silent Nodes with volumes whose machines a rule or a failure keeps running.",
+			ReasonExempt, ReasonControlPlane, ReasonPartition, ReasonUnsafeToStop, ReasonStopInFlight, ReasonTooManyStops,
+			ReasonStopFailed, ReasonStopStuck),
 		upstreamCalls: metrics.Add(set, prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "cloud_node_lifecycle_controller_cloud_provider_calls_total",
 			Help: "[ALPHA] The total number of cloud provider API calls, labeled by operation and result.",
@@ -66,6 +74,8 @@ func (m lifecycleMetrics) countDone(d Decision) {
 		m.fenced.WithLabelValues(string(d.Reason)).Inc()
 	case d.Action == ActionUnfence && d.Reason == ReasonReady:
 		m.unfenced.Inc()
+	case d.Action == ActionStop:
+		m.stopped.Inc()
 	}
 }
 
@@ -77,6 +87,8 @@ func (m lifecycleMetrics) countHeld(d Decision, change float64) {
 		m.fencesHeld.WithLabelValues(string(d.Reason)).Add(change)
 	case ActionHoldUnfence:
 		m.unfencesHeld.Add(change)
+	case ActionHoldStop:
+		m.stopsHeld.WithLabelValues(string(d.Reason)).Add(change)
 	}
 }
 

@@ -18,7 +18,8 @@ type Observation struct {
 	// Instance is the cloud's answer about it. Give one for Ready Nodes too:
 	// they show whether the cloud is the right one.
 	Instance cloudprovider.InstanceStatus
-	// Heartbeating says that its kubelet renews its Lease.
+	// Heartbeating says that its kubelet renews its Lease. With StopSilentAfter, set it
+	// for Ready Nodes too: the others count towards a partition.
 	Heartbeating bool
 	// LeaseUnread says that its Lease could not be read, so that a kubelet which
 	// reports Ready=False may well be running.
@@ -36,6 +37,9 @@ type Observation struct {
 // pure, and decides with the controller's own rules. Pass the provider's name
 // and every Node of the cluster. Like a controller that has just started, it
 // knows only the machines that these observations find. Its only errors are invalid options.
+//
+// For [ActionStop], silence counts from when the Node turned Unknown. The controller would
+// also ask the provider's CheckStop, and keep to MaxStopsPerHour.
 func PlanLifecycle(provider string, observed []Observation, opts LifecycleOptions, now time.Time) ([]Decision, error) {
 	opts, err := opts.complete()
 	if err != nil {
@@ -44,7 +48,9 @@ func PlanLifecycle(provider string, observed []Observation, opts LifecycleOption
 	found := sets.New[machines.Scheme]()
 	owners := newOwnership(provider, opts.ProviderIDSchemes, found.Has)
 	situations, draining := make([]situation, len(observed)), 0
+	var counted census
 	for i, o := range observed {
+		counted.add(o.Node, nodes.Readiness(o.Node) == v1.ConditionUnknown || !o.Heartbeating && !o.LeaseUnread)
 		s := o.confirmed(&opts, now)
 		owners.see(s.node)
 		if machines.Found(s.node, s.status) {
@@ -65,13 +71,15 @@ func PlanLifecycle(provider string, observed []Observation, opts LifecycleOption
 		}
 	}
 
-	decisions, tooSoon := make([]Decision, len(observed)), false
+	decisions, tooSoon, stopping := make([]Decision, len(observed)), false, false
 	for i, s := range situations {
 		s.ours, s.idsInUse, s.foundAny = owners.owns(s.node), owners.idsInUse.Load(), found.Len() > 0
 		s.sample = samples[schemeOf(s.node)]
 		s.sample.result = max(s.sample.result, sampleEmpty)
 		s.mayDrain, s.tooSoon = draining < opts.MaxDraining, tooSoon
+		s.hearing.partition, s.anotherStop = counted.partitionAround(s.node), stopping
 		decisions[i] = s.decide().Decision
+		stopping = stopping || decisions[i].Action == ActionStop
 		if decisions[i].Action == ActionFence {
 			draining++
 		}
@@ -94,6 +102,10 @@ func (o Observation) confirmed(opts *LifecycleOptions, now time.Time) situation 
 	ready := nodes.Condition(o.Node, v1.NodeReady)
 	if !o.Heartbeating && ready != nil && ready.Status == v1.ConditionUnknown && !ready.LastTransitionTime.IsZero() {
 		s.silence = now.Sub(ready.LastTransitionTime.Time)
+	}
+	s.hearing.heardAt, s.stop.accepted = now.Add(-s.silence), hasStopAnnotation(o.Node)
+	if o.LeaseUnread {
+		s.hearing.since = now
 	}
 	if exists(s.status) && hasDoubtAnnotation(o.Node) {
 		s.node = step{Decision: Decision{Action: actionEndDoubt}}.applied(o.Node)

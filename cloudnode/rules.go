@@ -12,8 +12,8 @@ import (
 	"github.com/ccmkit/ccmkit/internal/text"
 )
 
-// This file, rules_delete.go and rules_fence.go hold every rule by which a Node is
-// tainted, fenced or deleted. They are pure.
+// This file, rules_delete.go, rules_fence.go and rules_stop.go hold every rule by which
+// a Node is tainted, fenced or deleted, or its machine stopped. They are pure.
 
 const (
 	// answerLife and fenceAnswerLife are how long an answer may be acted on, counted
@@ -42,6 +42,9 @@ type situation struct {
 	mayDrain bool
 	// tooSoon says that UnwitnessedInterval is running.
 	tooSoon bool
+	hearing hearing
+	// anotherStop says that this process is busy stopping another machine.
+	anotherStop bool
 }
 
 // verdict is a Decision and, if it waits for that, how much longer the answers must stand.
@@ -85,7 +88,7 @@ func (s situation) decideOnAnswer() verdict {
 		if hasTaint(s.node, shutdownTaint()) {
 			return decided(ActionUntaint, ReasonRunning, "The machine runs again, so the Node loses the shutdown taint")
 		}
-		return decided(ActionNone, ReasonRunning, "%s", text.Gloss("The machine exists and may be running", s.status.Detail))
+		return s.decideRunning()
 	case cloudprovider.InstanceForeign:
 		return decided(ActionSkip, ReasonForeign, "The Node is left alone: it belongs to %s",
 			text.Gloss("another provider or region", s.status.Detail))
@@ -122,6 +125,14 @@ func (s situation) decideStopped() verdict {
 	return v
 }
 
+// recordDue returns the change to the Node's annotations that is due, if any.
+func (s situation) recordDue() (d Decision, due bool) {
+	if s.stopRecordIsOver() && !s.opts.DryRun {
+		return Decision{Action: actionClearStop}, true
+	}
+	return s.recordDoubt()
+}
+
 // answerIsFresh reports whether the latest answer is recent enough for a write.
 func (s situation) answerIsFresh(d Decision) bool {
 	age := s.now.Sub(s.askedAt)
@@ -130,7 +141,7 @@ func (s situation) answerIsFresh(d Decision) bool {
 		return !s.spent && age <= fenceAnswerLife+min(s.usualLatency, slowestFenceLookup)
 	case d.Action == ActionDelete:
 		return !s.spent && age <= answerLife+s.usualLatency
-	case d.Action == ActionUnfence, d.Action == actionRecordDoubt, d.Reason == ReasonReady:
+	case d.Action == ActionUnfence, d.Action == actionRecordDoubt, d.Action == actionClearStop, d.Reason == ReasonReady:
 		return true // They rest on no answer.
 	}
 	return age <= answerLife+s.usualLatency

@@ -6,4 +6,5 @@ resources:
 components:
   - ../components/node-health
   - ../components/fencing
+  - ../components/finish-pods
   - ../components/volumes

@@ -25,6 +25,9 @@ const (
 	// request before it looks for the object, so "not found" means "allowed".
 	Nobody = "ccmkit-access-check"
 
+	// StopLedger is the Lease, in kube-system, that lists the machines which were recently stopped.
+	StopLedger = "ccmkit-stops"
+
 	checkTimeout    = 30 * time.Second
 	firstCheckRetry = 500 * time.Millisecond
 	maxCheckRetry   = 5 * time.Second
@@ -96,6 +99,24 @@ func FencingRules(client kubernetes.Interface) []Rule {
 	return append(LeaseRules(client),
 		List("pods", client.CoreV1().Pods(metav1.NamespaceAll).List),
 		List("volumeattachments.storage.k8s.io", client.StorageV1().VolumeAttachments().List))
+}
+
+// StoppingRules are what stopping machines takes beyond [FencingRules], as far as a dry
+// run needs it too.
+func StoppingRules(client kubernetes.Interface) []Rule {
+	return []Rule{{"get", schema.ParseGroupResource("leases.coordination.k8s.io"), func(ctx context.Context) error {
+		_, err := client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, StopLedger, metav1.GetOptions{})
+		return err
+	}}}
+}
+
+// PodFinishingRules are what it takes to finish the evicted Pods of a fenced Node.
+func PodFinishingRules(client kubernetes.Interface, namespace string) []Rule {
+	pods := client.CoreV1().Pods(namespace)
+	remove := Rule{"delete", schema.GroupResource{Resource: "pods"}, func(ctx context.Context) error {
+		return pods.Delete(ctx, Nobody, metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}})
+	}}
+	return []Rule{remove, Patch("pods", pods.Patch, "status")}
 }
 
 // PodRules are what it takes to run Pods.

@@ -6,8 +6,8 @@ import (
 	cp "github.com/ccmkit/ccmkit/cloudprovider"
 )
 
-// Freezable returns a provider whose calls about routes, instances, metadata and disks
-// freeze with the process.
+// Freezable returns a provider whose calls about routes, instances, metadata, disks and
+// power freeze with the process.
 func (f *Freezer) Freezable(provider cp.CloudProvider) cp.CloudProvider {
 	return &freezable{provider, provider.Capabilities(), f}
 }
@@ -31,6 +31,9 @@ func (p *freezable) Capabilities() cp.Capabilities {
 	}
 	if offered.Disks != nil {
 		offered.Disks = p
+	}
+	if offered.Power != nil {
+		offered.Power = p
 	}
 	if offered.LoadBalancers != nil {
 		offered.LoadBalancers = p
@@ -88,4 +91,14 @@ func (p *freezable) AttachDisk(ctx context.Context, req cp.AttachDiskRequest) er
 
 func (p *freezable) DetachDisk(ctx context.Context, req cp.DetachDiskRequest) error {
 	return write(ctx, p.freezer, p.inner.Disks.DetachDisk, req)
+}
+
+func (p *freezable) CheckStop(ctx context.Context, req cp.StopInstanceRequest) error {
+	p.freezer.wait()
+	defer p.freezer.wait()
+	return p.inner.Power.CheckStop(ctx, req)
+}
+
+func (p *freezable) StopInstance(ctx context.Context, req cp.StopInstanceRequest) error {
+	return write(ctx, p.freezer, p.inner.Power.StopInstance, req)
 }

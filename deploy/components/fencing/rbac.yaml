@@ -30,3 +30,22 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ccmkit-fencing}
 subjects:
   - {kind: ServiceAccount, name: ccmkit, namespace: kube-system}
+---
+# --stop-silent-nodes-after keeps its hourly budget in this Lease.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: ccmkit-fencing
+  namespace: kube-system
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, update], resourceNames: [ccmkit-stops]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: ccmkit-fencing
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: ccmkit-fencing}
+subjects:
+  - {kind: ServiceAccount, name: ccmkit, namespace: kube-system}
