@@ -134,6 +134,9 @@ func buildLifecycle(ctx context.Context, p parts) (runner, error) {
 	opts.ProviderIDSchemes = p.ProviderIDSchemes
 	opts.ExcludeNodes, opts.DryRun, opts.Recorder, opts.Registerer = p.ExcludeNodes, p.DryRun, p.recorder, p.Wrap.Registerer
 	publishIdlePassDuration(opts.Registerer)
+	if err := checkStopping(ctx, p); err != nil {
+		return nil, err
+	}
 	c, err := cloudnode.NewLifecycle(p.client, p.nodes, p.cloud, opts)
 	if err != nil || !opts.Fence {
 		return skipUnsupported(c, err)

@@ -136,6 +136,11 @@ func (s *settings) bindLifecycle(fs *pflag.FlagSet) {
 		"Add the out-of-service taint to a silent Node whose machine is stopped or terminated, so that its Pods and disks can move.")
 	fs.IntVar(&s.lifecycle.MaxDraining, "max-draining-nodes", 0,
 		"The most fenced Nodes that may be draining at once. Zero means 10.")
+	fs.DurationVar(&s.lifecycle.StopSilentAfter, "stop-silent-nodes-after", 0,
+		"Power off the machine of a Node that holds a volume and has been silent for this long, so that it can be fenced. "+
+			"Unflushed data is lost, and nothing starts the machine again. It needs --fence-dead-nodes. Zero means never.")
+	fs.IntVar(&s.lifecycle.MaxStopsPerHour, "max-stops-per-hour", 0,
+		"The most machines that --stop-silent-nodes-after stops in any hour. Zero means 3.")
 	fs.BoolVar(&s.Upstream.TrustShutdown, "trust-provider-shutdown", s.Upstream.TrustShutdown,
 		"Fence on the word of a provider written for k8s.io/cloud-provider. Set it only if that provider never calls a stopping or suspended machine shut down.")
 }

@@ -33,7 +33,8 @@ func (m *manager) launchOf(cfg *config.CompletedConfig) launch {
 	l := launch{controllers: cfg.ComponentConfig.Generic.Controllers, clients: cfg.ClientBuilder}
 	// A constructor cannot fail, so a refusal has to wait for an InitFunc. Until then
 	// the manager is confined, so that it does not take the Lease from one that works.
-	if l.refusal = errors.Join(m.checkFlags(l.controllers), m.settings.checkLoadBalancerOptions()); l.refusal != nil {
+	l.refusal = errors.Join(m.checkFlags(l.controllers), m.settings.checkLoadBalancerOptions(), m.settings.checkStopFlags())
+	if l.refusal != nil {
 		klog.Background().Error(l.refusal, "Cannot start")
 	}
 	if l.confined = m.settings.DryRun || l.refusal != nil; l.confined {

@@ -19,6 +19,7 @@ var optionFlags = map[string]string{
 	"MaxCallsPerSecond":   "--cloud-max-calls-per-second",
 	"MaxDraining":         "--max-draining-nodes",
 	"MaxInFlight":         "--route-max-in-flight",
+	"MaxStopsPerHour":     "--max-stops-per-hour",
 	"MinNodeAge":          "--node-deletion-min-age",
 	"ProviderIDSchemes":   "--provider-id-schemes",
 	"RepairLoadBalancers": "--repair-load-balancers",

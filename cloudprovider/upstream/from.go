@@ -36,6 +36,9 @@ type Options struct {
 	// another region's Node. A status with Err is no answer. Without it, a missing
 	// machine is merely not found, and its Node is never fenced.
 	Refine func(ctx context.Context, node *v1.Node, status cloudprovider.InstanceStatus) cloudprovider.InstanceStatus
+	// Power stops the provider's machines, which upstream's interfaces cannot. Its errors
+	// go through Classify. A stopped machine is fenced only with TrustShutdown or Refine.
+	Power cloudprovider.Power
 	// SkipRoutes leaves the provider's Routes method uncalled, since in some
 	// providers that alone calls the cloud.
 	SkipRoutes bool
@@ -70,6 +73,9 @@ func From(cloud k8scloud.Interface, opts Options) cloudprovider.CloudProvider {
 	if _, err := machinesOf(cloud); err == nil {
 		instances := importedInstances{cloud: cloud, opts: opts, schemes: new(sync.Map)}
 		p.capabilities.Instances, p.capabilities.Metadata = instances, instances
+	}
+	if opts.Power != nil {
+		p.capabilities.Power = importedPower{opts}
 	}
 	return withBalancers(p, cloud, opts)
 }
