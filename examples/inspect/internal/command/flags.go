@@ -50,6 +50,7 @@ func (f *flags) bind(cmd *cobra.Command, providers []string) {
 	set.StringVar(&f.exclude, "exclude-nodes", "", same+"a label `selector` for Nodes to leave alone")
 	set.BoolVar(&f.opts.Lifecycle.Fence, "fence-dead-nodes", false, same+"fence Nodes whose machines are off")
 	set.IntVar(&f.opts.Lifecycle.MaxDraining, "max-draining-nodes", 0, same+"the most fenced Nodes that drain at once; without it, 10")
+	set.DurationVar(&f.opts.Lifecycle.StopSilentAfter, "stop-silent-nodes-after", 0, same+"the silence after which a machine is stopped")
 	set.DurationVar(&f.opts.Health.GracePeriod, "node-monitor-grace-period", nodelifecycle.DefaultGracePeriod, same+"how long a Node may be silent")
 	set.DurationVar(&f.opts.Health.StartupGracePeriod, "node-startup-grace-period", nodelifecycle.DefaultStartupGracePeriod, same+"how long a new Node may be silent")
 	set.DurationVar(&f.opts.Health.AskCloudAfter, "node-ask-cloud-after", nodelifecycle.DefaultAskCloudAfter, same+"the silence after which the cloud's word counts")
@@ -71,6 +72,10 @@ func (f *flags) complete(args, providers []string) error {
 		return fmt.Errorf("--route-quota is %d; use a positive number", f.opts.RouteQuota)
 	case f.opts.Lifecycle.MaxDraining < 0:
 		return fmt.Errorf("--max-draining-nodes is %d; use a positive number", f.opts.Lifecycle.MaxDraining)
+	case f.opts.Lifecycle.StopSilentAfter < 0:
+		return fmt.Errorf("--stop-silent-nodes-after is %v; use a positive duration", f.opts.Lifecycle.StopSilentAfter)
+	case f.opts.Lifecycle.StopSilentAfter > 0 && !f.opts.Lifecycle.Fence:
+		return errors.New("--stop-silent-nodes-after needs --fence-dead-nodes; give both, as to the manager")
 	case min(health.GracePeriod, health.StartupGracePeriod, health.AskCloudAfter) < 0:
 		return errors.New("a grace period or --node-ask-cloud-after is negative; use a positive duration")
 	case len(args) > 1:

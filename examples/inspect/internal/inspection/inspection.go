@@ -101,7 +101,7 @@ func (in *inspection) run(ctx context.Context, cloud cloudprovider.CloudProvider
 	if in.cloud.Capabilities().Instances != nil {
 		in.opts.Health.Cloud = in.cloud
 		in.lookUpInstances(ctx)
-		in.doubt(in.planLifecycle())
+		in.doubt(in.planLifecycle(ctx))
 	}
 	in.evaluateHealth()
 	in.planInitialization(ctx)

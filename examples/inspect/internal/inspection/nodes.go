@@ -60,7 +60,7 @@ func (s *subject) finish() Node {
 	return n
 }
 
-func (in *inspection) planLifecycle() error {
+func (in *inspection) planLifecycle(ctx context.Context) error {
 	observed := make([]cloudnode.Observation, len(in.nodes))
 	for i, s := range in.nodes {
 		observed[i] = s.Observation
@@ -68,9 +68,28 @@ func (in *inspection) planLifecycle() error {
 	}
 	decisions, err := cloudnode.PlanLifecycle(in.cloud.Name(), observed, in.opts.Lifecycle, in.now)
 	for i, d := range decisions {
+		if d.Action == cloudnode.ActionStop || d.Reason == cloudnode.ReasonStopInFlight {
+			d = in.checkStop(ctx, in.nodes[i], d)
+		}
 		in.nodes[i].add(in.nodes[i].lifecycleStep(d))
 	}
 	return err
+}
+
+// checkStop asks the provider what the controller would ask it before a stop.
+func (in *inspection) checkStop(ctx context.Context, s *subject, d cloudnode.Decision) cloudnode.Decision {
+	err := fmt.Errorf("the stop is %w: this provider cannot stop machines", cloudprovider.ErrInvalid)
+	if power := in.cloud.Capabilities().Power; power != nil {
+		err = power.CheckStop(ctx, cloudprovider.StopInstanceRequest{Node: s.Node})
+	}
+	if errors.Is(err, cloudprovider.ErrInvalid) {
+		return cloudnode.Decision{
+			Action: cloudnode.ActionHoldStop, Reason: cloudnode.ReasonUnsafeToStop,
+			Message: fmt.Sprintf("The Node is silent, but its machine is not stopped: %v", err),
+		}
+	}
+	in.doubt(err, s)
+	return d
 }
 
 func (s *subject) lifecycleStep(d cloudnode.Decision) Step {
@@ -87,9 +106,11 @@ func (s *subject) lifecycleStep(d cloudnode.Decision) Step {
 		if d.Reason == cloudnode.ReasonTerminated {
 			step.Why = "The cloud saw the machine terminate"
 		}
+	case d.Action == cloudnode.ActionStop:
+		step.Why, step.Differs = "The Node is silent and holds a volume, so its machine would be stopped if the hourly budget allows", true
 	case d.Reason == cloudnode.ReasonLookupFailed && s.Instance.Err != nil:
 		step.Why = "The cloud gave no answer" // Its error is a doubt, and is shown once.
-	case d.Reason == cloudnode.ReasonExempt, d.Reason == cloudnode.ReasonMayResume:
+	case d.Reason == cloudnode.ReasonExempt, d.Reason == cloudnode.ReasonMayResume, d.Reason == cloudnode.ReasonControlPlane:
 		// These Nodes are meant to stay as they are.
 	default:
 		step.Differs = d.Action != cloudnode.ActionNone && d.Action != cloudnode.ActionSkip
