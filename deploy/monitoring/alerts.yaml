@@ -38,6 +38,35 @@ groups:
             the cloud says that its machine is gone, so check the Node's provider ID. Delete a Node by
             hand only once you have seen that its machine is gone.
 
+      - alert: CcmkitMachineStopped
+        expr: sum by (cluster, job) (increase(ccmkit_node_stops_total[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: ccmkit has powered off the machine of a silent Node.
+          description: >-
+            Nothing starts that machine again, and what it had not flushed is lost. Its Node has a
+            StoppingInstance Event and the annotation ccmkit.io/stopped-at. Find out why it fell
+            silent. Then start it in the cloud, or terminate it.
+
+      # The other reasons are meant to last. After a restart the gauge is 0 until the silence
+      # has been measured anew, hence max_over_time.
+      - alert: CcmkitMachineStopsHeld
+        expr: >-
+          max by (cluster, job, reason) (max_over_time(
+            ccmkit_node_stops_held{reason=~"Partition|UnsafeToStop|TooManyStops|StopFailed|StopStuck"}[3m]
+          )) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Silent Nodes that keep their disks: {{ $value }} ({{ $labels.reason }})."
+          description: >-
+            Their machines have not been stopped, so their volumes cannot move. Their StoppingHeld and
+            StoppingFailed Events name them. For Partition, check the network, and delete the Nodes of
+            machines that are off for good. For StopFailed, read the error in the Event, which is usually
+            a missing permission. Otherwise stop or terminate the machine in the cloud, and fencing follows.
+
       - alert: CcmkitNodesUnroutable
         expr: max by (cluster, job) (last_over_time(ccmkit_route_unroutable_nodes[2m])) > 0
         for: 10m

@@ -169,3 +169,25 @@ tests:
       - {eval_time: 14m, expr: *firing, exp_samples: []}
       - {eval_time: 15m, expr: *firing, exp_samples: [{labels: '{alertname="CcmkitLoadBalancersFailing"}', value: 1}]}
       - {eval_time: 20m, expr: *firing, exp_samples: []}
+
+  - name: a machine is stopped
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'ccmkit_node_stops_total{job="ccmkit",instance="a"}', values: 0x4 1x40}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - {eval_time: 5m, expr: *firing, exp_samples: [{labels: '{alertname="CcmkitMachineStopped"}', value: 1}]}
+      - {eval_time: 36m, expr: *firing, exp_samples: []}
+
+  - name: a stop sticks across a restart, beside an exempt Node and a short partition
+    interval: 1m
+    input_series:
+      - *leader
+      - {series: 'ccmkit_node_stops_held{job="ccmkit",instance="a",reason="StopStuck"}', values: 1 1 0 0 1x10 0x10}
+      - {series: 'ccmkit_node_stops_held{job="ccmkit",instance="a",reason="Exempt"}', values: 1x25}
+      - {series: 'ccmkit_node_stops_held{job="ccmkit",instance="a",reason="Partition"}', values: 3 0x25}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - {eval_time: 5m, expr: *firing, exp_samples: [{labels: '{alertname="CcmkitMachineStopsHeld",reason="StopStuck"}', value: 1}]}
+      - {eval_time: 20m, expr: *firing, exp_samples: []}
