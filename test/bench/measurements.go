@@ -41,6 +41,8 @@ var measurements = []measurement{
 	benchmark("clouds", "test/clouds", "Join|Loss"),
 	benchmark("health", "test/health", "Lateness"),
 	benchmark("failover", "test/failover", "Failover/^(aws-stopped|aws-terminated|gce-deleted)"),
+	benchmark("hung", "test/failover", "Failover/^aws-hung"),
+	benchmark("statefulset", "test/failover", "Failover/^statefulset"),
 	benchmark("not-found", "test/failover", "Failover/^gce-not-found"),
 	benchmark("blocker", "test/failover", "BlockerEvent"),
 	benchmark("real-server", "test/bench/realserver", "ScaleUp"),

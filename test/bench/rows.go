@@ -110,7 +110,10 @@ var tables = []table{
 	}},
 	{"failover", nil, []row{
 		alone("AWS, instance stopped: median", figure("Failover/aws-stopped median-s"), seconds),
-		alone("AWS, instance stopped: slowest", figure("Failover/aws-stopped worst-s"), seconds).atMost(60),
+		alone("AWS, instance stopped: slowest", figure("Failover/aws-stopped worst-s"), seconds).atMost(30),
+		alone("The same with a StatefulSet and kube-scheduler", figure("Failover/statefulset-stopped worst-s"), seconds).atMost(30),
+		alone("AWS, instance hangs and is stopped after 60 s: slowest", figure("Failover/aws-hung worst-s"), seconds).atMost(85),
+		alone("The same with a StatefulSet and kube-scheduler", figure("Failover/statefulset-hung worst-s"), seconds).atMost(85),
 		alone("AWS, instance terminated: slowest", figure("Failover/aws-terminated worst-s"), seconds).atMost(60),
 		alone("GCE, VM deleted: slowest", figure("Failover/gce-deleted worst-s"), seconds).atMost(60),
 		alone("GCE, VM merely not found, so never fenced: slowest", figure("Failover/gce-not-found worst-s"), seconds),

@@ -91,6 +91,12 @@ func (p *Plane) User(t testing.TB, name string, groups ...string) (config *rest.
 	return user.Config(), kubeconfig
 }
 
+// StartScheduler runs kube-scheduler.
+func (p *Plane) StartScheduler(t testing.TB) *process.Process {
+	t.Helper()
+	return process.Start(t, nil, process.Tool(t, "kube-scheduler"), "--kubeconfig="+p.Kubeconfig, "--leader-elect=false", "--secure-port=0")
+}
+
 // StartKubeControllerManager runs kube-controller-manager with further flags,
 // among which --controllers should be.
 func (p *Plane) StartKubeControllerManager(t testing.TB, flags ...string) *process.Process {

@@ -39,14 +39,14 @@ type workload struct {
 	*cluster
 	name, disk   string
 	holder, heir node
-	// registered is when the holder's heartbeats began.
-	registered time.Time
 }
 
 // node stands in for a kubelet. It has one Pod at most, which is named like it.
 type node struct {
 	clouds.Machine
 	kubelet *fake.Kubelet
+	// registered is when its heartbeats began.
+	registered time.Time
 }
 
 func (n node) step(c change) step { return step{n.NodeName, c} }
@@ -60,7 +60,8 @@ func check(t testing.TB, err error) {
 }
 
 // newCluster returns a cluster with n workloads, whose heartbeats are gap apart.
-func newCluster(t testing.TB, cloud clouds.Cloud, n int, gap time.Duration) *cluster {
+// Its manager gets the further flags.
+func newCluster(t testing.TB, cloud clouds.Cloud, n int, gap time.Duration, flags ...string) *cluster {
 	t.Helper()
 	plane := controlplane.Start(t)
 	c := &cluster{Plane: plane, history: record(t, plane.Client), cloud: cloud}
@@ -70,7 +71,7 @@ func newCluster(t testing.TB, cloud clouds.Cloud, n int, gap time.Duration) *clu
 	start := time.Now()
 	for i := range n {
 		time.Sleep(time.Until(start.Add(time.Duration(i) * gap)))
-		w := &workload{cluster: c, name: fmt.Sprint("data-", i), holder: c.register(t, machines[2*i]), registered: time.Now()}
+		w := &workload{cluster: c, name: fmt.Sprint("data-", i), holder: c.register(t, machines[2*i])}
 		w.heir, w.disk = c.register(t, machines[2*i+1]), cloud.AddDisk(t)
 		w.bindVolume(t)
 		c.workloads = append(c.workloads, w)
@@ -78,10 +79,11 @@ func newCluster(t testing.TB, cloud clouds.Cloud, n int, gap time.Duration) *clu
 
 	// It starts last, since it ignores for minutes a Pod that it sees before its volume.
 	c.StartKubeControllerManager(t,
-		"--controllers=node-lifecycle-controller,taint-eviction-controller,pod-garbage-collector-controller,persistentvolume-attach-detach-controller")
-	manager := cloud.StartManager(t, plane,
+		"--controllers=node-lifecycle-controller,taint-eviction-controller,pod-garbage-collector-controller,"+
+			"persistentvolume-attach-detach-controller,statefulset-controller")
+	manager := cloud.StartManager(t, plane, append(flags,
 		"--controllers=cloud-node-lifecycle-controller,node-health-controller,volume-attachment-controller,multi-attach-controller",
-		"--fence-dead-nodes", "--volume-attacher-name="+driver)
+		"--fence-dead-nodes", "--volume-attacher-name="+driver)...)
 	t.Cleanup(func() {
 		if strings.Contains(manager.Output(), "forbidden") {
 			t.Error("deploy/full lacks a rule")
@@ -94,6 +96,8 @@ func (c *cluster) register(t testing.TB, machine clouds.Machine) node {
 	t.Helper()
 	object := fake.Instance{Name: machine.NodeName, ProviderID: machine.ProviderID}.Node()
 	object.Annotations = map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"}
+	metav1.SetMetaDataLabel(&object.ObjectMeta, v1.LabelHostname, machine.NodeName)
+	object.Status.Capacity = v1.ResourceList{v1.ResourcePods: resource.MustParse("110")}
 	_, err := c.Client.StorageV1().CSINodes().Create(t.Context(), &storagev1.CSINode{
 		ObjectMeta: metav1.ObjectMeta{Name: machine.NodeName},
 		Spec:       storagev1.CSINodeSpec{Drivers: []storagev1.CSINodeDriver{{Name: driver, NodeID: machine.ID}}},
@@ -102,7 +106,7 @@ func (c *cluster) register(t testing.TB, machine clouds.Machine) node {
 	kubelet, err := fake.StartKubelet(t.Context(), c.Client, object, fake.KubeletOptions{})
 	check(t, err)
 	t.Cleanup(kubelet.Stop)
-	return node{machine, kubelet}
+	return node{machine, kubelet, time.Now()}
 }
 
 // bindVolume does the work of a provisioner and of the volume binder.
@@ -110,6 +114,7 @@ func (w *workload) bindVolume(t testing.TB) {
 	t.Helper()
 	meta, claims := metav1.ObjectMeta{Name: w.name}, w.Client.CoreV1().PersistentVolumeClaims(namespace)
 	size, exclusive := v1.ResourceList{v1.ResourceStorage: resource.MustParse("10Gi")}, []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce}
+	meta.Annotations = map[string]string{"pv.kubernetes.io/bind-completed": "yes"}
 	claim, err := claims.Create(t.Context(), &v1.PersistentVolumeClaim{ObjectMeta: meta, Spec: v1.PersistentVolumeClaimSpec{
 		AccessModes: exclusive, Resources: v1.VolumeResourceRequirements{Requests: size}, VolumeName: w.name,
 	}}, metav1.CreateOptions{})
@@ -127,21 +132,31 @@ func (w *workload) bindVolume(t testing.TB) {
 // schedule puts a Pod that wants the disk on a Node.
 func (w *workload) schedule(t testing.TB, n node) {
 	t.Helper()
-	_, err := w.Client.CoreV1().Pods(namespace).Create(t.Context(), &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: n.pod()}, Spec: v1.PodSpec{
-		NodeName:   n.NodeName,
+	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: n.pod()}, Spec: w.podSpec()}
+	pod.Spec.NodeName = n.NodeName
+	_, err := w.Client.CoreV1().Pods(namespace).Create(t.Context(), pod, metav1.CreateOptions{})
+	check(t, err)
+}
+
+func (w *workload) podSpec() v1.PodSpec {
+	return v1.PodSpec{
 		Containers: []v1.Container{{Name: "db", Image: "db", VolumeMounts: []v1.VolumeMount{{Name: "data", MountPath: "/data"}}}},
 		Volumes:    []v1.Volume{{Name: "data", VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: w.name}}}},
-	}}, metav1.CreateOptions{})
-	check(t, err)
+	}
 }
 
 // run waits until a Node has the disk, and then starts its Pod.
 func (w *workload) run(t testing.TB, n node) {
 	t.Helper()
+	w.runPod(t, n, n.pod())
+}
+
+func (w *workload) runPod(t testing.TB, n node, pod string) {
+	t.Helper()
 	w.await(t, n.step(attached))
 	w.wantHolder(t, n)
 	w.reportInUse(t, n, fmt.Sprintf("[%q]", "kubernetes.io/csi/"+driver+"^"+w.disk))
-	_, err := w.Client.CoreV1().Pods(namespace).Patch(t.Context(), n.pod(), types.MergePatchType, []byte(`{"status": {
+	_, err := w.Client.CoreV1().Pods(namespace).Patch(t.Context(), pod, types.MergePatchType, []byte(`{"status": {
 		"phase": "Running",
 		"conditions": [{"type": "Ready", "status": "True"}],
 		"containerStatuses": [{"name": "db", "ready": true, "state": {"running": {}}}]
