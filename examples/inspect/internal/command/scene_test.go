@@ -176,7 +176,7 @@ func (s *scene) run(status int, args ...string) (stdout, stderr string) {
 	if got := s.command(&out, &errOut).Run(s.Context(), withFlags(args...)); got != status {
 		s.Errorf("%v exited with %d, want %d:\n%s%s", args, got, status, &out, &errOut)
 	}
-	if s.client.RequestCount() != s.client.RequestCount(fake.List) || s.cloud.CallCount() != s.cloud.CallCount(fake.ListRoutes, fake.LookupInstances, fake.LookupMetadata) {
+	if s.client.RequestCount() != s.client.RequestCount(fake.List) || s.cloud.CallCount() != s.cloud.CallCount(fake.ListRoutes, fake.LookupInstances, fake.CheckStop, fake.LookupMetadata) {
 		s.Errorf("it did more than read: %v, %v", s.client.Requests(), s.cloud.Calls())
 	}
 	return out.String(), errOut.String()
