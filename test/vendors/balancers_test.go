@@ -1,6 +1,7 @@
 package vendors_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -99,6 +100,14 @@ func TestLoadBalancersPassFromStockAndBack(t *testing.T) {
 	c.Cloud.OpenSubnet(t)
 	first, _ := c.Join(t)
 	c.switchTo(vendors.Stock)
+	// Stock can miss a Node that is initialized during a balancer's first ensure.
+	process.Eventually(t, "the Node is initialized", func() error {
+		node, err := c.Plane.Client.CoreV1().Nodes().Get(t.Context(), first.NodeName, metav1.GetOptions{})
+		if err == nil && len(node.Status.Addresses) == 0 {
+			return errors.New("it has no addresses")
+		}
+		return err
+	})
 	c.create("old")
 	old := c.awaitAddress("old", false)
 	c.awaitCloud([]string{old}, first.ID)
