@@ -37,7 +37,7 @@ type fate struct {
 
 func writes(op fake.Operation) bool {
 	return op == fake.CreateRoute || op == fake.DeleteRoute || op == fake.AttachDisk || op == fake.DetachDisk ||
-		isBalancerWrite(op)
+		op == fake.StopInstance || isBalancerWrite(op)
 }
 
 func (c cloud) fateOf(op fake.Operation, what string) fate {
@@ -66,6 +66,9 @@ func (c cloud) fateOf(op fake.Operation, what string) fate {
 	case w.during(cloudLosesReplies) && writes(op) && !luck.oneIn(3):
 		f.loss = errLost
 	}
+	if op == fake.StopInstance && f.refusal == nil && luck.oneIn(3) {
+		f.loss = errLost // Stops are too rare to wait for a spell.
+	}
 	lag, late := c.limitsOf(op)
 	if w.during(cloudLags) && !luck.oneIn(4) {
 		f.lag = pick(luck, lag, luck.between(0, lag))
@@ -80,6 +83,8 @@ func (c cloud) fateOf(op fake.Operation, what string) fate {
 // limitsOf returns how far the fault model lets an operation lag, or land late.
 func (c cloud) limitsOf(op fake.Operation) (lag, late time.Duration) {
 	switch {
+	case op == fake.StopInstance:
+		return 0, maxLateStop
 	case writes(op) && c.pauses, isBalancerWrite(op):
 	case op == fake.LookupInstances:
 		return maxInstanceLag, 0

@@ -27,13 +27,13 @@ func (p provider) Capabilities() cloudprovider.Capabilities { return p.capabilit
 
 func (w *world) provider(p *process) provider {
 	c := cloud{w, p, w.cloud.Capabilities()}
-	direct := cloudprovider.Capabilities{Routes: c, Instances: c, Metadata: c, Disks: c, LoadBalancers: c}
+	direct := cloudprovider.Capabilities{Routes: c, Instances: c, Metadata: c, Disks: c, Power: c, LoadBalancers: c}
 	direct = p.Freezable(provider{direct}).Capabilities()
 	if !w.adapter {
 		return provider{direct}
 	}
 	adapted := throughAdapter(direct, w.setting)
-	adapted.Disks = direct.Disks // Upstream has no interface for them.
+	adapted.Disks, adapted.Power = direct.Disks, direct.Power // Upstream has no interface for them.
 	adapted.LoadBalancers = direct.LoadBalancers
 	return provider{adapted}
 }

@@ -53,6 +53,7 @@ const (
 var symptoms = []string{
 	refusedCall, lostCloudReply, lateWrite, staleListing, liedBriefly, liedAtLength, missedMachine, heldDisk,
 	refusedWrite, lostAPIReply, racedWrite, diedAtWrite, pausedAtCall, wokeDeposed, deposedWrite, discoveredAdoption,
+	hungHolder, partitioned, lateStop,
 }
 
 func (w *world) during(s spell) bool { return time.Now().Before(w.spells[s]) }

@@ -69,6 +69,9 @@ type machine struct {
 	heardAgain time.Time
 	// resumed is when it last went back to running.
 	resumed time.Time
+	// stopSent is the controllers' last call to stop it, and stoppingSince is set while
+	// one is taking effect.
+	stopSent, stoppingSince time.Time
 
 	// predecessor is the machine whose Node it has adopted, and discovered means that
 	// the controllers must know of that.
@@ -224,7 +227,7 @@ func (w *world) freeCIDRs() []string {
 		return []string{peering}
 	}
 	var free [][]string
-	for i := range ranges {
+	for i := range ranges + w.extraWorkers {
 		if cidrs := w.rangeOf(i); w.ownerOf(netip.MustParsePrefix(cidrs[0])) == nil {
 			free = append(free, cidrs)
 		}

@@ -179,7 +179,9 @@ func (w *world) podChanged(by author, before, after *v1.Pod) {
 	}
 	w.note(string(by), "Pod %s on %s: ready=%t deleted=%t", after.Name, after.Spec.NodeName, isPodReady(after),
 		after.DeletionTimestamp != nil)
-	if node := w.nodes.byName[after.Spec.NodeName]; by == byControllers && node != nil {
+	if by == byControllers && after.Status.Phase == v1.PodFailed && before.Status.Phase != v1.PodFailed {
+		w.podFinished(after)
+	} else if node := w.nodes.byName[after.Spec.NodeName]; by == byControllers && node != nil {
 		w.counts[markedPod]++
 		// The Node is read once for all its Pods.
 		if m := w.byUID[node.UID]; !isUnknown(node) && time.Since(m.readinessChanged) > nodeReadToPod {

@@ -145,7 +145,7 @@ func (w *world) controllers(p *process) []rig.Controller {
 			ExcludeNodes: exclude, Recorder: events,
 		})),
 		must(cloudnode.NewLifecycle(p.clients["lifecycle"], nodes, cloud, cloudnode.LifecycleOptions{
-			Fence: w.fence, ExcludeNodes: exclude, Recorder: events,
+			Fence: w.fence, StopSilentAfter: w.stopAfter, ExcludeNodes: exclude, Recorder: events,
 		})),
 		must(volumes.NewAttachmentController(p.clients["attacher"], cloud, volumes.AttachmentOptions{
 			AttacherName: driver, Recorder: events,

@@ -74,7 +74,7 @@ const (
 
 var deeds = []string{
 	deletedNode, fencedNode, unfencedNode, markedNode, markedPod, namedNode, routedNode, deletedRoute,
-	attachedDisk, detachedDisk,
+	attachedDisk, detachedDisk, stoppedMachine, finishedPod,
 }
 
 // breaks records the first broken rule, which ends the simulation.

@@ -25,6 +25,7 @@ var background = context.Background()
 // touches it, apart from the timeline; others go through do.
 type world struct {
 	setting
+	stopping
 	// dice are those of the appointment or call at hand.
 	dice
 	seed  uint64
@@ -38,7 +39,9 @@ type world struct {
 	balancing
 
 	machines []*machine
-	byUID    map[types.UID]*machine
+	// poweredOff are those that the controllers have stopped.
+	poweredOff []*machine
+	byUID      map[types.UID]*machine
 	// lost holds the Nodes that a restore of etcd took away.
 	lost      map[types.UID]bool
 	workloads []*workload
@@ -98,6 +101,7 @@ func newWorld(seed uint64) *world {
 		requests: make(chan func()), counts: map[string]int{},
 	}
 	w.setting = drawSetting(w.dice)
+	w.stopping = drawStopping(newDice(seed, "stopping"), w.setting)
 	w.cloud = fake.NewCloud(fake.CloudOptions{RouteConflict: w.routeConflict})
 	all := metav1.ListOptions{}
 	w.nodes = newMirror(must(w.cluster.CoreV1().Nodes().Watch(background, all)), w.nodeChanged)
@@ -114,6 +118,7 @@ func (w *world) begin() {
 	w.calmAt = w.timeline.start.Add(w.between(4*time.Minute, 9*time.Minute))
 	w.note("world", "%v", w.setting)
 	w.addMachines()
+	w.addExtraWorkers()
 	w.addForeignRoutes()
 	w.addWorkloads()
 	time.Sleep(age)
@@ -124,6 +129,7 @@ func (w *world) begin() {
 	w.playKubernetes()
 	w.startProcess()
 	w.planIncidents()
+	w.planSilences()
 	w.planServices()
 }
 

@@ -1,0 +1,129 @@
+package simulation
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/fake"
+)
+
+// This file has machines hang and be cut off, in the seeds that may stop them.
+
+// maxLateStop is how long after its caller has gone a stop may land.
+const maxLateStop = 2 * time.Minute
+
+// stopping is the part of the setting that is about stops. The zero value stops nothing.
+type stopping struct {
+	stopAfter time.Duration
+	// extraWorkers make the cluster large enough for a fifth to be more than one Node.
+	extraWorkers int
+}
+
+func drawStopping(d dice, s setting) stopping {
+	if !s.fences() || !d.oneIn(3) {
+		return stopping{}
+	}
+	return stopping{pick(d, time.Minute, time.Minute, 90*time.Second), pick(d, 0, 2, 7, 8)}
+}
+
+func (w *world) addExtraWorkers() {
+	for i := range w.extraWorkers {
+		m := w.launch(worker, fmt.Sprint("x", i))
+		w.register(m)
+	}
+}
+
+// planSilences adds to the other incidents, which go on as in any seed.
+func (w *world) planSilences() {
+	if w.stopAfter == 0 {
+		return
+	}
+	w.note("world", "silent machines are stopped after %v", w.stopAfter)
+	gap := pick(w.dice, time.Minute, 3*time.Minute)
+	for at := w.between(0, time.Minute); at < time.Until(w.calmAt)-w.stopAfter; at += w.between(0, gap) {
+		w.after(at, pick(w.dice, w.hangHolder, w.hangHolder, w.cutOffMany))
+	}
+}
+
+// hangHolder silences a machine that goes on writing to its disk.
+func (w *world) hangHolder() {
+	if m := pick(w.dice, filter(w.runningWorkers(), func(m *machine) bool { return len(m.mounts) > 0 })...); m != nil {
+		w.counts[hungHolder]++
+		// Some come back just as they are stopped.
+		w.silence(m, w.untilCalm(pick(w.dice, time.Hour, w.stopAfter+w.between(-10*time.Second, 5*time.Second))))
+	}
+}
+
+// cutOffMany silences any number of machines, in the cluster or a zone. They go and come
+// back all at once, or one by one.
+func (w *world) cutOffMany() {
+	zone := pick(w.dice, "", "east", "west")
+	victims := filter(w.runningWorkers(), func(m *machine) bool { return zone == "" || w.cloud.Instance(m.id).Zone == zone })
+	if len(victims) < 2 {
+		return
+	}
+	w.counts[partitioned]++
+	w.rng.Shuffle(len(victims), func(i, j int) { victims[i], victims[j] = victims[j], victims[i] })
+	slices.SortStableFunc(victims, func(a, b *machine) int { return len(b.mounts) - len(a.mounts) })
+	paces := []time.Duration{0, 5 * time.Second, 30 * time.Second, 90 * time.Second}
+	pace, healing, lasts := pick(w.dice, paces...), pick(w.dice, paces...), w.between(30*time.Second, 4*time.Minute)
+	var at time.Duration
+	for _, m := range victims[:2+w.rng.IntN(len(victims)-1)] {
+		silent := max(lasts+w.between(0, healing)-at, 0)
+		w.after(w.untilCalm(at), func() {
+			if m.role == worker {
+				w.silence(m, w.untilCalm(silent))
+			}
+		})
+		at += w.between(0, pace)
+	}
+}
+
+func (c cloud) CheckStop(ctx context.Context, req cloudprovider.StopInstanceRequest) error {
+	_, err := call(ctx, c, fake.CheckStop, req.Node.Name, func(time.Duration) (none struct{}, _ error) {
+		c.distort(0, c.knowsNobody())
+		return none, c.truth.Power.CheckStop(background, req)
+	})
+	return err
+}
+
+func (c cloud) StopInstance(ctx context.Context, req cloudprovider.StopInstanceRequest) error {
+	var m *machine
+	c.do(func() {
+		m = c.machineWithID(req.Node.Spec.ProviderID)
+		c.checkStop(c.caller, m, req.Node)
+	})
+	_, err := call(ctx, c, fake.StopInstance, req.Node.Name, func(late time.Duration) (none struct{}, _ error) {
+		if c.knowsNobody() || m.ended() {
+			return none, cloudprovider.ErrNotFound
+		}
+		if late > 0 && m.state == fake.Running {
+			c.counts[lateStop]++
+		}
+		c.powerOff(m)
+		return none, nil
+	})
+	return err
+}
+
+// powerOff may take minutes, in which the machine keeps its mounts. A person starts some again.
+func (w *world) powerOff(m *machine) {
+	if m.state != fake.Running {
+		return
+	}
+	w.counts[stoppedMachine]++
+	w.setState(m, fake.Stopping)
+	m.stoppingSince = time.Now()
+	w.checkBudget(m)
+	w.after(w.untilCalm(pick(w.dice, 0, w.between(0, 20*time.Second), w.between(0, 6*time.Minute))), func() {
+		if m.stoppingSince = (time.Time{}); m.state == fake.Stopping {
+			w.setState(m, fake.Stopped)
+		}
+		if w.oneIn(2) {
+			w.after(w.aWhile(), func() { w.boot(m) })
+		}
+	})
+}
