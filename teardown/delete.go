@@ -2,6 +2,7 @@ package teardown
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -50,7 +51,7 @@ func (q *deleteQueue) pop() *batch {
 }
 
 func (r *run) startDeletes(ctx context.Context) {
-	for len(r.deletes.waiting) > 0 && r.deletes.inFlight < r.opts.MaxInFlight {
+	for len(r.deletes.waiting) > 0 && r.deletes.inFlight < r.opts.MaxInFlight && r.pause.maySend() {
 		b := r.deletes.pop()
 		var wanted []*entry
 		for _, e := range b.entries {
@@ -81,7 +82,7 @@ func (r *run) startDelete(ctx context.Context, entries []*entry) {
 	req := cloudprovider.DeleteResourcesRequest{Resources: resourcesOf(entries)}
 	r.deletes.inFlight++
 	r.spawn(func() func() {
-		results, err := r.cloud.DeleteResources(call.With(ctx, call.Options{Class: class}), req)
+		results, err := r.cloud.DeleteResources(call.With(ctx, call.Options{Class: class, Wanted: r.pause.maySend}), req)
 		return func() {
 			r.deletes.inFlight--
 			r.deleteEnded(ctx, entries, results, err)
@@ -90,6 +91,10 @@ func (r *run) startDelete(ctx context.Context, entries []*entry) {
 }
 
 func (r *run) deleteEnded(ctx context.Context, entries []*entry, results []cloudprovider.DeleteResult, callErr error) {
+	if errors.Is(callErr, call.ErrUnwanted) {
+		r.release(entries...)
+		return
+	}
 	if len(entries) > 1 && hasKind(callErr, cloudprovider.ErrNotFound, cloudprovider.ErrInUse, cloudprovider.ErrConflict, cloudprovider.ErrInvalid) {
 		// One member may have failed the call, and the error does not say which.
 		for _, e := range entries {

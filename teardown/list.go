@@ -136,5 +136,6 @@ func (r *run) listingEnded(inventory cloudprovider.Inventory, changes int, err e
 		return
 	}
 	l.changes = changes
+	r.pause.listed(l.started)
 	r.adopt(g)
 }

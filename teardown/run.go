@@ -41,6 +41,7 @@ type run struct {
 	deletes  deleteQueue
 	watchers map[cloudprovider.ResourceType]*watcher
 	listings listings
+	pause    pauseGuard
 
 	answers    chan func()
 	goroutines int
@@ -70,11 +71,12 @@ func (r *run) execute(ctx context.Context, first *graph) error {
 			r.receive(<-r.answers)
 		}
 	}()
-	r.lastProgress, r.listings.ended = time.Now(), time.Now()
+	r.lastProgress, r.listings.ended, r.pause.lastTurn = time.Now(), time.Now(), time.Now()
 	r.adopt(first)
 	r.tell(Event{Type: EventPlanned, Plan: new(first.plan())})
 
 	for {
+		r.pause.turn(r.listings.started)
 		giveUp := r.lastProgress.Add(r.opts.StallTimeout)
 		switch {
 		case r.fatal != nil:
@@ -91,7 +93,7 @@ func (r *run) execute(ctx context.Context, first *graph) error {
 		select {
 		case answer := <-r.answers:
 			r.receive(answer)
-		case <-timing.After(time.Until(wake)):
+		case <-timing.After(min(time.Until(wake), maxTurnGap/2)):
 		case <-ctx.Done():
 		}
 	}
