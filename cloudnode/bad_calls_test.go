@@ -12,6 +12,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -256,4 +257,42 @@ func TestRevertedWritesDoNotStorm(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestRefreshWarningEndsWithItsCause(t *testing.T) {
+	playEach(t, map[string]func(*world){
+		"the Node is deleted during the write": func(w *world) {
+			w.Before(fake.Patch, "nodes", func() {
+				w.DeleteNode("a")
+				time.Sleep(second)
+			})
+		},
+		"the Node is excluded": func(w *world) {
+			time.AfterFunc(minute, func() { w.EditNode("a", labeled("excluded", "true")) })
+		},
+	}, func(w *world, arrange func(*world)) {
+		w.add("a", fake.Running, ready)
+		w.Cloud.SetAddresses("a", internalIP("10.9.9.9"))
+		arrange(w)
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Resource: "nodes", Err: errServerDown})
+		w.startInitializer(cloudnode.InitializerOptions{ExcludeNodes: labels.SelectorFromSet(labels.Set{"excluded": "true"})})
+		w.Pass(2 * hour)
+		w.WantEvents(1, "AddressRefreshFailed")
+	})
+}
+
+func TestRefreshDoesNotUndoNewerAddresses(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("a", fake.Running, ready)
+		w.Pass(minute)
+		newer := internalIP("10.9.9.9")
+		w.Cloud.SetAddresses("a", newer)
+		// The answer is from before the change, which a successor writes while it is on its way.
+		w.Cloud.Inject(fake.Fault{Latency: 10 * second, Lag: 30 * second, Times: 1})
+		w.startInitializer(cloudnode.InitializerOptions{})
+		w.Pass(5 * second)
+		w.EditNode("a", func(n *v1.Node) { n.Status.Addresses = []v1.NodeAddress{newer} })
+		w.Pass(minute)
+		w.wantAddresses("a", newer)
+	})
 }

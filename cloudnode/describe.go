@@ -152,8 +152,8 @@ func addressesFor(node *v1.Node, fromCloud []v1.NodeAddress) ([]v1.NodeAddress, 
 	}
 	addresses, err := nodehelpers.GetNodeAddressesFromNodeIP(nodeIP, addresses)
 	if err != nil {
-		return nil, fmt.Errorf("the kubelet asked for the address %q, and the machine has %s; correct the kubelet's --node-ip: %w",
-			nodeIP, describeAddresses(fromCloud), err)
+		return nil, fmt.Errorf("the kubelet asked for the address %q, and the machine has %s; "+
+			"correct the kubelet's --node-ip: %w", nodeIP, describeAddresses(fromCloud), err)
 	}
 	return addresses, nil
 }

@@ -64,7 +64,8 @@ type Initializer struct {
 // NewInitializer returns a controller, and starts nothing. The cloud must have the
 // Metadata capability. The caller starts the Node informer.
 func NewInitializer(
-	client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cloudprovider.CloudProvider, opts InitializerOptions,
+	client kubernetes.Interface, nodes coreinformers.NodeInformer,
+	cloud cloudprovider.CloudProvider, opts InitializerOptions,
 ) (*Initializer, error) {
 	if err := errors.Join(
 		option.OrDefault("RefreshPeriod", &opts.RefreshPeriod, 5*time.Minute),
@@ -150,6 +151,8 @@ func (r *initializerRun) nodeChanged(before, after *v1.Node) {
 	replaced := before != nil && (after == nil || after.UID != before.UID)
 	if replaced {
 		r.events.Forget(before)
+	} else if r.refreshes(before) && !r.refreshes(after) {
+		r.events.Clear(before, topicAddresses)
 	}
 	if r.needsWork(before) && (replaced || !r.needsWork(after)) {
 		r.events.Clear(before, topicInitialization)
@@ -157,7 +160,7 @@ func (r *initializerRun) nodeChanged(before, after *v1.Node) {
 		r.loop.AddAt(keyOf(before), time.Now().Add(forgetAfter), loop.Low)
 	}
 	// A provider may be waiting for any change, such as an agent's annotation.
-	if r.needsWork(after) && (before == nil || !equality.Semantic.DeepEqual(withoutHeartbeats(before), withoutHeartbeats(after))) {
+	if r.needsWork(after) && (before == nil || changedBeyondHeartbeats(before, after)) {
 		key := keyOf(after)
 		r.loop.AddAt(key, timing.Later(time.Now(), r.lastAttempt(key).began.Add(minRetryGap)), loop.Normal)
 	}
@@ -174,6 +177,10 @@ func (r *initializerRun) current(key nodeKey) *v1.Node {
 		return node
 	}
 	return nil
+}
+
+func changedBeyondHeartbeats(before, after *v1.Node) bool {
+	return !equality.Semantic.DeepEqual(withoutHeartbeats(before), withoutHeartbeats(after))
 }
 
 // withoutHeartbeats returns a shallow copy that lacks what each status post changes.

@@ -44,7 +44,8 @@ type refresher struct {
 }
 
 func newRefresher(run *initializerRun) *refresher {
-	r := &refresher{initializerRun: run, writers: semaphore.NewWeighted(int64(max(run.opts.RefreshWorkers, minRefreshWriters)))}
+	writers := int64(max(run.opts.RefreshWorkers, minRefreshWriters))
+	r := &refresher{initializerRun: run, writers: semaphore.NewWeighted(writers)}
 	r.loop = loop.New(loop.Options{FirstRetry: run.opts.RefreshPeriod, MaxRetry: run.opts.RefreshPeriod},
 		func(ctx context.Context, key string) error {
 			if key != allNodes {
@@ -98,7 +99,7 @@ func (r *refresher) logRound(logger klog.Logger) {
 	}
 }
 
-func (r *refresher) refreshes(node *v1.Node) bool {
+func (r *initializerRun) refreshes(node *v1.Node) bool {
 	return node != nil && !isUninitialized(node) && !nodes.Excluded(r.opts.ExcludeNodes, node)
 }
 
@@ -117,6 +118,12 @@ func (r *refresher) refresh(ctx context.Context, name string) error {
 		pacing.Class = call.Retry
 	}
 	metadata := r.machines.Addresses(call.With(ctx, pacing), asked)
+	defer func() {
+		// A notice about a Node that has left meanwhile would be repeated for ever.
+		if !r.refreshes(r.current(keyOf(asked))) {
+			r.events.Clear(asked, topicAddresses)
+		}
+	}()
 
 	switch node := r.nodes.Get(name); {
 	case ctx.Err() != nil, !r.refreshes(node), identityOf(node) != identityOf(asked):
@@ -124,6 +131,8 @@ func (r *refresher) refresh(ctx context.Context, name string) error {
 		return r.lookupFailed(node, metadata.Err, previous)
 	case metadata.Foreign || len(metadata.Addresses) == 0:
 		r.events.Clear(node, topicAddresses) // A missing machine is the lifecycle controller's business.
+	case !sameAddresses(node.Status.Addresses, asked.Status.Addresses):
+		// Whoever wrote them, such as a successor, may have had a later answer.
 	default:
 		r.writeAddresses(ctx, node, metadata.Addresses)
 	}
