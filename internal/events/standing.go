@@ -55,6 +55,9 @@ func (r Recorder) Clear(about runtime.Object, topic Topic) (stood bool) {
 }
 
 // Forget ends every state of an object. Call it when the object is deleted.
+//
+// Work that was under way may still raise a notice, which would then be repeated for
+// ever. Such work must check afterwards that its object is still there, or else clear it.
 func (r Recorder) Forget(about runtime.Object) {
 	s, id := r.standing, identify(about)
 	s.mu.Lock()

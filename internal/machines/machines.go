@@ -45,6 +45,10 @@ type Client struct {
 
 // New returns a client for a provider that cloudprovider.Wrap returned. At most
 // maxInFlight calls of Status run at once, and as many of Describe. Zero means no limit.
+// Status needs the provider's Instances capability, and the other lookups Metadata.
+//
+// Only lookups that wait at the same time share a call, so a loop that makes them
+// should have no Limit. They have deadlines of their own, so it needs no Timeout.
 //
 // Only Nodes that are in the store are remembered. Pass its changes to [Client.NodeChanged].
 func New(wrapped cloudprovider.CloudProvider, nodes informer.Store[*v1.Node], maxInFlight int) *Client {
