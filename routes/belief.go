@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
@@ -172,7 +171,7 @@ func (b belief) repeated(again write, succeeded bool, now moment) belief {
 	b = b.editingLastWrite(func(w *write) {
 		w.at, w.repeats, w.overlapped, w.lost = now.Time, w.repeats+1, again.overlapped, false
 		if succeeded {
-			w.route, w.until = again.route, timing.Later(w.until, now.Add(doubtAfter))
+			w.route, w.until = again.route, now.Add(listingLag)
 		}
 	})
 	if !succeeded {
