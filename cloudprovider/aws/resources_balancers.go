@@ -151,3 +151,18 @@ func setTags(batch []*item, found map[string]tags) error {
 	}
 	return nil
 }
+
+// needBalancers notes the balancers that bring traffic to a group, or to another
+// cluster's target group. AWS would delete them all the same.
+func (g *graph) needBalancers(it *item) {
+	switch {
+	case it.Type == typeTargetGroup && it.marked() && !it.tags.hasOwner(g.cluster):
+		it.Needs = append(it.Needs, it.after...)
+	case it.Type == typeGroup:
+		for _, blocked := range it.Blocks {
+			if targets := g.byRef[blocked]; targets != nil && targets.Type == typeTargetGroup {
+				it.Needs = append(it.Needs, targets.after...)
+			}
+		}
+	}
+}

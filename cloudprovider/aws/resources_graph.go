@@ -133,7 +133,7 @@ func (g *graph) resolve() []cloudprovider.Resource {
 	}
 	g.confine()
 	// Each step reads what the steps before it decided about other items.
-	for _, step := range []func(*item){g.ownByPlace, g.ownByHolder, g.ownRule, g.ownRoute} {
+	for _, step := range []func(*item){g.ownByPlace, g.ownByHolder, g.ownRule, g.ownRoute, g.needBalancers} {
 		for _, it := range g.items {
 			step(it)
 		}
@@ -329,7 +329,7 @@ func (g *graph) inventory() []cloudprovider.Resource {
 		case it.Done:
 			listed[it.ResourceRef], it.Blocks = it.owned(), nil
 		default:
-			listed[it.ResourceRef] = it.Ownership != cloudprovider.OwnershipForeign || it.saved ||
+			listed[it.ResourceRef] = it.Ownership != cloudprovider.OwnershipForeign || it.saved || it.tags.hasOwner(g.cluster) ||
 				slices.ContainsFunc(it.Blocks, goes) || slices.ContainsFunc(it.Needs, goes)
 		}
 		if it.RunsCode && goes(it.ResourceRef) {

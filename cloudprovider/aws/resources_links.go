@@ -139,9 +139,11 @@ func (g *graph) linkNeeds() {
 			continue
 		}
 		// A peering with a VPC that goes leads nowhere, whoever keeps a route to it.
+		// If that VPC has to stay, its own tables keep the peering.
+		isOwnedPeer := func(vpc ref) bool { return vpc.ID != it.vpcID && g.byRef[vpc].owned() }
 		it.Needs = slices.DeleteFunc(it.Needs, func(r ref) bool {
 			target := g.byRef[r]
-			return target == nil || r.Type == typePeering && slices.ContainsFunc(target.Blocks, func(vpc ref) bool { return g.byRef[vpc].owned() })
+			return target == nil || r.Type == typePeering && slices.ContainsFunc(target.Blocks, isOwnedPeer)
 		})
 		if it.goesWithHolder {
 			mainTables[it.vpcID] = it
