@@ -151,13 +151,25 @@ func (s *survey) kops() installer {
 			return named && inOwned || (named || strings.HasPrefix(name, "k8s-")) && targetsKOpsRoles(e, cluster)
 		default:
 			inSubnetwork := slices.ContainsFunc(e.uses, func(r ref) bool { return r.collection == collectionSubnetworks && slices.Contains(used, r) })
-			return named && slices.Contains(balancerParts, e.ref.collection) &&
+			return named && slices.Contains(balancerParts, e.ref.collection) && !inOtherRegion(e, used) &&
 				slices.ContainsFunc([]string{"api", "kops-controller", "etcd", "etcd-main"}, func(balancer string) bool {
 					return purpose == balancer || inSubnetwork && strings.HasPrefix(purpose, balancer+"-")
 				})
 		}
 	}
 	return tool
+}
+
+// inOtherRegion reports whether a regional resource is far from the subnetworks among
+// used. An external balancer is in no network, so only that shows it to be a stranger's.
+func inOtherRegion(e *entry, used []ref) bool {
+	var regions []string
+	for _, r := range used {
+		if r.collection == collectionSubnetworks {
+			regions = append(regions, r.location)
+		}
+	}
+	return e.ref.scope == regional && len(regions) > 0 && !slices.Contains(regions, e.ref.location)
 }
 
 // hasKOpsSuffix reports whether a name ends in the cluster's, and not in a longer

@@ -15,7 +15,7 @@ func (s *survey) linkNeeds() {
 		var needs []*entry
 		switch {
 		case e.isDefaultRoute():
-			needs = append(needs, s.entries[linkTo(e.route.NextHopInstance)])
+			needs = append(needs, s.nextHop(e))
 		case e.ref.collection == collectionInstances:
 			needs = append(needs, s.managerOf(e))
 			fallthrough

@@ -24,6 +24,8 @@ type object struct {
 	// Instances and templates.
 	protected bool
 	disks     []*compute.AttachedDisk
+	// addresses are an instance's, on its networks.
+	addresses []hop
 	// createdBy is the managed group that made an instance, which may have left it since.
 	createdBy ref
 	// clusterName is the cluster's whole name, which kOps puts into the metadata.
@@ -97,6 +99,9 @@ func instanceObject(i *compute.Instance) *object {
 		Labels: i.Labels, NetworkInterfaces: i.NetworkInterfaces, Tags: i.Tags, Metadata: i.Metadata,
 	})
 	o.protected, o.disks = i.DeletionProtection, i.Disks
+	for _, nic := range i.NetworkInterfaces {
+		o.addresses = append(o.addresses, hopAt(nic.Network, nic.NetworkIP), hopAt(nic.Network, ipv6Of(nic)))
+	}
 	for _, disk := range i.Disks {
 		o.using(disk.Source)
 	}

@@ -53,6 +53,8 @@ type survey struct {
 	// kopsNames holds each value of kOps' label, with the names that it stands for.
 	kopsNames map[string][]string
 	entries   map[ref]*entry
+	// hosts holds the instances by their addresses.
+	hosts map[hop]*entry
 	// sorted makes the result the same for the same project.
 	sorted []*entry
 }
@@ -61,6 +63,7 @@ type survey struct {
 func (s *survey) judge() error {
 	s.sorted = slices.SortedFunc(maps.Values(s.entries), func(a, b *entry) int { return strings.Compare(a.ref.String(), b.ref.String()) })
 	s.findKOpsNames()
+	s.findHosts()
 	for _, e := range s.sorted {
 		var marked bool
 		if e.verdict, marked = judgeMarks(s.marksOf(e), s.ClusterName); !marked {
@@ -155,7 +158,7 @@ func (e *entry) isPodRoute() bool {
 }
 
 // judgePodRoute rests on nothing that a teardown deletes before the route, so that
-// an interrupted one finds the same answer.
+// an interrupted one finds the same answer. Only in a Shared VPC may that need the CIDR.
 func (s *survey) judgePodRoute(e *entry) verdict {
 	foreign := func(why string) verdict { return verdict{cloudprovider.OwnershipForeign, why} }
 	if !isPodRouteName(dashed(s.ClusterName), e.ref.name) {
@@ -164,9 +167,13 @@ func (s *survey) judgePodRoute(e *entry) verdict {
 	e.named = true
 	destination, _ := netip.ParsePrefix(e.route.DestRange)
 	inCIDRs := cidr.Inside(destination, s.ClusterCIDRs)
-	network, hop := e.network, s.entries[linkTo(e.route.NextHopInstance)]
+	network, hop := e.network, s.nextHop(e)
 	inOwned := s.entries[network].owned()
 	switch {
+	case hop == nil && !inCIDRs && s.mayLeadToAnotherProject(e):
+		return foreign("a Pod route of this name that may lead to another project's instance; it goes only if it lies in the given cluster CIDR")
+	case hop != nil && s.region != "" && regionOf(hop.ref.location) != s.region:
+		return foreign("a Pod route of this name to an instance outside the cloud config's region " + s.region)
 	case hop != nil && !hop.unmarked && !hop.owned() && hop.ownership != cloudprovider.OwnershipShared:
 		return foreign("a Pod route to an instance with the " + hop.evidence)
 	case len(s.ClusterName) >= maxRoutePrefix && !inCIDRs && (!inOwned || hop != nil && !hop.owned()):

@@ -116,7 +116,8 @@ func (s *survey) refusal() error {
 			return invalidf("%s belongs to the GKE cluster %s, which would be left half deleted; use what made it, "+
 				"such as `gcloud container clusters delete`", e.ref.name, name)
 		}
-		if e.owned() && e.runsCode() {
+		// A Pod route may be the only mark that a machine has.
+		if e.owned() && (e.runsCode() || e.isPodRoute() && s.nextHop(e) != nil) {
 			for _, network := range e.homes {
 				networks[network.String()] = true
 			}

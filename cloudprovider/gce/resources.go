@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -186,10 +187,22 @@ func (p resourceAPI) delete(ctx context.Context, resource cloudprovider.Resource
 		}
 	}
 	err = t.delete[r.scope](ctx, p.api, r)
-	if r.collection == collectionNetworks && (errors.Is(err, cloudprovider.ErrInUse) || errors.Is(err, cloudprovider.ErrInvalid)) {
+	if r.collection == collectionNetworks && mayBlamePeering(err) {
 		return p.deletePeered(ctx, t, r, err)
 	}
 	return err
+}
+
+var userInError = regexp.MustCompile(`being used by '([^']+)'`)
+
+// mayBlamePeering reports whether a network's delete may have failed for a peering.
+// While something else holds the network, that may well need the peerings.
+func mayBlamePeering(err error) bool {
+	if !errors.Is(err, cloudprovider.ErrInUse) && !errors.Is(err, cloudprovider.ErrInvalid) {
+		return false
+	}
+	user := userInError.FindStringSubmatch(err.Error())
+	return user == nil || strings.Contains(user[1], "/"+collectionNetworks+"/")
 }
 
 // deletePeered deletes a network again once its peerings, if it has any, are removed.
