@@ -33,6 +33,9 @@ type version struct {
 	round int
 }
 
+// emptySum is the sum of no Nodes.
+const emptySum = 1
+
 // nodeChange says how soon a change to a Node must reach the balancers.
 type nodeChange int
 
@@ -46,7 +49,7 @@ const (
 )
 
 func newBackends(labels []string) backends {
-	return backends{labels: labels, seed: maphash.MakeSeed(), version: version{sum: 1}}
+	return backends{labels: labels, seed: maphash.MakeSeed(), version: version{sum: emptySum}}
 }
 
 // apply takes two versions of a Node, of which either may be nil.

@@ -50,7 +50,12 @@ func (c *Controller) check(ctx context.Context, s *state) {
 	default:
 		c.confirm(ctx, s, a)
 	}
-	c.locked(func() { c.planCheck(s) })
+	c.locked(func() {
+		if s.balancer == missing && s.backends.sum != c.backends.version.sum {
+			s.checkAt = time.Now().Add(c.opts.CheckPeriod / 3) // An update waits for it to be found.
+		}
+		c.planCheck(s)
+	})
 }
 
 // doubt takes a check that did not find the balancer as it was.

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	v1 "k8s.io/api/core/v1"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
@@ -43,6 +44,8 @@ type Controller struct {
 	finalizers *loop.Loop[key]
 	// rounds has one key, whose work starts a round of updates.
 	rounds *loop.Loop[struct{}]
+	// listingNodes is held during a list of the Nodes.
+	listingNodes *semaphore.Weighted
 
 	// mu guards the rest, and every state.
 	mu sync.Mutex
@@ -50,6 +53,7 @@ type Controller struct {
 	active   bool
 	states   map[key]*state
 	backends backends
+	evidence nodeEvidence
 	// running holds the Services that are in a step.
 	running map[key]*state
 	// lastRound is when the latest round of updates began.
@@ -88,6 +92,7 @@ func New(
 		services: informer.CacheOf[*v1.Service](services.Informer()),
 		nodes:    informer.CacheOf[*v1.Node](nodes.Informer()),
 		states:   map[key]*state{}, running: map[key]*state{}, backends: newBackends(opts.NodeLabels),
+		listingNodes: semaphore.NewWeighted(1),
 	}
 	// The names are those of stock's queues.
 	c.syncs = loop.New(loop.Options{Name: "service", Limit: opts.Workers}, c.worker((*state).nextSync))

@@ -1,6 +1,7 @@
 package loadbalancers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,13 +23,14 @@ func (c *Controller) ensure(ctx context.Context, s *state) {
 	var a attempt
 	var balancer cloudprovider.LoadBalancer
 	err := sendFresh(ctx, func() (err error) {
+		listErr := c.refreshNodes(ctx)
 		asOf := time.Now()
 		// Guard: the finalizer comes before the balancer.
 		err = c.claim(ctx, s)
-		if a = c.prepare(s, asOf); a.intent != wanted {
+		if a = c.withNodes(c.prepare(s, asOf)); a.intent != wanted {
 			return errMoot
 		}
-		if err == nil {
+		if err = cmp.Or(err, listErr); err == nil {
 			balancer, err = c.sendEnsure(ctx, s, a)
 		}
 		return err
@@ -59,6 +61,9 @@ func (c *Controller) ensure(ctx context.Context, s *state) {
 	s.dampEcho(a, err, time.Now())
 	if err != nil {
 		s.backends.sum = 0
+		if a.cause == recheck {
+			s.backends.round-- // The Nodes may have changed before the start, so an update is due.
+		}
 		return
 	}
 	s.balancer, s.backends, s.doubts = outcome, a.backends, 0

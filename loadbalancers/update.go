@@ -17,8 +17,19 @@ func (c *Controller) update(ctx context.Context, s *state) {
 	var a attempt
 	var start time.Time
 	err := sendFresh(ctx, func() error {
-		if a = c.prepare(s, time.Now()); a.intent != wanted {
+		// Some providers rebuild a balancer in an update, so the Service must be current too.
+		err := c.refreshNodes(ctx)
+		asOf := time.Now()
+		if err == nil {
+			err = c.read(ctx, s)
+		}
+		if a = c.withNodes(c.prepare(s, asOf)); a.intent != wanted {
 			return errMoot
+		}
+		if err != nil {
+			c.logger.Error(err, "Cannot update a load balancer", "service", keyOf(a.service))
+			c.locked(func() { s.updateAt = time.Now().Add(firstRetry) })
+			return errOutdated
 		}
 		opts := call.Options{Wanted: c.stillWanted(s, a, func() { start = time.Now() })}
 		return c.cloud.UpdateLoadBalancer(call.With(ctx, opts), cloudprovider.UpdateLoadBalancerRequest{

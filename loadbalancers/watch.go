@@ -59,8 +59,15 @@ func (c *Controller) serviceChanged(before, after *v1.Service) {
 func (c *Controller) nodeChanged(before, after *v1.Node) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	at := time.Now().Add(gatherFor)
-	switch change := c.backends.apply(before, after); {
+	at, sum := time.Now().Add(gatherFor), c.backends.version.sum
+	change := c.backends.apply(before, after)
+	if c.backends.version.sum != sum {
+		c.evidence.listed = nil // It may lack this change.
+	}
+	if after != nil {
+		c.evidence.heard(after, time.Now())
+	}
+	switch {
 	case !c.active || change == canWait:
 		return
 	case change == detailsChanged:
@@ -74,8 +81,11 @@ func (c *Controller) startRound(context.Context, struct{}) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.backends.version.round++
-	c.lastRound = time.Now()
+	c.lastRound, c.evidence.listed = time.Now(), nil
 	for _, s := range c.states {
+		if s.balancer == missing && s.backends.sum != c.backends.version.sum {
+			s.checkAt = c.lastRound // If it is there after all, it needs the update now.
+		}
 		c.review(s)
 	}
 	return nil
