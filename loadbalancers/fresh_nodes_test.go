@@ -10,22 +10,14 @@ import (
 	"github.com/ccmkit/ccmkit/fake"
 )
 
-// freezeBeforeRound stops the process while a round of updates for a new Node c is due.
-func (w *world) freezeBeforeRound() {
-	w.join("c")
-	w.Pass(500 * time.Millisecond)
-	w.Freeze()
-	w.Pass(time.Minute)
-}
-
-func TestAProcessThatWasFrozenUpdatesNoBalancerThatHasGone(t *testing.T) {
+func TestNoUpdateIsSentForAServiceThatHasGoneUnseen(t *testing.T) {
 	play(t, func(w *world) {
 		w.serve("web")
-		w.freezeBeforeRound()
-		w.Cloud.RemoveLoadBalancer(w.service("web")) // As its successor would.
+		w.StallWatch("services", time.Minute)
+		w.Cloud.RemoveLoadBalancer(w.service("web")) // As a successor would.
 		w.edit("web", withoutFinalizers)
 		w.delete("web")
-		w.Wake(time.Minute)
+		w.join("c")
 		w.Pass(time.Hour)
 		w.WantCalls(0, update, ensure)
 	})
@@ -34,7 +26,10 @@ func TestAProcessThatWasFrozenUpdatesNoBalancerThatHasGone(t *testing.T) {
 func TestAProcessThatWasFrozenSendsNoOldBackends(t *testing.T) {
 	play(t, func(w *world) {
 		w.serve("web")
-		w.freezeBeforeRound()
+		w.join("c")
+		w.Pass(500 * time.Millisecond) // Its round of updates has yet to start.
+		w.Freeze()
+		w.Pass(time.Minute)
 		w.join("d")
 		w.Wake(time.Minute)
 		w.Pass(10 * time.Second)
@@ -47,7 +42,7 @@ func TestAProcessThatWasFrozenSendsNoOldBackends(t *testing.T) {
 func TestAnEnsureDoesNotRestOnAStalledWatchOfNodes(t *testing.T) {
 	play(t, func(w *world) {
 		w.serve("web")
-		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true, When: isOfNodes})
+		w.StallWatch("nodes", time.Hour)
 		w.Pass(time.Minute)
 		w.join("c")
 		w.edit("web", withPort(443))
@@ -59,7 +54,7 @@ func TestAnEnsureDoesNotRestOnAStalledWatchOfNodes(t *testing.T) {
 func TestNodesThatJoinAroundAListAllBecomeBackends(t *testing.T) {
 	play(t, func(w *world) {
 		w.serve("web")
-		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.List}, Latency: time.Second, When: isOfNodes})
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.List}, Latency: time.Second, Resource: "nodes"})
 		w.Pass(time.Minute)
 		for _, name := range []string{"c", "d", "e", "f", "g"} {
 			w.join(name)
@@ -73,7 +68,7 @@ func TestNodesThatJoinAroundAListAllBecomeBackends(t *testing.T) {
 func TestARecentHeartbeatSparesTheListOfNodes(t *testing.T) {
 	play(t, func(w *world) {
 		w.serve("web")
-		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.List}, Err: errBroken, When: isOfNodes})
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.List}, Err: errBroken, Resource: "nodes"})
 		w.Pass(time.Minute)
 		w.join("c", func(node *v1.Node) {
 			node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, LastHeartbeatTime: metav1.Now()}}
@@ -116,5 +111,3 @@ func TestABalancerThatWasWronglyMissedFollowsTheNextNodeAtOnce(t *testing.T) {
 		w.wantBackends("web", "a b c")
 	})
 }
-
-func isOfNodes(r fake.Request) bool { return r.Resource == "nodes" }
