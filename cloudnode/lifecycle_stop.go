@@ -56,6 +56,10 @@ func (r *lifecycleRun) stopMachine(ctx context.Context, w *write) error {
 	if s.node == w.basis.node {
 		s.node = a.node // The watch may lag.
 	}
+	// A call that got no answer may have stopped the machine too, and its repeat is no news.
+	if (a.mayLand || err == nil) && !w.basis.stop.unsure {
+		r.reportSuccess(ctx, w)
+	}
 	if a.mayLand {
 		s.stop.unsure = true
 		s.forgetAnswers()
@@ -65,7 +69,9 @@ func (r *lifecycleRun) stopMachine(ctx context.Context, w *write) error {
 	case err == nil:
 		s.stop = stopProgress{accepted: true}
 		r.events.Clear(a.node, topicDecision)
-		r.succeeded(ctx, w, step{Decision: w.Decision, at: time.Now()}, a.node)
+		if r.opts.DryRun {
+			s.pretended = append(s.pretended, step{Decision: w.Decision, at: time.Now()})
+		}
 	case errors.Is(err, errStopHeld):
 		s.stop.hold, s.stop.retryAt = a.held.Decision, time.Now().Add(a.held.remaining)
 	case errors.Is(err, call.ErrUnwanted):
@@ -73,7 +79,7 @@ func (r *lifecycleRun) stopMachine(ctx context.Context, w *write) error {
 	default:
 		s.stop.failures++
 		s.stop.hold = decided(ActionHoldStop, ReasonStopFailed,
-			"The Node is silent, but its machine could not be stopped, so its disks stay: %v", err).Decision
+			"The Node is silent, and keeps its disks, since stopping its machine failed: %v", err).Decision
 		s.stop.retryAt = time.Now().Add(timing.Backoff(s.stop.failures, firstStopRetry, maxStopRetry))
 	}
 	return loop.ErrPending

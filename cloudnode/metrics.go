@@ -53,7 +53,7 @@ func newLifecycleMetrics(r prometheus.Registerer) (lifecycleMetrics, error) {
 			Name: "ccmkit_node_unfences_held", Help: "Fenced Nodes that are Ready again but still draining.",
 		})),
 		stopped: metrics.Add(set, prometheus.NewCounter(prometheus.CounterOpts{
-			Name: "ccmkit_node_stops_total", Help: "Machines of silent Nodes that the cloud agreed to stop.",
+			Name: "ccmkit_node_stops_total", Help: "Machines of silent Nodes that the cloud was asked to stop, and did not refuse.",
 		})),
 		stopsHeld: gauge("ccmkit_node_stops_held", "Silent Nodes with volumes whose machines a rule or a failure keeps running.",
 			ReasonExempt, ReasonControlPlane, ReasonPartition, ReasonUnsafeToStop, ReasonStopInFlight, ReasonTooManyStops,

@@ -320,6 +320,18 @@ func TestAFailedStopIsReportedAndCostsNoBudget(t *testing.T) {
 	})
 }
 
+func TestAStopWhoseReplyIsLostIsReported(t *testing.T) {
+	play(t, func(w *world) {
+		f := w.addFleet(3)
+		w.Cloud.Inject(fake.Fault{Operations: []fake.Operation{fake.StopInstance}, Err: errors.New("reset"), AfterEffect: true})
+		w.startLifecycle(stopping)
+		f.hang("n0")
+		w.fencedWithin(15*second, 17*second, "n0")
+		w.WantEvents(1, "n0 StoppingInstance")
+		w.WantMetric(1, "ccmkit_node_stops_total")
+	})
+}
+
 func TestADryRunStopsNothing(t *testing.T) {
 	play(t, func(w *world) {
 		f, opts := w.addFleet(3), stopping
