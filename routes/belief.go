@@ -222,7 +222,7 @@ func (b belief) contradicted(now time.Time) belief {
 func (b belief) missed(began, upToDate, now time.Time) belief {
 	last := b.lastWrite()
 	doubtAt := last.at.Add(doubtAfter << last.repeats)
-	lost := last.overlapped && !last.at.After(upToDate)
+	lost := last.isLostAsOf(upToDate)
 	switch b = b.contradicted(now); {
 	case last.repeats == maxRepeats || b.distrusted:
 	case lost || !began.Before(doubtAt):

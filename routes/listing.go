@@ -70,14 +70,24 @@ func (t *table) distribute(routes []cloudprovider.Route) (listed []*destination,
 		} else {
 			d.incoming = append(d.incoming, *r)
 		}
-		if len(d.writes) == 1 && d.writes[0].repeats == 0 && d.writes[0].made(*r) {
-			upToDate = timing.Later(upToDate, d.writes[0].at)
+		if d.isDatedBy(*r) {
+			upToDate = timing.Later(upToDate, d.lastWrite().at)
 		}
 	}
 	if len(routes) > 0 {
 		t.fixedRoutes = !follows
 	}
 	return listed, upToDate
+}
+
+// isDatedBy reports whether only d's last write can have made r.
+func (d *destination) isDatedBy(r cloudprovider.Route) bool {
+	last := d.lastWrite()
+	if last == nil || last.repeats > 0 || !last.made(r) {
+		return false
+	}
+	mayExplain := func(w write) bool { return w.effect != deleted || w.perhapsCreated || last.made(w.route) }
+	return !slices.ContainsFunc(d.writes[:len(d.writes)-1], mayExplain)
 }
 
 // withUnlisted adds the destinations that a listing left out.
@@ -119,7 +129,7 @@ func (t *table) merge(d *destination, began, upToDate, now time.Time) bool {
 		d.distrusted = true
 	// Guard: our own writes outrank a listing.
 	case d.writes != nil && !t.showsWrites(d):
-		if isWanted && len(d.incoming) == 0 {
+		if isWanted && (len(d.incoming) == 0 || last.isLostAsOf(upToDate) && d.listsOnlyDeleted()) {
 			d.belief = d.missed(began, upToDate, now)
 		} else {
 			d.belief = d.contradicted(now)
@@ -166,6 +176,19 @@ func (t *table) showsWrites(d *destination) bool {
 		return len(d.incoming) > 0
 	}
 }
+
+// listsOnlyDeleted reports whether d.incoming has nothing but routes that we have deleted.
+// A write that reads the whole table and writes it back can restore those.
+func (d *destination) listsOnlyDeleted() bool {
+	return !slices.ContainsFunc(d.incoming, func(r cloudprovider.Route) bool {
+		isDelete := func(w write) bool { return w.effect == deleted && sameRoute(w.route, r) }
+		return d.lastWrite().made(r) || !slices.ContainsFunc(d.writes, isDelete)
+	})
+}
+
+// isLostAsOf reports whether a listing that lacks w, and is as new as upToDate, shows that
+// an overlapping write undid it.
+func (w write) isLostAsOf(upToDate time.Time) bool { return w.overlapped && !w.at.After(upToDate) }
 
 // made reports whether r looks like the result of w.
 func (w write) made(r cloudprovider.Route) bool {

@@ -116,7 +116,12 @@ func isNamesake(old, now *v1.Node) bool {
 func sameForRoutes(old, now *v1.Node) bool {
 	return old.Spec.PodCIDR == now.Spec.PodCIDR && slices.Equal(old.Spec.PodCIDRs, now.Spec.PodCIDRs) &&
 		sameRequest(cloudprovider.TargetOf(old), cloudprovider.TargetOf(now)) &&
-		nodes.Readiness(old) == nodes.Readiness(now)
+		nodes.Readiness(old) == nodes.Readiness(now) && !hasBooted(old, now)
+}
+
+// hasBooted reports whether the kubelet's machine has booted between two versions of a Node.
+func hasBooted(old, now *v1.Node) bool {
+	return old.Status.NodeInfo.BootID != "" && old.Status.NodeInfo.BootID != now.Status.NodeInfo.BootID
 }
 
 // podCIDRs returns the Node's distinct Pod CIDRs, and the entries that are none.

@@ -16,6 +16,10 @@ import (
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
+// listAfterBoot lets machines that boot together share a listing. At the manager's
+// default period, the next regular one will do.
+const listAfterBoot = 10 * time.Second
+
 // table joins the cluster's Nodes to the cloud's routes. It makes no calls, takes no
 // locks and reads no clock. A change of one Node touches only that Node's entries.
 type table struct {
@@ -116,7 +120,7 @@ func (t *table) setNode(object *v1.Node, now moment) (c change) {
 		n.object, n.seenAt = object, now.Time
 		return change{[]*node{n}, c.destinations}
 	}
-	wasSilent := n.silent()
+	wasSilent, booted := n.silent(), hasBooted(n.object, object)
 	if n.object.Spec.ProviderID != object.Spec.ProviderID {
 		n.alias = nil // It stood in for the provider ID.
 	}
@@ -129,6 +133,10 @@ func (t *table) setNode(object *v1.Node, now moment) (c change) {
 	c.destinations = append(c.destinations, t.setClaims(n, true, now)...)
 	for _, d := range n.claims {
 		d.resetBackoff(now.Time)
+		if booted && d.phase == settled && d.listAt.IsZero() {
+			// The machine may be another, or its route may have gone while it was off.
+			d.belief = d.askingForListing(moment{now.Add(listAfterBoot), now.listings})
+		}
 		t.checkAddresses(d, n, now)
 		if wasSilent && !n.silent() && slices.ContainsFunc(d.routes, isBlackhole) {
 			d.belief = d.unsettledAt(now) // The route of a restarted machine may revive by itself.
