@@ -148,6 +148,7 @@ func lastHeartbeat(node *v1.Node) time.Time {
 // sameAnswer compares the parts of two answers that must repeat for a confirmation.
 func sameAnswer(a, b cloudprovider.InstanceStatus) bool {
 	a.Detail, a.Err, b.Detail, b.Err = "", nil, "", nil
+	a.MayBeForeign = b.MayBeForeign // It changes when a provider learns its scheme, which is no news of the machine.
 	return a == b
 }
 
