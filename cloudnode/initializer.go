@@ -136,8 +136,8 @@ type initializerRun struct {
 
 // attempt paces the work on one Node.
 type attempt struct {
-	began, throttledSince time.Time
-	rewrites              timing.Rewrites
+	began, throttledSince, failingSince time.Time
+	rewrites                            timing.Rewrites
 }
 
 func (r *initializerRun) lastAttempt(key nodeKey) attempt {

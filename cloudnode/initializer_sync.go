@@ -65,6 +65,12 @@ func (r *initializerRun) sync(ctx context.Context, key nodeKey) error {
 		return loop.ErrPending
 	default:
 		r.reportFailure(ctx, node, err)
+		this := r.lastAttempt(key)
+		this.failingSince = cmp.Or(last.failingSince, this.began)
+		r.attempts.Store(key, this)
+		// Retries that changes cause double the back-off too, and a new Node has many changes.
+		// So the pause is never longer than doubling alone would have made it by now.
+		r.loop.AddAt(key, time.Now().Add(time.Since(this.failingSince)+time.Second), loop.Low)
 	}
 	return err
 }
