@@ -93,7 +93,10 @@ func (w *World) observe() {
 func (w *World) note(node *v1.Node, deleted bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	n := w.nodes[node.Name]
+	n, added := w.nodes[node.Name]
+	if !added {
+		return // The scenario made it, and watches it itself.
+	}
 	reach := func(m Milestone) (first bool) {
 		if first = n.reached[m].IsZero(); first {
 			n.reached[m] = time.Now()

@@ -108,17 +108,21 @@ func Run(t *testing.T, c Contender, scenario func(*World)) {
 
 // Start starts the controllers and then the informers, as upstream's command does.
 func (w *World) Start() {
-	cfg := (&config.Config{ComponentConfig: *w.Flags, ClientBuilder: clientBuilder{world: w}, SharedInformers: w.informers}).Complete()
+	w.startControllers(w.ctx, provider{w.Cloud}, w.informers)
+	w.StartNodeInformer()
+}
+
+func (w *World) startControllers(ctx context.Context, cloud k8scloud.Interface, caches informers.SharedInformerFactory) {
+	cfg := (&config.Config{ComponentConfig: *w.Flags, ClientBuilder: clientBuilder{world: w}, SharedInformers: caches}).Complete()
 	shared := controllerapp.ControllerContext{ControllerManagerMetrics: controllermetrics.NewControllerManagerMetrics("model")}
-	for name, start := range app.ConstructControllerInitializers(w.Constructors, cfg, provider{w.Cloud}) {
+	for name, start := range app.ConstructControllerInitializers(w.Constructors, cfg, cloud) {
 		if !controllerapp.IsControllerEnabled(name, app.ControllersDisabledByDefault, w.Flags.Generic.Controllers) {
 			continue
 		}
-		if _, _, err := start(w.ctx, shared); err != nil {
+		if _, _, err := start(ctx, shared); err != nil {
 			w.t.Fatalf("start %s: %v", name, err)
 		}
 	}
-	w.StartNodeInformer()
 }
 
 // StartNodeInformer fills the Node cache, for a scenario that wants it before Start.
