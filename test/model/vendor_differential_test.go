@@ -233,7 +233,8 @@ func (s *tally) check(t *testing.T) {
 	if s.callsCompared < s.seeds/2 {
 		t.Errorf("calls could be compared in only %d of %d seeds", s.callsCompared, s.seeds)
 	}
-	t.Logf("%d seeds, %d names, %d adopted under one contender only; calls compared in %d seeds", s.seeds, s.slots, s.diverged, s.callsCompared)
+	t.Logf("%d seeds, %d names, %d adopted under one contender only; calls compared in %d seeds",
+		s.seeds, s.slots, s.diverged, s.callsCompared)
 	t.Logf("calls: stock %d, ccmkit %d and %d confirming lookups; seeds with more than stock, by %v",
 		s.stockCalls, s.ourCalls, s.confirming, s.costlier)
 	for g := range goalCount {

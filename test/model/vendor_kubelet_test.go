@@ -137,7 +137,8 @@ func (s *site) runKubelet(slot *slot) {
 	case !runs && time.Since(slot.heardAt) >= gracePeriod && nodes.Readiness(node) == v1.ConditionTrue:
 		s.post(slot, v1.NodeReady, v1.ConditionUnknown, "NodeStatusUnknown")
 	}
-	if runs && !metav1.HasAnnotation(node.ObjectMeta, agentAnnotation) && !time.Now().Before(slot.annotatesAt) && s.plot.quirks[needsAnnotation] {
+	agentIsReady := runs && s.plot.quirks[needsAnnotation] && !time.Now().Before(slot.annotatesAt)
+	if agentIsReady && !metav1.HasAnnotation(node.ObjectMeta, agentAnnotation) {
 		annotated := node.DeepCopy()
 		metav1.SetMetaDataAnnotation(&annotated.ObjectMeta, agentAnnotation, "done")
 		annotated.ResourceVersion = ""
@@ -146,7 +147,7 @@ func (s *site) runKubelet(slot *slot) {
 	if s.shows(cilium, runs && !isRoutable(node)) {
 		s.post(slot, v1.NodeNetworkUnavailable, v1.ConditionFalse, "CiliumIsUp")
 	}
-	if stopsAgent := !runs && slot.booted; stopsAgent {
+	if !runs && slot.booted {
 		if slot.booted = false; s.shows(calico, slot.calicoGoneAt.IsZero()) {
 			s.post(slot, v1.NodeNetworkUnavailable, v1.ConditionTrue, "CalicoIsDown")
 		}
