@@ -12,6 +12,7 @@
 //   - [github.com/ccmkit/ccmkit/nodelifecycle] marks silent Nodes Unknown.
 //   - [github.com/ccmkit/ccmkit/cloudnode] initializes, fences and deletes Nodes.
 //   - [github.com/ccmkit/ccmkit/volumes] attaches and detaches disks.
+//   - [github.com/ccmkit/ccmkit/loadbalancers] keeps load balancers in step with Services and Nodes.
 //   - [github.com/ccmkit/ccmkit/teardown] deletes what a cluster owns.
 //
 // To support a cloud:
