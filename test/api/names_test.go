@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/tools/go/packages"
@@ -22,6 +23,7 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/loadbalancers"
 	"github.com/ccmkit/ccmkit/nodelifecycle"
 	"github.com/ccmkit/ccmkit/routes"
 	"github.com/ccmkit/ccmkit/volumes"
@@ -37,6 +39,9 @@ func TestNamesAreNeverChanged(t *testing.T) {
 	for _, pkg := range load(t) {
 		for _, flag := range flagsOf(pkg) {
 			owner, _, _ := strings.Cut(folder(pkg), "/internal/")
+			if owner == "internal/teardowncmd" {
+				owner = "examples/teardown" // The flags are promised as that command's.
+			}
 			today.Insert(fmt.Sprintf("flag %s %s", owner, flag))
 		}
 	}
@@ -143,14 +148,16 @@ func (c catalogue) Register(collector prometheus.Collector) error {
 func registeredMetrics(t *testing.T) []metric {
 	t.Helper()
 	client, cloud, c := fake.NewCluster(), fake.NewCloud(fake.CloudOptions{}), catalogue{metrics: map[string]metric{}}
-	nodes := informers.NewSharedInformerFactory(client, 0).Core().V1().Nodes()
+	core := informers.NewSharedInformerFactory(client, 0).Core().V1()
+	nodes := core.Nodes()
 	if err := errors.Join(
 		errorOf(routes.New(client, nodes, cloud, routes.Options{ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16")}, Registerer: c})),
 		errorOf(nodelifecycle.New(client, nodes, nodelifecycle.Options{Cloud: cloud, ManageTaints: true, Registerer: c})),
 		errorOf(cloudnode.NewInitializer(client, nodes, cloud, cloudnode.InitializerOptions{Registerer: c})),
-		errorOf(cloudnode.NewLifecycle(client, nodes, cloud, cloudnode.LifecycleOptions{Fence: true, Registerer: c})),
+		errorOf(cloudnode.NewLifecycle(client, nodes, cloud, cloudnode.LifecycleOptions{Fence: true, StopSilentAfter: time.Minute, Registerer: c})),
 		errorOf(volumes.NewAttachmentController(client, cloud, volumes.AttachmentOptions{AttacherName: "example.com", Registerer: c})),
 		errorOf(volumes.NewMultiAttachController(client, nodes, volumes.MultiAttachOptions{Registerer: c})),
+		errorOf(loadbalancers.New(client, core.Services(), nodes, cloud, loadbalancers.Options{Registerer: c})),
 	); err != nil {
 		t.Fatal(err)
 	}
