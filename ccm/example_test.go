@@ -24,6 +24,14 @@ func ExampleReplace() {
 	// Output: [cloud-node-controller cloud-node-lifecycle-controller node-route-controller service-lb-controller]
 }
 
+func ExampleReplace_loadBalancers() {
+	constructors := ccm.Replace(app.DefaultInitFuncConstructors, ccm.Options{LoadBalancers: true})
+
+	// The service controller keeps its client name, and so its role.
+	fmt.Println(constructors[names.ServiceLBController].InitContext.ClientName)
+	// Output: service-controller
+}
+
 func ExampleExtend() {
 	opts, err := options.NewCloudControllerManagerOptions()
 	if err != nil {
