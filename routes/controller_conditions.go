@@ -74,6 +74,11 @@ func (c *Controller) writeCondition(ctx context.Context, n *node) error {
 	c.sync.mu.Lock()
 	defer c.sync.mu.Unlock()
 	object, sentAt := n.object, time.Now()
+	// Guard: a successor's word that a Node has no route outranks an old listing.
+	if t := c.sync.table; isCalledUnrouted(object) && n.condition.reach == routable && t.listed && t.listErr == nil {
+		// A successor that took the route away meanwhile had no need to change the Node.
+		c.review(change{destinations: t.unsettleOldRoutes(n, t.at(sentAt))}, sentAt)
+	}
 	// A cloud call may have ended since the last review.
 	if status, at := n.conditionDue(); status != "" && !sentAt.Before(at) && n.condition.reach == c.sync.table.reach(n) {
 		c.sync.mu.Unlock()

@@ -121,6 +121,24 @@ func TestWokenProcessDoesNotCallANodeRoutableThatHasLostItsRoute(t *testing.T) {
 	})
 }
 
+func TestWokenProcessDoesNotCallANodeRoutableOnAnOldCreate(t *testing.T) {
+	play(t, func(w *routeRig) {
+		w.opts.DriftPeriod = time.Hour
+		w.startAndSettle()
+		mend := w.Cloud.Inject(fake.Fault{Operations: creates, Err: cloudprovider.ErrQuota})
+		w.join("a", cidrA)
+		w.Pass(3 * time.Second)
+		w.wantNetwork("a", unrouted)
+		mend()
+		w.freezeAt(creates, nil)
+		w.whileFrozen(func() {
+			w.Cloud.Inject(fake.Fault{Operations: creates, Err: cloudprovider.ErrQuota})
+			w.Cloud.RemoveRoutes(prefix(cidrA))
+		})
+		w.wantNetwork("a", unrouted)
+	})
+}
+
 func TestRepeatOfADeleteLooksAtTheNodesAgain(t *testing.T) {
 	play(t, func(w *routeRig) {
 		a := w.machine("a", cidrA)

@@ -25,6 +25,8 @@ type attaching struct {
 	hadPredecessor bool
 	// neverCancel says that the disk may be in use, or that one attach was canceled already.
 	neverCancel bool
+	// trustFrom is the time from which the disk may count as attached without a call.
+	trustFrom time.Time
 	// freeSince and attachingSince are since when every answer has shown the disk
 	// with no other holder, and in mid-attach.
 	freeSince, attachingSince time.Time
@@ -89,6 +91,10 @@ func (g *attaching) advance(ctx context.Context, a answer) (bool, error) {
 	case !g.calls.accepted && a.asked.Before(g.inherited):
 		// An earlier process may have begun to detach it.
 		g.sitOut(ctx, g.inherited)
+		return false, nil
+	// Guard: a disk that seems attached already is looked at again after MaxLag.
+	case !g.calls.issued && a.asked.Before(g.trustFrom):
+		g.sitOut(ctx, g.trustFrom)
 		return false, nil
 	}
 	if found.Device == "" {

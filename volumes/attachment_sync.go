@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/klog/v2"
@@ -149,6 +150,11 @@ func (a *attacher) attach(ctx context.Context, va *storagev1.VolumeAttachment) e
 		operation: a.newOperation(va, attach, acting, target), readOnly: src.readOnly, exclusive: src.exclusive,
 		hadPredecessor: a.mayHaveBeenAttached(va, pv),
 		neverCancel:    isAttached(va) || slices.ContainsFunc(a.othersFor(va, target), isAttached),
+	}
+	if now := time.Now(); !goal.neverCancel && !a.engine.history.horizon(attach, target).After(now) {
+		// Nothing explains an attachment. If this process was frozen, the cloud may still
+		// show one that a successor has just ended.
+		goal.trustFrom = now.Add(a.engine.opts.MaxLag)
 	}
 	if err := goal.run(ctx, goal, nil, nil); err != nil {
 		return err

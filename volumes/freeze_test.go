@@ -194,3 +194,20 @@ func TestAStaleCSINodeGetsNoDisk(t *testing.T) {
 		r.wantAttached("pv-a", "b")
 	})
 }
+
+func TestAnAnswerFromBeforeAnothersDetachIsNoAttachment(t *testing.T) {
+	withAttacher(t, func(r *diskRig) {
+		r.addDisk("shown", "a")
+		r.Cluster.Add(newVolume("other", "shown"))
+		r.Pass(time.Minute)
+		r.Cloud.FreeDisk("shown")
+		r.Cloud.Inject(fake.Fault{Lag: maxLag / 2})
+		r.Cluster.Add(newAttachment("other", "a"))
+		r.Pass(maxLag / 4)
+		if r.attachment("other-a").Status.Attached {
+			t.Error("the VolumeAttachment says attached, and the disk is free")
+		}
+		r.Pass(3 * maxLag)
+		r.wantTruth("shown", "a:Attached")
+	})
+}
