@@ -37,16 +37,18 @@ func (m *monitor) countInZone(rec *nodeRecord, node *v1.Node) {
 	}
 	now, wasAllDown := time.Now(), m.zones.allDown()
 	m.zones.count(&rec.membership, node, now)
-	switch {
-	case !m.started || m.zones.allDown() == wasAllDown:
-	case wasAllDown:
+	if !m.started || m.zones.allDown() == wasAllDown {
+		return
+	}
+	if wasAllDown {
 		m.log.Info("The cluster is no longer wholly down, so evictions resume after a fresh grace period")
 		m.clock.extend(now, m.opts.GracePeriod)
-	default:
+	} else {
 		m.log.Info("No zone has a Ready Node, so evictions are called off")
-		for name := range m.records {
-			m.nodeLoop.Add(name)
-		}
+	}
+	// Even in a zone whose rate stays 0, a Node now waits for another reason.
+	for name := range m.records {
+		m.nodeLoop.Add(name)
 	}
 }
 
