@@ -28,7 +28,7 @@ const (
 	convergeWithin = 15 * time.Minute
 	// quietFor is longer than any back-off, and any period but that of repeated Events.
 	quietFor = 6 * time.Minute
-	// usualSeeds take a minute or two under the race detector.
+	// usualSeeds take about half a minute.
 	usualSeeds = 200
 	// maxTimelines keeps a fault that every seed finds from flooding the log.
 	maxTimelines = 3
