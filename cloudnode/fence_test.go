@@ -23,9 +23,9 @@ func (w *world) fencedWithin(earliest, latest time.Duration, name string) {
 	w.Within(earliest, latest, name+" is fenced", func() bool { return has(outOfService)(w.FindNode(name)) })
 }
 
-func (w *world) unfencedWithin(earliest, latest time.Duration, name string) {
+func (w *world) unfencedWithin(latest time.Duration, name string) {
 	w.Helper()
-	w.Within(earliest, latest, name+" is back in service", func() bool {
+	w.Within(0, latest, name+" is back in service", func() bool {
 		node := w.FindNode(name)
 		return len(node.Spec.Taints)+len(node.Annotations) == 0
 	})
@@ -130,7 +130,7 @@ func TestRebootIsNotFenced(t *testing.T) {
 		w.Pass(2 * minute)
 		w.wantTaints("a")
 		w.EditNode("a", ready)
-		w.unfencedWithin(0, 0, "a")
+		w.unfencedWithin(0, "a")
 		w.WantEvents(0, "Fenc")
 	})
 }
@@ -199,7 +199,7 @@ func TestMachineThatStartsBetweenTheAnswerAndTheWrite(t *testing.T) {
 		w.Pass(2 * minute)
 		w.Want("fenced", w.count(has(outOfService)), tc.fenced)
 		w.EditNode("a", ready)
-		w.unfencedWithin(0, second, "a")
+		w.unfencedWithin(second, "a")
 	})
 }
 
@@ -268,7 +268,7 @@ func TestFenceIsLiftedOnceTheNodeIsBackAndDrained(t *testing.T) {
 		w.WantEvents(1, "UnfencingHeld")
 		w.WantMetric(1, "ccmkit_node_unfences_held")
 		unblock()
-		w.unfencedWithin(0, 6*second, "a")
+		w.unfencedWithin(6*second, "a")
 		w.WantMetric(1, "ccmkit_node_unfences_total")
 	})
 }

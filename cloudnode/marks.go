@@ -17,8 +17,9 @@ const (
 	// that time.
 	FencedAtAnnotation = "ccmkit.io/fenced-at"
 	// StoppedAtAnnotation records, in RFC 3339, when the controller asked the cloud to stop
-	// a Node's machine, and StoppedBecauseAnnotation why. Both go when the Node is back.
-	StoppedAtAnnotation      = "ccmkit.io/stopped-at"
+	// a Node's machine. It goes when the Node is back.
+	StoppedAtAnnotation = "ccmkit.io/stopped-at"
+	// StoppedBecauseAnnotation says why, and comes and goes with StoppedAtAnnotation.
 	StoppedBecauseAnnotation = "ccmkit.io/stopped-because"
 	// doubtAnnotation records, in RFC 3339, when a Node was heard while the cloud
 	// denied its machine. Only its presence counts.

@@ -99,7 +99,7 @@ func TestAHungMachineIsStoppedAndThenFenced(t *testing.T) {
 		w.Cloud.SetState("n0", fake.Running)
 		w.wantNoStopFor(10 * minute)
 		f.revive("n0")
-		w.unfencedWithin(0, second, "n0")
+		w.unfencedWithin(second, "n0")
 		w.WantCalls(1, fake.StopInstance)
 	})
 }

@@ -108,7 +108,7 @@ func TestABalancerThatIsImplementedElsewhere(t *testing.T) {
 			service := w.service("web")
 			w.Want("finalizers", len(service.Finalizers), 1)
 			w.Want("conditions", len(service.Status.Conditions), 0)
-			withAddress("192.0.2.1")(service)
+			withAddress(service)
 			rig.Must(w.services().UpdateStatus(w.Context(), service, metav1.UpdateOptions{}))
 			w.join("c")
 			w.Pass(time.Hour)
@@ -183,7 +183,7 @@ func TestANamesakeInheritsNothing(t *testing.T) {
 		w.StallWatch("services", time.Minute)
 		w.edit("web", withoutFinalizers)
 		w.delete("web")
-		theirs := w.create("web", withClass("example.com/theirs"), withAddress("192.0.2.1"))
+		theirs := w.create("web", withClass("example.com/theirs"), withAddress)
 		w.Pass(time.Hour)
 		if now := w.service("web"); now.ResourceVersion != theirs.ResourceVersion {
 			w.Errorf("the namesake became %v", now)

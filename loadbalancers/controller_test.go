@@ -199,7 +199,7 @@ func TestClasses(t *testing.T) {
 		w.opts.Classes = []string{" example.com/ours"}
 		w.create("plain")
 		w.create("ours", withClass("example.com/ours"))
-		theirs := w.create("theirs", withClass("example.com/theirs"), withFinalizer(finalizer), withAddress("192.0.2.1"))
+		theirs := w.create("theirs", withClass("example.com/theirs"), withFinalizer(finalizer), withAddress)
 		w.start()
 		w.Within(0, 5*time.Second, "both are served", func() bool { return w.isServed("plain")() && w.isServed("ours")() })
 		w.join("c")

@@ -226,7 +226,7 @@ func TestAnAddressThatTheProvidersAgentWritesStays(t *testing.T) {
 	play(t, func(w *world) {
 		w.hook(hooked{instead: func(s *v1.Service, _ []*v1.Node) (*v1.LoadBalancerStatus, bool) {
 			live := w.service("web")
-			withAddress("192.0.2.1")(live)
+			withAddress(live)
 			rig.Must(w.services().UpdateStatus(w.Context(), live, metav1.UpdateOptions{}))
 			return &s.Status.LoadBalancer, true
 		}})

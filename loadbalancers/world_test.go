@@ -176,8 +176,8 @@ func withPort(port int32) func(*v1.Service) {
 }
 func withoutFinalizers(s *v1.Service) { s.Finalizers = nil }
 
-func withAddress(ip string) func(*v1.Service) {
-	return func(s *v1.Service) { s.Status.LoadBalancer = fake.LoadBalancer{Address: ip}.Status() }
+func withAddress(s *v1.Service) {
+	s.Status.LoadBalancer = fake.LoadBalancer{Address: "192.0.2.1"}.Status()
 }
 
 func withAnnotation(value string) func(*v1.Service) {

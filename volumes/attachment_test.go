@@ -120,6 +120,7 @@ func (r *diskRig) wantAttachError(name string, phrases ...string) *storagev1.Vol
 	failure := r.attachment(name).Status.AttachError
 	if failure == nil {
 		r.Fatalf("%s has no attach error", name)
+		return nil
 	}
 	wantPhrases(r.TB, failure.Message, phrases...)
 	return failure

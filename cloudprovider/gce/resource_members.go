@@ -14,22 +14,23 @@ import (
 // abandoned goes on naming the group in its metadata.
 func (p resourceAPI) members(ctx context.Context, group ref) (map[ref]bool, error) {
 	members := map[ref]bool{}
-	add := func(page []*compute.ManagedInstance) error {
+	add := func(page []*compute.ManagedInstance) {
 		for _, member := range page {
 			members[linkTo(member.Instance)] = true
 		}
-		return nil
 	}
 	var err error
 	if group.scope == zonal {
 		err = p.api.InstanceGroupManagers.ListManagedInstances(group.project, group.location, group.name).Pages(ctx,
 			func(page *compute.InstanceGroupManagersListManagedInstancesResponse) error {
-				return add(page.ManagedInstances)
+				add(page.ManagedInstances)
+				return nil
 			})
 	} else {
 		err = p.api.RegionInstanceGroupManagers.ListManagedInstances(group.project, group.location, group.name).Pages(ctx,
 			func(page *compute.RegionInstanceGroupManagersListInstancesResponse) error {
-				return add(page.ManagedInstances)
+				add(page.ManagedInstances)
+				return nil
 			})
 	}
 	if err != nil {

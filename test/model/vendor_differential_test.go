@@ -205,9 +205,10 @@ func (s *tally) add(p plot, stock, ours performance) {
 	for i, frames := range ours.frames {
 		for second, our := range frames {
 			for g, their := range stock.frames[i][second].outcomes {
-				if their == met {
+				switch their {
+				case met:
 					s.stockMet[g]++
-				} else if their == missed {
+				case missed:
 					s.stockMissed[g]++
 				}
 				if our.outcomes[g] == missed {

@@ -20,13 +20,16 @@ type stopping struct {
 	stopAfter time.Duration
 	// extraWorkers make the cluster large enough for a fifth to be more than one Node.
 	extraWorkers int
+	// undisturbed leaves out the other incidents. Among them, too many Nodes are silent
+	// for a stop to be made in more than a rare seed.
+	undisturbed bool
 }
 
 func drawStopping(d dice, s setting) stopping {
 	if !s.fences() || !d.oneIn(3) {
 		return stopping{}
 	}
-	return stopping{pick(d, time.Minute, time.Minute, 90*time.Second), pick(d, 0, 2, 7, 8)}
+	return stopping{pick(d, time.Minute, time.Minute, 90*time.Second), pick(d, 0, 2, 7, 8), d.oneIn(2)}
 }
 
 func (w *world) addExtraWorkers() {
@@ -36,12 +39,15 @@ func (w *world) addExtraWorkers() {
 	}
 }
 
-// planSilences adds to the other incidents, which go on as in any seed.
+// planSilences adds to any other incidents.
 func (w *world) planSilences() {
 	if w.stopAfter == 0 {
 		return
 	}
 	w.note("world", "silent machines are stopped after %v", w.stopAfter)
+	if w.undisturbed && w.oneIn(2) {
+		w.cast(cloudHangs, time.Until(w.calmAt))
+	}
 	gap := pick(w.dice, time.Minute, 3*time.Minute)
 	for at := w.between(0, time.Minute); at < time.Until(w.calmAt)-w.stopAfter; at += w.between(0, gap) {
 		w.after(at, pick(w.dice, w.hangHolder, w.hangHolder, w.cutOffMany))

@@ -128,7 +128,9 @@ func (w *world) begin() {
 	}
 	w.playKubernetes()
 	w.startProcess()
-	w.planIncidents()
+	if !w.undisturbed {
+		w.planIncidents()
+	}
 	w.planSilences()
 	w.planServices()
 }
