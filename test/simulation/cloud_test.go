@@ -78,6 +78,11 @@ func (c cloud) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteReq
 }
 
 func (c cloud) DeleteRoute(ctx context.Context, req cloudprovider.DeleteRouteRequest) error {
+	var wasRoutable bool
+	c.do(func() {
+		owner := c.ownerOf(req.Route.Destination)
+		wasRoutable = owner != nil && isRoutable(owner)
+	})
 	called, ended := time.Now(), c.checkSettled(c.caller, fake.DeleteRoute, req.Route.Destination)
 	_, err := call(ctx, c, fake.DeleteRoute, describeRoutes(req.Route), func(late time.Duration) (none struct{}, _ error) {
 		before := c.cloud.Routes(req.Route.Destination)
@@ -85,7 +90,7 @@ func (c cloud) DeleteRoute(ctx context.Context, req cloudprovider.DeleteRouteReq
 		err := c.truth.Routes.DeleteRoute(background, req)
 		if err == nil {
 			c.routeWritten(req.Route.Destination, late)
-			c.routeDeleted(req.Route, called, before)
+			c.routeDeleted(req.Route, called, wasRoutable, before)
 		}
 		return none, err
 	})

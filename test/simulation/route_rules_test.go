@@ -141,8 +141,9 @@ func (w *world) routeCreated(
 	delete(w.writer.contested, req.Destination)
 }
 
-// routeDeleted judges a call that was made to delete the route as listed.
-func (w *world) routeDeleted(listed cloudprovider.Route, called time.Time, before []cloudprovider.Route) {
+// routeDeleted judges a call that was made to delete the route as listed. The
+// destination's Node may have been called routable only since, by another process.
+func (w *world) routeDeleted(listed cloudprovider.Route, called time.Time, wasRoutable bool, before []cloudprovider.Route) {
 	for _, r := range w.removedSince(before) {
 		w.counts[deletedRoute]++
 		owner := w.ownerOf(r.Destination)
@@ -160,6 +161,8 @@ func (w *world) routeDeleted(listed cloudprovider.Route, called time.Time, befor
 			w.breaks(ruleDoubtfulRoute, "%s went although its Node is Unknown", describeRoutes(r))
 		case listed.Blackhole && w.hasRevived(listed, r):
 			w.counts[excusedBlackhole]++
+		case !wasRoutable && owner != nil && w.byUID[owner.UID].ours() && w.byUID[owner.UID].ambiguous:
+			w.counts[excusedNeeded]++
 		default:
 			w.checkRouteRemoved(r)
 		}
