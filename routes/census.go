@@ -87,7 +87,7 @@ func (t *table) takeCensus(touched []*destination, now time.Time) (c census) {
 			if t.dryRun && slices.ContainsFunc(d.routes, t.leadsToUnroutedNode) {
 				c.matched++
 			}
-		case d.leadsTo(owner):
+		case slices.ContainsFunc(d.routes, owner.isTargetOf): // Even a blackhole shows that the Node is ours.
 			c.matched++
 		case !owner.excluded && !owner.calledRouted() && d.retry == nil:
 			expected++

@@ -131,6 +131,13 @@ func (n *node) calledRoutable() bool { return n.network().Status == v1.Condition
 // whether they have routes or not.
 func (n *node) calledRouted() bool { return n.calledRoutable() && n.network().Reason == reasonRouted }
 
+// becameRoutable reports whether a later version of a Node is called routable, or routed,
+// and the earlier was not. Either can be the reason to keep a route.
+func becameRoutable(earlier, later *v1.Node) bool {
+	was, is := &node{object: earlier}, &node{object: later}
+	return is.calledRoutable() && !was.calledRoutable() || is.calledRouted() && !was.calledRouted()
+}
+
 func isCalledUnrouted(object *v1.Node) bool {
 	c := nodes.Condition(object, v1.NodeNetworkUnavailable)
 	return c != nil && c.Status == v1.ConditionTrue && c.Reason == reasonUnrouted

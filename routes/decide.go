@@ -174,7 +174,7 @@ func (t *table) judge(d *destination, n *node, r cloudprovider.Route) standing {
 	case former != nil && lacksID && former.object.Name == n.object.Name && former.object.Spec.ProviderID != "":
 		return unverified // The same machine may have registered again.
 	// Guard: a route that a successor has made for a namesake stays.
-	case former != nil && r.Target.ProviderID == "" && n.isTargetOf(r) && n.calledRouted() && !isOutdated(r, n.target().Addresses):
+	case former != nil && (r.Target.ProviderID == "" || lacksID) && n.isTargetOf(r) && n.calledRouted() && !isOutdated(r, n.target().Addresses):
 		return delivers
 	// Guard: a namesake does not inherit a route.
 	case slices.ContainsFunc(d.former, func(f formerClaim) bool { return f.isTargetOf(r) && !sameMachine(r, f.node, n) }):

@@ -170,7 +170,8 @@ func (s *syncer) checkCache(ctx context.Context, stillNeeded func() bool) error 
 		if isSame {
 			present[n] = true
 		}
-		if !isSame || !sameForRoutes(n.object, object) || n.excluded != nodes.Excluded(t.exclude, object) {
+		if !isSame || !sameForRoutes(n.object, object) || n.excluded != nodes.Excluded(t.exclude, object) ||
+			becameRoutable(n.object, object) {
 			t.dispute(object, disputed)
 		}
 	})

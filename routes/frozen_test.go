@@ -210,3 +210,73 @@ func TestLongPauseIsToldAtOnceAndNotObeyedForHours(t *testing.T) {
 		})
 	}
 }
+
+// The namesakes in between leave the woken process expecting more old routes than there were.
+func TestWokenProcessAsksWhetherASuccessorHasRoutedANamesake(t *testing.T) {
+	scenario(t, fake.CloudOptions{RouteConflict: fake.DuplicateRoute}, func(w *routeRig) {
+		w.untidy()
+		w.Provider = w.Freezable(w.Provider)
+		w.joinRouted("a", cidrA)
+		w.startAndSettle()
+		w.Cloud.Inject(fake.Fault{Operations: lists, Err: errNoKind, For: 10 * time.Second})
+		w.Cloud.Inject(fake.Fault{Operations: deletes, Err: errNoKind, Times: 1})
+		for range 2 {
+			w.leave("a")
+			w.join("a", cidrA)
+		}
+		w.Await(time.Minute, "the delete is repeated", func() bool { return w.Cloud.CallCount(deletes...) == 2 })
+		w.Freeze()
+		w.whileFrozen(func() {})
+	})
+}
+
+func TestRouteIsListedAgainOnceAnotherProcessCallsItsNodeRouted(t *testing.T) {
+	for name, joinsFirst := range map[string]bool{"a Node that waits": true, "a Node that is new": false} {
+		t.Run(name, func(t *testing.T) {
+			play(t, func(w *routeRig) {
+				w.untidy().namesByDestination()
+				w.joinRouted("a", cidrA)
+				w.startAndSettle()
+				w.Cloud.Inject(fake.Fault{Operations: deletes, Err: errNoKind, Times: 1})
+				w.leave("a")
+				b := w.machine("b", cidrA)
+				if joinsFirst {
+					w.add(b)
+				}
+				w.Pass(1500 * time.Millisecond) // The delete has failed, and a listing has shown the old route.
+				w.Cloud.RemoveRoutes(prefix(cidrA))
+				w.route(cidrA, b)
+				if joinsFirst {
+					w.post("b", v1.NodeNetworkUnavailable, v1.ConditionFalse, "RouteCreated")
+				} else {
+					setCondition(b, v1.NodeNetworkUnavailable, v1.ConditionFalse, "RouteCreated")
+					w.add(b)
+				}
+				w.Pass(2 * time.Minute)
+				w.WantCalls(1, writes...)
+			})
+		})
+	}
+}
+
+func TestRoutedNamesakeKeepsItsRouteThoughNeitherNodeHasAProviderID(t *testing.T) {
+	play(t, func(w *routeRig) {
+		first := w.machine("a", cidrA)
+		first.Spec.ProviderID = ""
+		w.add(first)
+		w.startAndSettle()
+		w.Cloud.Inject(fake.Fault{Operations: deletes, Err: cloudprovider.ErrDenied, Times: 1})
+		w.leave("a")
+		w.Pass(1500 * time.Millisecond)
+
+		// This is what another process would leave.
+		second := w.machine("a", cidrA)
+		w.Cloud.RemoveRoutes(prefix(cidrA))
+		w.route(cidrA, second)
+		second.Spec.ProviderID = ""
+		setCondition(second, v1.NodeNetworkUnavailable, v1.ConditionFalse, "RouteCreated")
+		w.add(second)
+		w.Pass(2 * time.Minute)
+		w.WantCalls(1, writes...)
+	})
+}

@@ -248,3 +248,14 @@ func TestRouteOutsideTheClusterThatNoListingShowedIsNotOverwritten(t *testing.T)
 		w.wantRoutes("192.168.1.0/24 vpn")
 	})
 }
+
+func TestRouteToAStoppedMachineStillMatchesItsNode(t *testing.T) {
+	play(t, func(w *routeRig) {
+		w.strangers(1)
+		w.joinRouted("a", cidrA)
+		w.Cloud.SetState("a", fake.Stopped)
+		w.post("a", v1.NodeReady, v1.ConditionUnknown, "NodeStatusUnknown")
+		w.startAndSettle()
+		w.wantRoutes(cidrA + " a")
+	})
+}

@@ -111,6 +111,14 @@ func (t *table) setNode(object *v1.Node, now moment) (c change) {
 	if n != nil && !isCalledUnrouted(n.object) && isCalledUnrouted(object) {
 		c.destinations = t.unsettleOldRoutes(n, now)
 	}
+	if n != nil && becameRoutable(n.object, object) {
+		// Another process may have replaced a route that we are about to delete.
+		for _, d := range n.claims {
+			if len(t.decide(d).remove) > 0 {
+				d.belief, c.destinations = d.unsettledAt(now), append(c.destinations, d)
+			}
+		}
+	}
 	if n == nil || isNamesake(n.object, object) {
 		removed := t.removeNode(object.Name, false, now)
 		c = change{removed.nodes, append(c.destinations, removed.destinations...)}
@@ -205,7 +213,8 @@ func (t *table) claim(d *destination, n *node, now moment) {
 	}
 	// A route that is already there was last seen up to a drift period ago,
 	// which is too long ago to call a new Node routable.
-	if slices.ContainsFunc(d.routes, func(r cloudprovider.Route) bool { return t.judge(d, n, r) == delivers }) {
+	delivers := func(r cloudprovider.Route) bool { return t.judge(d, n, r) == delivers }
+	if slices.ContainsFunc(d.routes, delivers) || len(d.routes) > 0 && n.calledRouted() {
 		d.belief = d.unsettledAt(now)
 	}
 }

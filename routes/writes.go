@@ -116,7 +116,9 @@ func (t *table) finish(d *destination, op operation, result write, err error, no
 	}
 	switch {
 	case op.repeat && errors.Is(err, cloudprovider.ErrThrottled):
-		d.phase = doubted
+		if d.phase == settled {
+			d.phase = doubted
+		}
 	case op.repeat:
 		d.belief = d.repeated(result, err == nil, now)
 	case op.create && err == nil:
