@@ -40,7 +40,7 @@ linters:
         - name: receiver-naming
         - name: superfluous-else
         - name: unexported-return
-    # Imports point one way: examples, ccm, the controllers and upstream, cloudprovider.
+    # Imports point one way: examples, ccm, inspect, the controllers and upstream, cloudprovider.
     depguard:
       rules:
         cloud-sdks:
@@ -54,6 +54,7 @@ linters:
             - "${base-path}/fake/**"
             - "${base-path}/internal/**"
             - "!${base-path}/internal/teardowncmd/**"
+            - "!${base-path}/internal/inspectcmd/**"
             - "${base-path}/routes/**"
             - "${base-path}/nodelifecycle/**"
             - "${base-path}/cloudnode/**"
@@ -62,17 +63,32 @@ linters:
             - "${base-path}/teardown/**"
             - "!$test"
           deny:
-            - {pkg: github.com/ccmkit/ccmkit/ccm, desc: ccm imports the library and not the reverse}
-            - {pkg: github.com/ccmkit/ccmkit/examples, desc: examples import the library and not the reverse}
-            - {pkg: github.com/ccmkit/ccmkit/routes, desc: &apart only ccm and the examples import a controller}
+            - {pkg: github.com/ccmkit/ccmkit/ccm, desc: &ccm ccm imports the library and not the reverse}
+            - {pkg: github.com/ccmkit/ccmkit/examples, desc: &examples examples import the library and not the reverse}
+            - {pkg: github.com/ccmkit/ccmkit/routes, desc: &apart "only inspect, ccm and the examples import a controller"}
             - {pkg: github.com/ccmkit/ccmkit/nodelifecycle, desc: *apart}
             - {pkg: github.com/ccmkit/ccmkit/cloudnode, desc: *apart}
             - {pkg: github.com/ccmkit/ccmkit/volumes, desc: *apart}
             - {pkg: github.com/ccmkit/ccmkit/loadbalancers, desc: *apart}
             - {pkg: github.com/ccmkit/ccmkit/teardown, desc: *apart}
+            - {pkg: github.com/ccmkit/ccmkit/inspect, desc: inspect imports the controllers and not the reverse}
             - {pkg: github.com/ccmkit/ccmkit/cloudprovider/aws, desc: &sdk it would compile a cloud SDK}
             - {pkg: github.com/ccmkit/ccmkit/cloudprovider/gce, desc: *sdk}
             - {pkg: k8s.io/apiserver, desc: &server only ccm may compile the API server}
+            - {pkg: k8s.io/cloud-provider/app, desc: *server}
+            - {pkg: k8s.io/controller-manager, desc: *server}
+        tools:
+          files:
+            - "${base-path}/inspect/**"
+            - "${base-path}/internal/inspectcmd/**"
+            - "${base-path}/internal/teardowncmd/**"
+            - "!$test"
+          deny:
+            - {pkg: github.com/ccmkit/ccmkit/ccm, desc: *ccm}
+            - {pkg: github.com/ccmkit/ccmkit/examples, desc: *examples}
+            - {pkg: github.com/ccmkit/ccmkit/cloudprovider/aws, desc: *sdk}
+            - {pkg: github.com/ccmkit/ccmkit/cloudprovider/gce, desc: *sdk}
+            - {pkg: k8s.io/apiserver, desc: *server}
             - {pkg: k8s.io/cloud-provider/app, desc: *server}
             - {pkg: k8s.io/controller-manager, desc: *server}
 

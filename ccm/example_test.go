@@ -50,3 +50,29 @@ func ExampleExtend() {
 	fmt.Println(command.Flag("node-monitor-grace-period").DefValue)
 	// Output: 50s
 }
+
+func ExampleNewInspectCommand() {
+	stock, err := options.NewCloudControllerManagerOptions()
+	if err != nil {
+		log.Fatal(err)
+	}
+	newCloud := func(cfg *config.CompletedConfig) k8scloud.Interface {
+		named := cfg.ComponentConfig.KubeCloudShared.CloudProvider
+		cloud, err := k8scloud.InitCloudProvider(named.Name, named.CloudConfigFile)
+		if err != nil {
+			log.Fatal(err)
+		}
+		return cloud
+	}
+	var flags cliflag.NamedFlagSets
+	stop := make(chan struct{})
+
+	opts := ccm.Options{}
+	constructors := ccm.Replace(app.DefaultInitFuncConstructors, opts)
+	command := app.NewCloudControllerManagerCommand(stock, newCloud, constructors, names.CCMControllerAliases(), flags, stop)
+	command.AddCommand(ccm.NewInspectCommand(opts))
+
+	// A real main now calls cli.Run(command).
+	fmt.Println(command.Commands()[0].CommandPath())
+	// Output: cloud-controller-manager inspect
+}

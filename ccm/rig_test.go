@@ -33,6 +33,9 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if style := os.Getenv(mainStyle); style != "" {
+		vendorsMain(style)
+	}
 	utilruntime.ErrorHandlers = nil // One of them sleeps by the real clock.
 	os.Exit(m.Run())
 }

@@ -65,7 +65,7 @@ func TestTheTeardownCommandWorksInAVendorsManager(t *testing.T) {
 		{"--force", "unknown flag", 2, 1},
 		{"--cloud-provider=with-resources --yes --cloud-config=missing", "read --cloud-config", 1, 1},
 		{"--cloud-provider=without-resources", "lacks the Resources capability", 1, 1},
-		{"--cloud-provider=none", `no cloud provider "none"`, 1, 1},
+		{"--cloud-provider=none", `no cloud provider "none"`, 2, 1},
 	} {
 		teardownCloud = fake.NewCloud(fake.CloudOptions{})
 		teardownCloud.AddResources(fake.Resource{Type: "network", ID: "net-1", Cluster: "prod"})

@@ -43,4 +43,21 @@ type Capabilities struct {
 	// name. A provider that asks its cloud about one Node at a time sets 1, so
 	// that each request is paced and fails alone. Zero means 100.
 	MaxBatch int
+	// Region is where the provider looks for machines, if that is one region. It is
+	// shown to people and decides nothing.
+	Region string
+	// RouteQuota is how many routes the cloud allows. It is shown to people and
+	// decides nothing: only [ErrQuota] says that a quota is reached.
+	RouteQuota RouteQuota
+}
+
+// RouteQuota is a cloud's limit on a network's routes. A provider that does not know
+// the account's own gives the usual one. The zero value is no known limit.
+type RouteQuota struct {
+	// Limit is the most routes.
+	Limit int
+	// PerFamily means that IPv4 and IPv6 may each have that many.
+	PerFamily bool
+	// Source tells people where Limit comes from, such as the quota's name.
+	Source string
 }

@@ -59,6 +59,9 @@ func Wrap(provider CloudProvider, opts WrapOptions) (CloudProvider, error) {
 	if inner.MaxBatch < 0 {
 		return nil, fmt.Errorf("provider %q has MaxBatch %d; use a positive number, or zero for %d", provider.Name(), inner.MaxBatch, defaultMaxBatch)
 	}
+	if limit := inner.RouteQuota.Limit; limit < 0 {
+		return nil, fmt.Errorf("provider %q has a RouteQuota of %d; use a positive number, or zero for none", provider.Name(), limit)
+	}
 	inner.MaxBatch = cmp.Or(inner.MaxBatch, defaultMaxBatch)
 	g, err := newGuard(provider.Name(), inner, opts)
 	if err != nil {

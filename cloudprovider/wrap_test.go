@@ -96,6 +96,23 @@ func TestWrapWrapsOnceAndAddsNoCapability(t *testing.T) {
 	}
 }
 
+// described is a provider that says no more than its capabilities.
+type described cloudprovider.Capabilities
+
+func (described) Name() string                               { return "described" }
+func (d described) Capabilities() cloudprovider.Capabilities { return cloudprovider.Capabilities(d) }
+
+func TestWrapPassesOnTheRegionAndAValidQuota(t *testing.T) {
+	own := described{MaxBatch: 1, Region: "north", RouteQuota: cloudprovider.RouteQuota{Limit: 7, PerFamily: true, Source: "x"}}
+	if wrapped, err := cloudprovider.Wrap(own, cloudprovider.WrapOptions{}); err != nil || wrapped.Capabilities() != own.Capabilities() {
+		t.Errorf("got %+v, %v; want %+v", wrapped, err, own)
+	}
+	own.RouteQuota.Limit = -1
+	if _, err := cloudprovider.Wrap(own, cloudprovider.WrapOptions{}); err == nil || !strings.Contains(err.Error(), "RouteQuota of -1") {
+		t.Errorf("got %v, want the quota refused", err)
+	}
+}
+
 func TestAHungCallEndsAtItsDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := wrap(t, scripted{write: func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }}, cloudprovider.WrapOptions{})

@@ -20,8 +20,8 @@ type CloudOptions struct {
 	// MaxBatch is reported in the cloud's capabilities. If it is positive, a
 	// lookup of more Nodes than that is invalid.
 	MaxBatch int
-	// RouteQuota is the most routes that CreateRoute lets exist. Zero means no
-	// limit.
+	// RouteQuota is the most routes that CreateRoute lets exist, and is reported
+	// in the cloud's capabilities. Zero means no limit.
 	RouteQuota int
 	// RouteConflict is what CreateRoute does when its destination is taken.
 	RouteConflict RouteConflict
@@ -74,6 +74,7 @@ func (c *Cloud) Capabilities() cloudprovider.Capabilities {
 		Power:         powerAPI{c},
 		LoadBalancers: balancerAPI{c},
 		MaxBatch:      c.opts.MaxBatch,
+		RouteQuota:    cloudprovider.RouteQuota{Limit: c.opts.RouteQuota, Source: "CloudOptions.RouteQuota"},
 	}
 }
 

@@ -19,7 +19,6 @@ const providerName = "aws"
 
 // Provider is one region of one AWS account. It is safe for concurrent use.
 type Provider struct {
-	region       string
 	capabilities cloudprovider.Capabilities
 }
 
@@ -46,13 +45,15 @@ func New(ctx context.Context, opts Options) (*Provider, error) {
 	cluster := &clusterResolver{id: opts.ClusterID, name: opts.ClusterName, imds: api.imds, describer: describer}
 	instances := newInstances(describer, cluster, api.region, opts.VPCID)
 	instanceTypes := newInstanceTypes(api.ec2)
-	p := &Provider{region: api.region, capabilities: cloudprovider.Capabilities{
-		Routes:    newRoutes(api.ec2, instances, newTableFinder(api.ec2, cluster, opts)),
-		Instances: instances,
-		Metadata:  newMetadata(api.ec2, instances, families),
-		Disks:     &disks{ec2: api.ec2, instances: instances, cards: newCardPicker(instanceTypes)},
-		Power:     &power{ec2: api.ec2, instances: instances, types: instanceTypes},
-		MaxBatch:  maxInstanceIDs,
+	p := &Provider{capabilities: cloudprovider.Capabilities{
+		Routes:     newRoutes(api.ec2, instances, newTableFinder(api.ec2, cluster, opts)),
+		Instances:  instances,
+		Metadata:   newMetadata(api.ec2, instances, families),
+		Disks:      &disks{ec2: api.ec2, instances: instances, cards: newCardPicker(instanceTypes)},
+		Power:      &power{ec2: api.ec2, instances: instances, types: instanceTypes},
+		MaxBatch:   maxInstanceIDs,
+		Region:     api.region,
+		RouteQuota: cloudprovider.RouteQuota{Limit: 500, PerFamily: true, Source: `the default of "Routes per route table"`},
 	}}
 	if api.sts != nil {
 		p.capabilities.Resources = &resources{api: api, clusterID: opts.ClusterID, vpcID: opts.VPCID, routeTableIDs: opts.RouteTableIDs}
@@ -64,7 +65,7 @@ func New(ctx context.Context, opts Options) (*Provider, error) {
 func (p *Provider) Name() string { return providerName }
 
 // Region returns the region that the provider works in.
-func (p *Provider) Region() string { return p.region }
+func (p *Provider) Region() string { return p.capabilities.Region }
 
 // Capabilities returns what the provider can do, which is everything unless
 // [Options.EC2] says otherwise.

@@ -103,7 +103,9 @@ func (*Provider) Name() string { return providerName }
 func (p *Provider) Capabilities() cloudprovider.Capabilities {
 	return cloudprovider.Capabilities{
 		Routes: routeAPI{p}, Instances: nodeAPI{p}, Metadata: nodeAPI{p}, Disks: diskAPI{p}, Resources: resourceAPI{p},
-		Power: powerAPI{p}, MaxBatch: maxBatch,
+		Power: powerAPI{p}, MaxBatch: maxBatch, Region: regionOf(p.opts.Zone),
+		// Google sets this quota for each project, and 200 is at the low end.
+		RouteQuota: cloudprovider.RouteQuota{Limit: 200, Source: "assumed for STATIC_ROUTES_PER_NETWORK"},
 	}
 }
 

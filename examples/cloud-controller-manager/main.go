@@ -55,7 +55,9 @@ func main() {
 		}
 		return cloud
 	}
-	os.Exit(cli.Run(app.NewCloudControllerManagerCommand(opts, newCloud, constructors, names.CCMControllerAliases(), flags, ctx.Done())))
+	command := app.NewCloudControllerManagerCommand(opts, newCloud, constructors, names.CCMControllerAliases(), flags, ctx.Done())
+	limitKubeconfigs(command)
+	os.Exit(cli.Run(command))
 }
 
 func exitOn(err error) {

@@ -1,5 +1,6 @@
 // Teardown deletes everything that a cluster owns in its cloud, and nothing else.
-// Without --yes it only prints the plan.
+// Without --yes it only prints the plan. For a provider of your own, see
+// ccm.NewTeardownCommand.
 package main
 
 import (

@@ -12,12 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/internal/text"
 )
 
 // Env is what a command needs from its process.
 type Env struct {
-	// Providers are the names that Open knows.
+	// Providers are the names that Open knows. If it is empty, Open checks the name.
 	Providers []string
 	// Open returns a provider.
 	Open func(context.Context, Cloud) (cloudprovider.CloudProvider, error)
@@ -28,23 +27,27 @@ type Env struct {
 // Interruptible returns a context that ends at Ctrl-C or SIGTERM. A second signal
 // kills the process.
 func Interruptible() context.Context {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
+	ctx, _ := untilSignal(context.Background())
 	return ctx
 }
 
-// Execute runs a command, and prints the error that it returns.
-func (e Env) Execute(ctx context.Context, cmd *cobra.Command, args []string) error {
-	cmd.SilenceUsage, cmd.SilenceErrors, cmd.DisableFlagsInUseLine = true, true, true
+func untilSignal(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(parent, os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+// Execute runs a command as a program of its own, and returns its exit status.
+func (e Env) Execute(ctx context.Context, cmd *cobra.Command, args []string) int {
+	reportErrors(cmd)
 	cmd.CompletionOptions.DisableDefaultCmd = true
 	cmd.SetArgs(append([]string{}, args...)) // Given nil, cobra reads os.Args.
 	cmd.SetOut(e.Stdout)
 	cmd.SetErr(e.Stderr)
-	err := cmd.ExecuteContext(ctx)
-	if err != nil {
-		fmt.Fprintf(e.Stderr, "%s: %s\n", cmd.Name(), text.Line(err.Error()))
+	if err := cmd.ExecuteContext(ctx); err != nil {
+		return exitOf(err).status
 	}
-	return err
+	return 0
 }
 
 // Print writes to standard output.

@@ -6,15 +6,14 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
+
+	"k8s.io/client-go/rest"
 
 	"github.com/ccmkit/ccmkit/internal/cidr"
 	"github.com/ccmkit/ccmkit/internal/ini"
 )
-
-const maxConfigSize = 1 << 20
 
 // Cloud says which provider to open.
 type Cloud struct {
@@ -28,6 +27,10 @@ type Cloud struct {
 	// Strict, for a command that deletes, makes an unknown key or a contradiction
 	// in the file an error.
 	Strict bool
+	// Routes says that the command will list routes.
+	Routes bool
+	// APIServer is the way to the cluster, for a command that has one. Its clients change nothing.
+	APIServer *rest.Config
 }
 
 // ReadConfig returns the content of the config file, or nil if there is none.
@@ -35,21 +38,19 @@ func (c Cloud) ReadConfig() (io.Reader, error) {
 	if c.ConfigFile == "" {
 		return nil, nil
 	}
-	file, err := os.Open(c.ConfigFile)
-	if err != nil {
-		return nil, fmt.Errorf("read --cloud-config: %w", err)
-	}
-	defer file.Close() //nolint:errcheck // It is only read.
-	content, err := io.ReadAll(io.LimitReader(file, maxConfigSize+1))
+	content, _, err := readFile(c.ConfigFile, maxCloudConfigMiB)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("read --cloud-config: %w", err)
-	case len(content) > maxConfigSize:
-		return nil, fmt.Errorf("%s: the cloud config is larger than 1 MiB; check that it is the right file", c.ConfigFile)
 	case c.Strict:
 		return ini.Strict{Reader: bytes.NewReader(content)}, nil
 	}
 	return bytes.NewReader(content), nil
+}
+
+// ProviderUsage describes --cloud-provider.
+func ProviderUsage(known []string) string {
+	return strings.TrimSuffix("the cloud, by `name`: "+strings.Join(known, ", "), ": ") + " (required)"
 }
 
 // CheckProvider checks the value of --cloud-provider. If no names are known, any passes.

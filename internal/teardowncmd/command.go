@@ -6,10 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"os/signal"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,8 +21,8 @@ import (
 const (
 	exitOK          = 0
 	exitIncomplete  = 1
-	exitUsage       = 2
-	exitInterrupted = 130
+	exitUsage       = cli.ExitUsage
+	exitInterrupted = cli.ExitInterrupted
 )
 
 // quietFor is how long the command waits for the cloud without a word.
@@ -50,50 +47,16 @@ const examples = `  teardown --cloud-provider=fake --cluster-name=prod
 // Command is the teardown command. It draws on outputs that are terminals.
 type Command struct{ cli.Env }
 
-// exitError carries the exit status of a failure.
-type exitError struct {
-	status int
-	cause  error
-}
-
-func (e *exitError) Error() string { return text.Line(e.cause.Error()) }
-func (e *exitError) Unwrap() error { return e.cause }
-
-// ExitCode returns the status that the help describes.
-func (e *exitError) ExitCode() int { return e.status }
-
 // New returns the command as a subcommand, which opens its provider with open.
 func New(open func(context.Context, cli.Cloud) (cloudprovider.CloudProvider, error)) *cobra.Command {
-	cmd := Command{cli.Env{Open: open}}.build()
-	run := cmd.RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-		defer stop()
-		defer cmd.SetContext(cmd.Context())
-		context.AfterFunc(ctx, stop) // A second signal kills.
-		cmd.SetContext(ctx)
-		return run(cmd, args)
-	}
-	// A manager's command prints its own flags in the help of every subcommand.
-	plain := &cobra.Command{}
-	cmd.SetUsageFunc(plain.UsageFunc())
-	cmd.SetHelpFunc(plain.HelpFunc())
-	return cmd
+	return cli.Subcommand(Command{cli.Env{Open: open}}.build(), exitIncomplete)
 }
 
 // Run runs the command with the given arguments, and returns its exit status.
 func (c Command) Run(ctx context.Context, args []string) int {
 	cmd := c.build()
 	cmd.Example = examples
-	err := c.Execute(ctx, cmd, args)
-	if err == nil {
-		return exitOK
-	}
-	if exit, ok := errors.AsType[*exitError](err); ok && exit.status != exitUsage {
-		return exit.status
-	}
-	fmt.Fprintln(c.Stderr, "Run teardown --help for the flags.")
-	return exitUsage
+	return c.Execute(ctx, cmd, args)
 }
 
 func (c Command) build() *cobra.Command {
@@ -102,30 +65,25 @@ func (c Command) build() *cobra.Command {
 		Use:   "teardown --cloud-provider=NAME --cluster-name=NAME [flags]",
 		Short: "Delete everything that a cluster owns in its cloud",
 		Long:  help,
-		Args: func(_ *cobra.Command, args []string) error {
+		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return &exitError{exitUsage, fmt.Errorf("%q is not a flag; the command takes no other arguments", args[0])}
+				return cli.Usage(fmt.Errorf("%q is not a flag; the command takes no other arguments", args[0]))
 			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, _ []string) error {
 			opts, err := f.options(c.Providers)
 			if err != nil {
-				return &exitError{exitUsage, err}
+				return cli.Usage(err)
 			}
 			c.Stdout, c.Stderr = cmd.OutOrStdout(), cmd.ErrOrStderr()
 			switch err := c.execute(cmd.Context(), f, opts); {
 			case err == nil:
 				return nil
 			case cmd.Context().Err() != nil:
-				return &exitError{exitInterrupted, err}
+				return cli.Failure(exitInterrupted, err)
 			default:
-				return &exitError{exitIncomplete, err}
+				return cli.Failure(exitIncomplete, err)
 			}
 		},
-		SilenceUsage: true,
 	}
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return &exitError{exitUsage, err} })
 	f.bind(cmd, c.Providers)
 	return cmd
 }

@@ -34,8 +34,7 @@ type flags struct {
 func (f *flags) bind(cmd *cobra.Command, providers []string) {
 	set := cmd.Flags()
 	set.SortFlags = false
-	which := strings.TrimSuffix("the cloud, by `name`: "+strings.Join(providers, ", "), ": ")
-	set.StringVar(&f.provider, "cloud-provider", "", which+" (required)")
+	set.StringVar(&f.provider, "cloud-provider", "", cli.ProviderUsage(providers))
 	set.StringVar(&f.opts.ClusterName, "cluster-name", "", "the exact `name` that the cluster's resources are marked with (required)")
 	set.StringVar(&f.config, "cloud-config", "", "the provider's configuration `file`; without it, the cloud SDK's own settings apply")
 	set.StringArrayVar(&f.cidrs, "cluster-cidr", nil, "the Pods' `ranges`, with commas between, to find their routes in a shared table")

@@ -8,6 +8,7 @@ import (
 	"go/types"
 	"maps"
 	"net/netip"
+	"path"
 	"regexp"
 	"slices"
 	"strconv"
@@ -39,8 +40,8 @@ func TestNamesAreNeverChanged(t *testing.T) {
 	for _, pkg := range load(t) {
 		for _, flag := range flagsOf(pkg) {
 			owner, _, _ := strings.Cut(folder(pkg), "/internal/")
-			if owner == "internal/teardowncmd" {
-				owner = "examples/teardown" // The flags are promised as that command's.
+			if command, ok := strings.CutSuffix(path.Base(owner), "cmd"); ok {
+				owner = "examples/" + command // The flags are promised as that command's.
 			}
 			today.Insert(fmt.Sprintf("flag %s %s", owner, flag))
 		}

@@ -2,6 +2,7 @@ package clouds
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -12,13 +13,33 @@ import (
 	"github.com/ccmkit/ccmkit/fake"
 )
 
-// Populate gives the fake cloud, which starts with no machines, one for each Node
-// that has none and is not another cloud's. It leaves other providers alone.
-func Populate(provider cloudprovider.CloudProvider, nodes []*v1.Node) {
-	cloud, ok := provider.(*fake.Cloud)
-	if !ok {
-		return
+// OpenPopulated is [Open], except that the fake cloud has a machine for each Node that it is asked about.
+func OpenPopulated(ctx context.Context, opts Options) (cloudprovider.CloudProvider, error) {
+	provider, err := Open(ctx, opts)
+	if cloud, ok := provider.(*fake.Cloud); ok {
+		return populated{cloud}, nil
 	}
+	return provider, err
+}
+
+type populated struct{ cloud *fake.Cloud }
+
+func (p populated) Name() string { return p.cloud.Name() }
+
+func (p populated) Capabilities() cloudprovider.Capabilities {
+	can := p.cloud.Capabilities()
+	can.Instances = p
+	return can
+}
+
+func (p populated) LookupInstances(ctx context.Context, req cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {
+	Populate(p.cloud, req.Nodes)
+	return p.cloud.Capabilities().Instances.LookupInstances(ctx, req)
+}
+
+// Populate gives the fake cloud, which starts with no machines, one for each Node
+// that has none and is not another cloud's.
+func Populate(cloud *fake.Cloud, nodes []*v1.Node) {
 	for _, node := range nodes {
 		id := cmp.Or(node.Spec.ProviderID, "fake:///"+node.Name)
 		if strings.HasPrefix(id, "fake://") && cloud.Instance(id).State == fake.Vanished {

@@ -1,6 +1,7 @@
-package command
+package inspectcmd
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -116,9 +117,29 @@ func TestOurOwnClockSilencesNoNode(t *testing.T) {
 	s.run(t, exitAgree, "--kubeconfig="+s.kubeconfig(t, "behind"))
 }
 
+// piped does what the shell's <(cat file) does.
+func piped(t *testing.T, file string) string {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = reader.Close() })
+	content, readErr := os.ReadFile(file)
+	_, writeErr := writer.Write(content)
+	if err := errors.Join(readErr, writeErr, writer.Close()); err != nil {
+		t.Fatal(err)
+	}
+	return fmt.Sprint("/dev/fd/", reader.Fd())
+}
+
 func TestTheClusterIsFoundAsKubectlFindsIt(t *testing.T) {
 	s, other := startPagingServer(t, 1, time.Now()), startPagingServer(t, 0, time.Now())
 	first, second, missing := s.kubeconfig(t, "first"), other.kubeconfig(t, "second"), filepath.Join(t.TempDir(), "missing")
+	endlessToken := filepath.Join(t.TempDir(), "config")
+	if err := os.WriteFile(endlessToken, []byte("current-context: c\ncontexts: [{name: c, context: {user: u}}]\n"+
+		"users: [{name: u, user: {tokenFile: /dev/zero}}]"), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	for _, tc := range []struct {
 		env    []string
@@ -131,6 +152,12 @@ func TestTheClusterIsFoundAsKubectlFindsIt(t *testing.T) {
 		{[]string{second}, "--kubeconfig=" + first, exitAgree, "(context first)"},
 		{[]string{second}, "--kubeconfig=" + first + " --context=second", exitUnknown, `"second" does not exist`},
 		{[]string{first}, "--kubeconfig=" + missing, exitUnknown, "no such file"},
+		{[]string{"/dev/zero"}, "--kubeconfig=" + first, exitAgree, "(context first)"},
+		{[]string{first}, "--kubeconfig=/dev/zero", exitUnknown, "larger than 8 MiB; check that it is the right file"},
+		{[]string{first, "/dev/zero"}, "", exitUnknown, "/dev/zero is larger than 8 MiB"},
+		{[]string{os.DevNull, piped(t, first)}, "", exitAgree, "(context first)"},
+		{[]string{second}, "--kubeconfig=" + piped(t, first), exitAgree, "(context first)"},
+		{[]string{endlessToken}, "", exitUnknown, "it names /dev/zero, which is no regular file"},
 		{[]string{missing}, "", exitUnknown, "set --kubeconfig, KUBECONFIG or --context"},
 		{[]string{missing}, "-o json", exitUnknown, `"verdict": "Unknown"`},
 	} {

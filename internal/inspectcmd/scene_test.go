@@ -1,4 +1,4 @@
-package command
+package inspectcmd
 
 import (
 	"context"
@@ -16,8 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/examples/inspect/internal/inspection"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/inspect"
 	"github.com/ccmkit/ccmkit/internal/cli"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
@@ -195,8 +195,8 @@ func (s *scene) wantActions(d document, want ...string) {
 	var got []string
 	for _, n := range d.Nodes {
 		for _, step := range n.Steps {
-			if step.Action != inspection.NoAction {
-				got = append(got, n.Name+" "+step.Action)
+			if step.Action != inspect.ActionNone {
+				got = append(got, n.Name+" "+string(step.Action))
 			}
 		}
 	}

@@ -1,7 +1,8 @@
-package inspection
+package inspect
 
 import (
 	"context"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -11,16 +12,6 @@ import (
 
 	"github.com/ccmkit/ccmkit/loadbalancers"
 )
-
-// Service is a Service that waits for something to be done about its load balancer.
-type Service struct {
-	// Name is written NAMESPACE/NAME.
-	Name string `json:"name"`
-	// Reason is that of its condition, or else Pending or Deleting.
-	Reason string  `json:"reason"`
-	Age    Seconds `json:"ageSeconds"`
-	Why    string  `json:"why"`
-}
 
 // inspectServices does without the permission, which not every role of inspect has.
 func (in *inspection) inspectServices(ctx context.Context) error {
@@ -52,7 +43,7 @@ func (in *inspection) waitOf(service *v1.Service) (_ Service, waits bool) {
 		return wait("Deleting", *deleted, "Its load balancer is yet to be deleted. Its Events may say why")
 	case deleted != nil || service.Spec.Type != v1.ServiceTypeLoadBalancer || len(service.Status.LoadBalancer.Ingress) > 0:
 		return Service{}, false
-	case class != nil:
+	case class != nil && !slices.Contains(in.opts.LoadBalancerClasses, *class):
 		return wait("Pending", service.CreationTimestamp, "It has no address yet from the controller of the class "+*class)
 	}
 	return wait("Pending", service.CreationTimestamp, "It has no address yet. Its Events may say why")

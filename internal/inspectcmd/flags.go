@@ -1,4 +1,4 @@
-package command
+package inspectcmd
 
 import (
 	"errors"
@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/ccmkit/ccmkit/examples/inspect/internal/inspection"
+	"github.com/ccmkit/ccmkit/inspect"
 	"github.com/ccmkit/ccmkit/internal/cli"
 	"github.com/ccmkit/ccmkit/nodelifecycle"
 )
@@ -30,15 +30,18 @@ type flags struct {
 	timeout             time.Duration
 	// node is the one to show in detail, if any.
 	node string
-	opts inspection.Options
+	opts inspect.Options
 }
 
-func (f *flags) bind(cmd *cobra.Command, providers []string) {
+func (f *flags) bind(cmd *cobra.Command, providers []string, base inspect.Options) {
+	if base.ExcludeNodes != nil {
+		f.exclude = base.ExcludeNodes.String()
+	}
 	set := cmd.Flags()
 	set.SortFlags = false
 	set.StringVar(&f.kubeconfig, "kubeconfig", "", "the kubeconfig `file`; without it, $KUBECONFIG or ~/.kube/config")
 	set.StringVar(&f.context, "context", "", "the kubeconfig context, by `name`; without it, the current one")
-	set.StringVar(&f.cloud.Name, "cloud-provider", "", "the cloud, by `name`: "+strings.Join(providers, ", ")+" (required)")
+	set.StringVar(&f.cloud.Name, "cloud-provider", "", cli.ProviderUsage(providers))
 	set.StringVar(&f.cloud.ConfigFile, "cloud-config", "", "the provider's configuration `file`; without it, the cloud SDK's own settings apply")
 	set.StringVar(&f.cloud.ClusterName, "cluster-name", "kubernetes", "the cluster's `name` in the cloud")
 	set.StringArrayVar(&f.cidrs, "cluster-cidr", nil, "the Pods' `ranges`, with commas between; without it, routes are not checked")
@@ -47,7 +50,7 @@ func (f *flags) bind(cmd *cobra.Command, providers []string) {
 	set.DurationVar(&f.timeout, "timeout", 2*time.Minute, "give up after this long")
 
 	const same = "as the manager's: "
-	set.StringVar(&f.exclude, "exclude-nodes", "", same+"a label `selector` for Nodes to leave alone")
+	set.StringVar(&f.exclude, "exclude-nodes", f.exclude, same+"a label `selector` for Nodes to leave alone")
 	set.BoolVar(&f.opts.Lifecycle.Fence, "fence-dead-nodes", false, same+"fence Nodes whose machines are off")
 	set.IntVar(&f.opts.Lifecycle.MaxDraining, "max-draining-nodes", 0, same+"the most fenced Nodes that drain at once; without it, 10")
 	set.DurationVar(&f.opts.Lifecycle.StopSilentAfter, "stop-silent-nodes-after", 0, same+"the silence after which a machine is stopped")
@@ -57,7 +60,7 @@ func (f *flags) bind(cmd *cobra.Command, providers []string) {
 }
 
 // complete checks the command line, and touches neither files nor servers.
-func (f *flags) complete(args, providers []string) error {
+func (f *flags) complete(args, providers []string, base inspect.Options) error {
 	err := cli.CheckProvider(f.cloud.Name, providers)
 	switch health := f.opts.Health; {
 	case err != nil:
@@ -86,12 +89,19 @@ func (f *flags) complete(args, providers []string) error {
 			return errors.New("the Node's name is empty; give one, or none to see all")
 		}
 	}
-	if f.opts.ExcludeNodes, err = labels.Parse(f.exclude); err != nil {
-		return fmt.Errorf("--exclude-nodes: %w", err)
+	// Not every selector survives being printed and parsed, so the default is used as it is.
+	if f.opts.ExcludeNodes = base.ExcludeNodes; base.ExcludeNodes == nil || f.exclude != base.ExcludeNodes.String() {
+		if f.opts.ExcludeNodes, err = labels.Parse(f.exclude); err != nil {
+			return fmt.Errorf("--exclude-nodes: %w", err)
+		}
 	}
-	if f.opts.Routes.ClusterCIDRs, err = cli.ClusterCIDRs(f.cidrs); err != nil {
+	if f.opts.ClusterCIDRs, err = cli.ClusterCIDRs(f.cidrs); err != nil {
 		return err
 	}
-	f.opts.Routes.ClusterName = f.cloud.ClusterName
+	f.opts.ClusterName, f.cloud.Routes = f.cloud.ClusterName, len(f.opts.ClusterCIDRs) > 0
+	f.opts.LoadBalancerClasses = base.LoadBalancerClasses
+	lifecycle := &f.opts.Lifecycle
+	lifecycle.ProviderIDSchemes, lifecycle.MinNodeAge = base.Lifecycle.ProviderIDSchemes, base.Lifecycle.MinNodeAge
+	lifecycle.ConfirmAfter, lifecycle.UnwitnessedInterval = base.Lifecycle.ConfirmAfter, base.Lifecycle.UnwitnessedInterval
 	return f.opts.Validate()
 }

@@ -1,4 +1,4 @@
-package inspection
+package inspect
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
@@ -18,6 +19,19 @@ const (
 	attempts   = 3
 	firstPause = time.Second
 )
+
+// minNodeTimeout is the least time that a call about one Node gets.
+const minNodeTimeout = 20 * time.Second
+
+// forLookups keeps a provider that hangs on one Node from using up the time for all
+// else: the attempts at that Node get about half of what is left.
+func (in *inspection) forLookups(ctx context.Context) context.Context {
+	deadline, limited := ctx.Deadline()
+	if !limited || in.cloud.Capabilities().MaxBatch > 1 {
+		return ctx
+	}
+	return call.With(ctx, call.Options{Timeout: max(time.Until(deadline).Truncate(time.Second)/(2*attempts), minNodeTimeout)})
+}
 
 // persist repeats try while it asks for that, a few times at most.
 func persist(ctx context.Context, try func() (again bool)) {
@@ -29,14 +43,17 @@ func persist(ctx context.Context, try func() (again bool)) {
 }
 
 func mayPass(err error) bool {
-	return err != nil && (cloudprovider.KindOf(err) == nil || errors.Is(err, cloudprovider.ErrThrottled) || errors.Is(err, cloudprovider.ErrConflict))
+	transient := err != nil && cloudprovider.KindOf(err) == nil
+	return transient || errors.Is(err, cloudprovider.ErrThrottled) || errors.Is(err, cloudprovider.ErrConflict)
 }
 
 // lookUp returns an answer for each Node, in which errOf finds the place for an error.
-func lookUp[Answer any](ctx context.Context, asked []*subject, call func([]*v1.Node) ([]Answer, error), errOf func(*Answer) *error) map[*subject]Answer {
+func lookUp[Answer any](ctx context.Context, asked []*subject,
+	ask func([]*v1.Node) ([]Answer, error), errOf func(*Answer) *error,
+) map[*subject]Answer {
 	answers, open := map[*subject]Answer{}, slices.Clone(asked)
 	persist(ctx, func() bool {
-		got, err := call(objectsOf(open))
+		got, err := ask(objectsOf(open))
 		var failed []*subject
 		for i, s := range open {
 			var answer Answer
@@ -78,6 +95,7 @@ func sampleOf(subjects []*subject) string {
 }
 
 func (in *inspection) lookUpInstances(ctx context.Context) {
+	ctx = in.forLookups(ctx)
 	asked := in.where(func(s *subject) bool { return !s.excluded })
 	answers := lookUp(ctx, asked, func(nodes []*v1.Node) ([]cloudprovider.InstanceStatus, error) {
 		return in.cloud.Capabilities().Instances.LookupInstances(ctx, cloudprovider.LookupInstancesRequest{Nodes: nodes})
@@ -92,28 +110,22 @@ func (in *inspection) lookUpInstances(ctx context.Context) {
 	in.doubt(in.wrongCloud(asked))
 }
 
-const (
-	stateTerminated = "Terminated"
-	stateNotFound   = "NotFound"
-	stateNotAsked   = "NotAsked"
-)
-
 func describeInstance(status cloudprovider.InstanceStatus) Instance {
 	switch {
 	case status.Err != nil:
-		return Instance{State: status.State.String(), Detail: status.Err.Error()}
+		return Instance{State: InstanceUnknown, Detail: status.Err.Error()}
 	case status.State != cloudprovider.InstanceGone:
-		return Instance{State: status.State.String(), Detail: status.Detail}
+		return Instance{State: InstanceState(status.State.String()), Detail: status.Detail}
 	case status.Terminated:
-		return Instance{State: stateTerminated, Detail: status.Detail}
+		return Instance{State: InstanceTerminated, Detail: status.Detail}
 	}
-	return Instance{State: stateNotFound, Detail: status.Detail}
+	return Instance{State: InstanceNotFound, Detail: status.Detail}
 }
 
 // wrongCloud returns an error if the answers are those of another account or region.
 func (in *inspection) wrongCloud(asked []*subject) error {
 	foreign := only(asked, func(s *subject) bool { return s.Instance.State == cloudprovider.InstanceForeign })
-	missing := only(asked, func(s *subject) bool { return s.entry.Instance.State == stateNotFound })
+	missing := only(asked, func(s *subject) bool { return s.entry.Instance.State == InstanceNotFound })
 	readyButMissing := only(missing, (*subject).ready)
 	switch {
 	case len(asked) == 0 || len(foreign)+len(missing) < len(asked):

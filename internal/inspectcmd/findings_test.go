@@ -1,4 +1,4 @@
-package command
+package inspectcmd
 
 import (
 	"context"
@@ -17,8 +17,8 @@ import (
 
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/examples/inspect/internal/inspection"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/inspect"
 	"github.com/ccmkit/ccmkit/nodelifecycle"
 	"github.com/ccmkit/ccmkit/routes"
 )
@@ -57,7 +57,7 @@ func TestTheControllersDoWhatWasPredictedAndThenAllAgree(t *testing.T) {
 		s.runControllers(cloudnode.LifecycleOptions{})
 		after := s.json(exitAgree)
 		s.wantActions(after)
-		states := each(after.Nodes, func(n inspection.Node) string {
+		states := each(after.Nodes, func(n inspect.Node) string {
 			return fmt.Sprint(n.Name, " ", n.Status, " ", n.Routes[0].State, n.Taints)
 		})
 		want := []string{
@@ -158,6 +158,17 @@ func TestWhyANodeIsStuck(t *testing.T) {
 	}
 }
 
+func TestAReadyNodeThatANewMachineAdoptedIsReported(t *testing.T) {
+	inScene(t, func(s *scene) {
+		s.join("a")
+		s.register(s.nextNode("b"), fake.KubeletOptions{})
+		s.cloud.SetState("b", fake.Terminated)
+		pass(time.Minute)
+		stdout, _ := s.run(exitDiffer)
+		wantParts(s, stdout, "HoldDeletion", "if a new machine has taken over the Node, delete the Node and restart its kubelet")
+	})
+}
+
 func TestHeartbeatFromTheFutureHidesNoDeadNode(t *testing.T) {
 	inScene(t, func(s *scene) {
 		s.join("a")
@@ -180,22 +191,30 @@ func TestRoutesWithNoNodesAtAllAreHeld(t *testing.T) {
 	})
 }
 
-type renamed struct {
+// limited is the fake with another cloud's route quota.
+type limited struct {
 	*fake.Cloud
-	name string
+	quota cloudprovider.RouteQuota
 }
 
-func (r renamed) Name() string { return r.name }
+func (l limited) Capabilities() cloudprovider.Capabilities {
+	can := l.Cloud.Capabilities()
+	can.RouteQuota = l.quota
+	return can
+}
 
 func TestHeadroom(t *testing.T) {
-	for _, tc := range []struct{ provider, flag, want string }{
-		{"aws", "--route-quota=0", "[IPv4 4 4 496 IPv6 0 1 499]"},
-		{"aws", "--route-quota=3", "[IPv4 4 4 -1 IPv6 0 1 2]"},
-		{"gce", "--route-quota=0", "[All 4 5 195]"},
-		{"fake", "--route-quota=0", "[]"},
+	for _, tc := range []struct {
+		quota      cloudprovider.RouteQuota
+		flag, want string
+	}{
+		{cloudprovider.RouteQuota{Limit: 500, PerFamily: true}, "--route-quota=0", "[IPv4 4 4 496 IPv6 0 1 499]"},
+		{cloudprovider.RouteQuota{Limit: 500, PerFamily: true}, "--route-quota=3", "[IPv4 4 4 -1 IPv6 0 1 2]"},
+		{cloudprovider.RouteQuota{Limit: 200}, "--route-quota=0", "[All 4 5 195]"},
+		{cloudprovider.RouteQuota{}, "--route-quota=0", "[]"},
 	} {
 		inScene(t, func(s *scene) {
-			s.provider = renamed{s.cloud, tc.provider}
+			s.provider = limited{s.cloud, tc.quota}
 			s.join("a")
 			partial := s.nextNode("partial")
 			s.cloud.AddRoute(cloudprovider.Route{Destination: netip.MustParsePrefix(partial.Spec.PodCIDR), Target: cloudprovider.TargetOf(partial), Partial: true})
@@ -205,8 +224,8 @@ func TestHeadroom(t *testing.T) {
 			s.route("192.168.0.0/24", cloudprovider.RouteTarget{})
 
 			quotas := s.json(exitDiffer, tc.flag, "--cluster-cidr=fd00::/16").RouteQuotas
-			if got := fmt.Sprint(each(quotas, func(q inspection.Quota) string { return fmt.Sprint(q.Family, " ", q.Used, q.Needed, q.Headroom) })); got != tc.want {
-				s.Errorf("%s %s: family, used, needed and headroom are %s, want %s", tc.provider, tc.flag, got, tc.want)
+			if got := fmt.Sprint(each(quotas, func(q inspect.Quota) string { return fmt.Sprint(q.Family, " ", q.Used, q.Needed, q.Headroom) })); got != tc.want {
+				s.Errorf("%+v %s: family, used, needed and headroom are %s, want %s", tc.quota, tc.flag, got, tc.want)
 			}
 		})
 	}

@@ -1,4 +1,4 @@
-package command
+package inspectcmd
 
 import (
 	"cmp"
@@ -9,7 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/ccmkit/ccmkit/examples/inspect/internal/inspection"
+	"github.com/ccmkit/ccmkit/inspect"
 	"github.com/ccmkit/ccmkit/internal/text"
 )
 
@@ -75,13 +75,23 @@ func each[From, To any](items []From, convert func(From) To) []To {
 
 func joined(items []string) string { return cmp.Or(strings.Join(items, ","), none) }
 
-func age(s inspection.Seconds) string { return duration.HumanDuration(time.Duration(s) * time.Second) }
+func age(s inspect.Seconds) string { return duration.HumanDuration(time.Duration(s) * time.Second) }
 
-func action(name string) string {
-	if name == inspection.NoAction {
+func action(name inspect.Action) string {
+	if name == inspect.ActionNone {
 		return none
 	}
-	return name
+	return string(name)
+}
+
+// howMany counts the items that pass a test.
+func howMany[T any](items []T, test func(T) bool) (n int) {
+	for _, item := range items {
+		if test(item) {
+			n++
+		}
+	}
+	return n
 }
 
 func count(n int, noun string) string {

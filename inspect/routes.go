@@ -1,4 +1,4 @@
-package inspection
+package inspect
 
 import (
 	"context"
@@ -15,23 +15,23 @@ import (
 
 func (in *inspection) inspectRoutes(ctx context.Context) (err error) {
 	capability := in.cloud.Capabilities().Routes
-	if capability == nil || len(in.opts.Routes.ClusterCIDRs) == 0 {
+	if capability == nil || len(in.opts.ClusterCIDRs) == 0 {
 		return nil
 	}
 	var listed []cloudprovider.Route
 	persist(ctx, func() bool {
-		listed, err = capability.ListRoutes(ctx, cloudprovider.ListRoutesRequest{ClusterName: in.opts.Routes.ClusterName})
+		listed, err = capability.ListRoutes(ctx, cloudprovider.ListRoutesRequest{ClusterName: in.opts.ClusterName})
 		return mayPass(err)
 	})
 	if err != nil {
 		return fmt.Errorf("read the routes: %w", err)
 	}
-	plan, err := routes.Plan(objectsOf(in.nodes), listed, in.opts.Routes)
+	plan, err := routes.Plan(objectsOf(in.nodes), listed, in.opts.forRoutes())
 	if err != nil {
 		return err
 	}
 	in.report.RoutesChecked = true
-	in.report.RouteQuotas = orEmpty(quotas(in.cloud.Name(), in.opts, plan.Destinations))
+	in.report.RouteQuotas = in.quotas(plan.Destinations)
 
 	claimed := map[netip.Prefix]routes.DestinationReport{}
 	for _, d := range plan.Destinations {
@@ -51,9 +51,9 @@ func (in *inspection) inspectRoutes(ctx context.Context) (err error) {
 }
 
 func (s *subject) addRoutes(n routes.NodeReport, claimed map[netip.Prefix]routes.DestinationReport) {
-	add := func(step Step) {
-		step.Controller = names.NodeRouteController
-		s.add(step)
+	add := func(f finding) {
+		f.Controller = names.NodeRouteController
+		s.add(f)
 	}
 	problems := n.Problems
 	for _, destination := range n.Destinations {
@@ -70,24 +70,25 @@ func (s *subject) addRoutes(n routes.NodeReport, claimed map[netip.Prefix]routes
 		}
 		s.entry.Routes = append(s.entry.Routes, route)
 		if d.State != routes.StateContested { // That is one of the problems, which have the remedy too.
-			add(Step{Action: route.Action, Reason: route.State, Why: route.Why, Differs: route.Differs, routine: d.State == routes.StateRouted})
+			step := Step{Action: route.Action, Reason: route.State, Why: route.Why, Differs: route.Differs}
+			add(finding{Step: step, routine: d.State == routes.StateRouted})
 			problems = only(problems, func(problem string) bool { return problem != d.Message })
 		}
 	}
 	for _, problem := range problems {
-		add(Step{Action: "Warn", Why: problem, Differs: true})
+		add(finding{Step: Step{Action: "Warn", Why: problem, Differs: true}})
 	}
 	if status := n.SetNetworkUnavailable; status != "" {
-		action := "MarkUnroutable"
+		step := Step{Action: "MarkUnroutable", Why: fmt.Sprintf("Would set the condition NetworkUnavailable to %s", status), Differs: true}
 		if status == v1.ConditionFalse {
-			action = "MarkRoutable"
+			step.Action = "MarkRoutable"
 		}
-		add(Step{Action: action, Why: fmt.Sprintf("Would set the condition NetworkUnavailable to %s", status), Differs: true})
+		add(finding{Step: step})
 	}
 }
 
 func describeRoute(d routes.DestinationReport) Route {
-	route := Route{Destination: d.Destination.String(), State: string(d.State), Targets: []Target{}, Action: NoAction, Why: d.Message}
+	route := Route{Destination: d.Destination.String(), State: string(d.State), Targets: []Target{}, Action: ActionNone, Why: d.Message}
 	if d.State == routes.StateStopped {
 		route.State = "Blackhole" // Beside the instance's state, "Stopped" would mislead.
 	}
@@ -100,7 +101,7 @@ func describeRoute(d routes.DestinationReport) Route {
 		route.Action = "DeleteRoute"
 	}
 	troubles := []routes.State{routes.StateHeld, routes.StateContested, routes.StateDefective}
-	route.Differs = route.Action != NoAction || slices.Contains(troubles, d.State)
+	route.Differs = route.Action != ActionNone || slices.Contains(troubles, d.State)
 	for _, r := range d.Routes {
 		route.Targets = append(route.Targets, describeTarget(r))
 	}
@@ -120,7 +121,7 @@ func describeTarget(r cloudprovider.Route) Target {
 func (s *subject) routeObstacle() string {
 	switch s.Instance.State {
 	case cloudprovider.InstanceForeign:
-		return "the machine is foreign; select the Node with --exclude-nodes"
+		return "the machine is foreign; select the Node with --exclude-nodes or the option ExcludeNodes"
 	case cloudprovider.InstanceStopped, cloudprovider.InstanceGone:
 		return "the machine is " + s.fate()
 	}

@@ -1,4 +1,4 @@
-package command
+package inspectcmd
 
 import (
 	"context"
@@ -18,8 +18,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/examples/inspect/internal/inspection"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/inspect"
+	"github.com/ccmkit/ccmkit/internal/cli"
 )
 
 var update = flag.Bool("update", false, "rewrite the files in testdata")
@@ -211,6 +212,21 @@ func TestPassingFailuresAreTriedAgain(t *testing.T) {
 	})
 }
 
+func TestAProviderThatNeverOpensGivesAWholeDocument(t *testing.T) {
+	inScene(t, func(s *scene) {
+		var stdout, stderr strings.Builder
+		cmd := s.command(&stdout, &stderr)
+		cmd.Open = func(context.Context, cli.Cloud) (cloudprovider.CloudProvider, error) {
+			<-s.Context().Done()
+			return nil, s.Context().Err()
+		}
+		if status := cmd.Run(s.Context(), withFlags("-o", "json")); status != exitUnknown || strings.Contains(stdout.String(), "null") {
+			s.Errorf("exited with %d:\n%s", status, &stdout)
+		}
+		wantParts(s, stderr.String(), `open the cloud provider "fake": gave up after 2m0s`)
+	})
+}
+
 func TestInterruptPrintsNoReport(t *testing.T) {
 	inScene(t, func(s *scene) {
 		s.join("a")
@@ -261,7 +277,7 @@ func TestWordsFromOthersStayText(t *testing.T) {
 				}
 			}
 		}
-		if d := s.json(exitUnknown); d.Nodes[1].Name != hostile || d.StuckAttachments[0].Error != hostile || d.Verdict != inspection.Unknown {
+		if d := s.json(exitUnknown); d.Nodes[1].Name != hostile || d.StuckAttachments[0].Error != hostile || d.Verdict != inspect.Unknown {
 			s.Errorf("JSON changed the words: %+v", d)
 		}
 	})

@@ -1,4 +1,4 @@
-package inspection
+package inspect
 
 import (
 	"cmp"
@@ -155,7 +155,7 @@ func (in *inspection) overdue(pods []*v1.Pod) map[types.NamespacedName]time.Dura
 func describeConflict(c volumes.Conflict, overdue map[types.NamespacedName]time.Duration) Conflict {
 	conflict := Conflict{
 		Pod: c.Pod.String(), Node: c.Node, Volume: c.Volume, Holder: c.Holder, Attachment: c.Attachment,
-		Cause: string(c.Cause), Blockers: []string{}, Why: c.Message(), Differs: !c.Cause.Transient(),
+		Cause: c.Cause, Blockers: []string{}, Why: c.Message(), Differs: !c.Cause.Transient(),
 	}
 	for _, blocker := range c.Blockers {
 		conflict.Blockers = append(conflict.Blockers, blocker.String())

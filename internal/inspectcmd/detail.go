@@ -1,18 +1,18 @@
-package command
+package inspectcmd
 
 import (
 	"cmp"
 	"fmt"
 	"strings"
 
-	"github.com/ccmkit/ccmkit/examples/inspect/internal/inspection"
+	"github.com/ccmkit/ccmkit/inspect"
 )
 
 // detail describes the document's only Node.
 func detail(d document) string {
 	var p page
 	n := d.Nodes[0]
-	instance := n.Instance.State
+	instance := string(n.Instance.State)
 	if !strings.EqualFold(strings.ReplaceAll(n.Instance.Detail, " ", ""), instance) {
 		instance += inBrackets("", n.Instance.Detail)
 	}
@@ -22,6 +22,9 @@ func detail(d document) string {
 	}
 	fields := [][]string{
 		{"Name:", n.Name}, {"Provider ID:", cmp.Or(n.ProviderID, none)}, {"Status:", n.Status}, {"Heartbeat:", last}, {"Instance:", instance},
+	}
+	if n.StoppedAt != "" {
+		fields = append(fields, []string{"Stopped:", "by the controller at " + n.StoppedAt + inBrackets("", n.StoppedBecause)})
 	}
 	label := "Taints:"
 	for _, taint := range n.Taints {
@@ -35,17 +38,17 @@ func detail(d document) string {
 	}
 	p.columns("", fields)
 
-	p.section("Routes:", "DESTINATION STATE TARGET", each(n.Routes, func(r inspection.Route) []string {
+	p.section("Routes:", "DESTINATION STATE TARGET", each(n.Routes, func(r inspect.Route) []string {
 		return []string{r.Destination, r.State, targets(r)}
 	}))
-	p.section("What the controllers would do:", "CONTROLLER ACTION WHY", each(n.Steps, func(s inspection.Step) []string {
+	p.section("What the controllers would do:", "CONTROLLER ACTION WHY", each(n.Steps, func(s inspect.Step) []string {
 		return []string{s.Controller, action(s.Action), s.Why}
 	}))
 	p.volumes(d.Report)
 	for _, c := range d.VolumeConflicts {
 		p.paragraph(append([]string{"Why " + c.Pod + " waits:"}, wrapped("  ", c.Why)...)...)
 	}
-	if d.Verdict == inspection.Unknown {
+	if d.Verdict == inspect.Unknown {
 		p.paragraph(d.verdict())
 	} else {
 		p.paragraph(fmt.Sprintf("Cluster %s %s on this Node.", d.sides(), strings.ToLower(string(d.Verdict))))

@@ -1,4 +1,4 @@
-package command
+package inspectcmd
 
 import (
 	"cmp"
@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ccmkit/ccmkit/examples/inspect/internal/inspection"
+	"github.com/ccmkit/ccmkit/inspect"
 )
 
 // overview is a table of the Nodes, then all else, and last the verdict.
@@ -16,22 +16,26 @@ func overview(d document, hasCIDRs bool) string {
 	if len(d.Nodes) > 0 {
 		p.columns("", append([][]string{strings.Fields("NAME STATUS HEARTBEAT INSTANCE ROUTES ACTION WHY")}, each(d.Nodes, d.nodeRow)...))
 	}
-	p.section("Orphan routes:", "DESTINATION TARGET ACTION WHY", each(d.OrphanRoutes, func(r inspection.Route) []string {
+	stopped := slices.DeleteFunc(slices.Clone(d.Nodes), func(n inspect.Node) bool { return n.StoppedAt == "" })
+	p.section("Machines that the controller stopped:", "NODE AT INSTANCE WHY", each(stopped, func(n inspect.Node) []string {
+		return []string{n.Name, n.StoppedAt, string(n.Instance.State), n.StoppedBecause}
+	}))
+	p.section("Orphan routes:", "DESTINATION TARGET ACTION WHY", each(d.OrphanRoutes, func(r inspect.Route) []string {
 		return []string{r.Destination, targets(r), action(r.Action), r.Why}
 	}))
-	p.section("Foreign routes, which are left alone:", "DESTINATION TARGET", each(d.ForeignRoutes, func(r inspection.Route) []string {
+	p.section("Foreign routes, which are left alone:", "DESTINATION TARGET", each(d.ForeignRoutes, func(r inspect.Route) []string {
 		return []string{r.Destination, targets(r)}
 	}))
 	p.volumes(d.Report)
-	p.section("Services that wait for their load balancer:", "NAME REASON AGE WHY", each(d.WaitingServices, func(s inspection.Service) []string {
+	p.section("Services that wait for their load balancer:", "NAME REASON AGE WHY", each(d.WaitingServices, func(s inspect.Service) []string {
 		return []string{s.Name, s.Reason, age(s.Age), s.Why}
 	}))
-	p.section("Route quota:", "FAMILY USED NEEDED QUOTA HEADROOM SOURCE", each(d.RouteQuotas, func(q inspection.Quota) []string {
+	p.section("Route quota:", "FAMILY USED NEEDED QUOTA HEADROOM SOURCE", each(d.RouteQuotas, func(q inspect.Quota) []string {
 		return slices.Concat([]string{q.Family}, each([]int{q.Used, q.Needed, q.Limit, q.Headroom}, strconv.Itoa), []string{q.Source})
 	}))
 
 	ending := []string{d.verdict()}
-	if slices.ContainsFunc(d.RouteQuotas, func(q inspection.Quota) bool { return q.Headroom < 0 }) {
+	if slices.ContainsFunc(d.RouteQuotas, func(q inspect.Quota) bool { return q.Headroom < 0 }) {
 		ending = append(ending, "The routes do not fit into that quota. Raise it, or if yours is higher, pass --route-quota.")
 	}
 	if d.hasNoRoute() {
@@ -39,29 +43,34 @@ func overview(d document, hasCIDRs bool) string {
 	}
 	if !hasCIDRs {
 		ending = append(ending, "Routes were not checked. If the cloud routes Pod traffic, pass --cluster-cidr.")
+	} else if d.can.Routes == nil {
+		ending = append(ending, "Routes were not checked, since the provider has none.")
 	}
-	if !d.ServicesChecked && d.Verdict != inspection.Unknown {
+	if d.can.Instances == nil {
+		ending = append(ending, "Machines were not checked, since the provider knows none.")
+	}
+	if !d.ServicesChecked && d.Verdict != inspect.Unknown {
 		ending = append(ending, "Services were not checked. To see those that wait for a load balancer, allow list on services.")
 	}
-	if d.Verdict == inspection.Differ && len(d.Nodes) > 0 {
+	if d.Verdict == inspect.Differ && len(d.Nodes) > 0 {
 		ending = append(ending, "Nothing was changed. Add a Node's name for detail.")
 	}
 	p.paragraph(ending...)
 	return p.String()
 }
 
-func (d document) nodeRow(n inspection.Node) []string {
+func (d document) nodeRow(n inspect.Node) []string {
 	var actions []string
 	for _, step := range n.Steps {
-		if step.Action != inspection.NoAction && !slices.Contains(actions, step.Action) {
-			actions = append(actions, step.Action)
+		if step.Action != inspect.ActionNone && !slices.Contains(actions, string(step.Action)) {
+			actions = append(actions, string(step.Action))
 		}
 	}
 	routes := unknown
 	if d.RoutesChecked {
-		routes = joined(slices.Compact(each(n.Routes, func(r inspection.Route) string { return r.State })))
+		routes = joined(slices.Compact(each(n.Routes, func(r inspect.Route) string { return r.State })))
 	}
-	return []string{n.Name, n.Status, heartbeat(n), n.Instance.State, routes, joined(actions), n.Why}
+	return []string{n.Name, n.Status, heartbeat(n), string(n.Instance.State), routes, joined(actions), n.Why}
 }
 
 // hasNoRoute reports whether some Node lacks a route, and none has one.
@@ -77,8 +86,8 @@ func (d document) hasNoRoute() (lacking bool) {
 	return lacking
 }
 
-func targets(r inspection.Route) string {
-	return joined(each(r.Targets, func(t inspection.Target) string {
+func targets(r inspect.Route) string {
+	return joined(each(r.Targets, func(t inspect.Target) string {
 		name := cmp.Or(t.Node, t.ProviderID, t.Address, unknown)
 		switch {
 		case t.Blackhole:
@@ -90,18 +99,18 @@ func targets(r inspection.Route) string {
 	}))
 }
 
-func heartbeat(n inspection.Node) string {
+func heartbeat(n inspect.Node) string {
 	if n.HeartbeatAge == nil {
 		return unknown
 	}
 	return age(*n.HeartbeatAge)
 }
 
-func (p *page) volumes(r inspection.Report) {
-	p.section("Pods that wait for a volume:", "POD NODE VOLUME HOLDER CAUSE BLOCKERS", each(r.VolumeConflicts, func(c inspection.Conflict) []string {
-		return []string{c.Pod, c.Node, c.Volume, c.Holder, c.Cause, joined(c.Blockers)}
+func (p *page) volumes(r inspect.Report) {
+	p.section("Pods that wait for a volume:", "POD NODE VOLUME HOLDER CAUSE BLOCKERS", each(r.VolumeConflicts, func(c inspect.Conflict) []string {
+		return []string{c.Pod, c.Node, c.Volume, c.Holder, string(c.Cause), joined(c.Blockers)}
 	}))
-	p.section("Stuck VolumeAttachments:", "NAME NODE VOLUME OPERATION AGE ERROR", each(r.StuckAttachments, func(a inspection.Attachment) []string {
+	p.section("Stuck VolumeAttachments:", "NAME NODE VOLUME OPERATION AGE ERROR", each(r.StuckAttachments, func(a inspect.Attachment) []string {
 		return []string{a.Name, a.Node, cmp.Or(a.Volume, "<inline>"), a.Operation, age(a.Age), cmp.Or(a.Error, none)}
 	}))
 }
@@ -113,14 +122,16 @@ func (d document) sides() string {
 
 func (d document) verdict() string {
 	sides := d.sides()
-	if d.Verdict == inspection.Unknown {
+	if d.Verdict == inspect.Unknown {
 		return fmt.Sprintf("Could not tell whether cluster %s agree.", sides)
 	}
-	if d.Verdict == inspection.Agree {
+	if d.Verdict == inspect.Agree {
 		return fmt.Sprintf("Cluster %s agree on %s.", sides, count(len(d.Nodes), "Node"))
 	}
 	var parts []string
-	nodes, routes, volumes := d.Differences()
+	nodes := howMany(d.Nodes, func(n inspect.Node) bool { return n.Differs })
+	routes := howMany(d.OrphanRoutes, func(r inspect.Route) bool { return r.Differs })
+	volumes := howMany(d.VolumeConflicts, func(c inspect.Conflict) bool { return c.Differs }) + len(d.StuckAttachments)
 	if nodes > 0 {
 		parts = append(parts, fmt.Sprintf("%d of %s", nodes, count(len(d.Nodes), "Node")))
 	}

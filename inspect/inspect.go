@@ -1,47 +1,22 @@
-// Package inspection reads a cluster and its cloud once, and asks the controllers'
-// own pure functions what they would do.
-package inspection
+// Package inspect compares a cluster with its cloud, and reports what ccmkit's
+// controllers would do about each Node and why. It works with any provider, writes
+// nothing, and needs no manager to be running.
+//
+// It reads the cluster and the cloud once, and asks the controllers' own pure
+// functions. For the same as a subcommand of a manager, see ccm.NewInspectCommand.
+package inspect
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/nodelifecycle"
-	"github.com/ccmkit/ccmkit/routes"
 )
-
-// Options are the controllers' own, as the manager would set them, and a few more.
-type Options struct {
-	// Routes without ClusterCIDRs leaves the routes out.
-	Routes    routes.Options
-	Health    nodelifecycle.Options
-	Lifecycle cloudnode.LifecycleOptions
-	// ExcludeNodes applies to every controller. Nil or empty excludes none.
-	ExcludeNodes labels.Selector
-	// RouteQuota, unless zero, takes the place of the provider's usual quota.
-	RouteQuota int
-	// Now tells the API server's time.
-	Now func() time.Time
-	// Prepare, unless nil, sees the Nodes before the cloud is asked about them.
-	Prepare func(cloudprovider.CloudProvider, []*v1.Node)
-}
-
-// Validate returns the error that the controllers would give for the options.
-func (o Options) Validate() error {
-	if len(o.Routes.ClusterCIDRs) > 0 {
-		if _, err := routes.Plan(nil, nil, o.Routes); err != nil {
-			return err
-		}
-	}
-	_, err := cloudnode.PlanLifecycle("", nil, o.Lifecycle, time.Time{})
-	return err
-}
 
 // inspection is one look at a cluster and its cloud.
 type inspection struct {
@@ -64,40 +39,42 @@ type subject struct {
 	// silence is nil if the Leases could not be read.
 	silence *time.Duration
 	entry   Node
+	// findings become the entry's steps.
+	findings []finding
 }
 
-// Run only lists and looks up. It reports whatever it could not read as a doubt,
-// and goes on with the rest.
-func Run(ctx context.Context, client kubernetes.Interface, cloud cloudprovider.CloudProvider, opts Options) Report {
-	in := &inspection{opts: opts, client: client, report: Report{}.filled()}
-	in.opts.Routes.ExcludeNodes, in.opts.Health.ExcludeNodes, in.opts.Lifecycle.ExcludeNodes = opts.ExcludeNodes, opts.ExcludeNodes, opts.ExcludeNodes
-	if regional, ok := cloud.(interface{ Region() string }); ok {
-		in.report.Region = regional.Region()
+// Run inspects a cluster. It only lists objects and asks the cloud. For a provider that
+// was written for k8s.io/cloud-provider, pass what upstream.From returns.
+//
+// Its only errors are invalid arguments. Whatever it cannot read, or cannot read before
+// ctx ends, becomes one of the report's [Report.Doubts], and it goes on with the rest.
+func Run(ctx context.Context, client kubernetes.Interface, cloud cloudprovider.CloudProvider, opts Options) (Report, error) {
+	if client == nil {
+		return Report{}, errors.New("the client is nil; pass one, such as fake.NewCluster()")
 	}
-	in.doubt(in.run(ctx, cloud))
+	cloud, err := cloudprovider.Wrap(cloud, cloudprovider.WrapOptions{})
+	if err := errors.Join(err, opts.Validate()); err != nil {
+		return Report{}, err
+	}
+	in := &inspection{opts: opts.withDefaults(), client: client, cloud: cloud, report: Report{Region: cloud.Capabilities().Region}}
+	in.doubt(in.run(ctx))
 	if len(in.report.Doubts) > 0 {
 		in.doubt(context.Cause(ctx))
 	}
 	for _, s := range in.nodes {
 		in.report.Nodes = append(in.report.Nodes, s.finish())
 	}
-	return in.report.concluded()
+	return in.report.filled().concluded(), nil
 }
 
 // run returns an error only if nothing can be said.
-func (in *inspection) run(ctx context.Context, cloud cloudprovider.CloudProvider) (err error) {
-	if in.cloud, err = cloudprovider.Wrap(cloud, cloudprovider.WrapOptions{}); err != nil {
-		return err
-	}
+func (in *inspection) run(ctx context.Context) error {
 	if err := in.readNodes(ctx); err != nil {
 		return err
 	}
 	in.doubt(in.readHeartbeats(ctx))
 	in.doubt(in.inspectVolumes(ctx))
 	in.doubt(in.inspectServices(ctx))
-	if in.opts.Prepare != nil {
-		in.opts.Prepare(cloud, objectsOf(in.nodes))
-	}
 	if in.cloud.Capabilities().Instances != nil {
 		in.opts.Health.Cloud = in.cloud
 		in.lookUpInstances(ctx)

@@ -1,4 +1,4 @@
-package inspection
+package inspect
 
 import (
 	"cmp"
@@ -21,9 +21,17 @@ import (
 // healthController is ccm.NodeHealthController, whose package would link the API server.
 const healthController = "node-health-controller"
 
+// finding is a step of the report.
+type finding struct {
+	Step
+	// routine means that it is what every healthy Node has.
+	routine bool
+}
+
 func newSubject(node *v1.Node) *subject {
 	s := &subject{Observation: cloudnode.Observation{Node: node}, entry: Node{
-		Name: node.Name, ProviderID: node.Spec.ProviderID, Status: statusOf(node), Instance: Instance{State: stateNotAsked},
+		Name: node.Name, ProviderID: node.Spec.ProviderID, Status: statusOf(node), Instance: Instance{State: InstanceNotAsked},
+		StoppedAt: node.Annotations[cloudnode.StoppedAtAnnotation], StoppedBecause: node.Annotations[cloudnode.StoppedBecauseAnnotation],
 	}}
 	for _, taint := range node.Spec.Taints {
 		s.entry.Taints = append(s.entry.Taints, taint.ToString())
@@ -45,16 +53,21 @@ func statusOf(node *v1.Node) string {
 
 func (s *subject) ready() bool { return nodes.Readiness(s.Node) == v1.ConditionTrue }
 
-func (s *subject) add(step Step) { s.entry.Steps = append(s.entry.Steps, step) }
+func (s *subject) add(f finding) { s.findings = append(s.findings, f) }
+
+// rank is lowest for what matters most.
+func (f finding) rank() int {
+	return slices.Index([]bool{f.Differs && f.Action != ActionNone, f.Differs, !f.routine, true}, true)
+}
 
 func (s *subject) finish() Node {
-	rank := func(step Step) int {
-		return slices.Index([]bool{step.Differs && step.Action != NoAction, step.Differs, !step.routine, true}, true)
-	}
 	n := s.entry
-	n.Taints, n.Routes, n.Steps = orEmpty(n.Taints), orEmpty(n.Routes), orEmpty(n.Steps)
-	slices.SortStableFunc(n.Steps, func(a, b Step) int { return cmp.Compare(rank(a), rank(b)) })
-	if len(n.Steps) > 0 && !n.Steps[0].routine {
+	n.Taints, n.Routes, n.Steps = orEmpty(n.Taints), orEmpty(n.Routes), []Step{}
+	slices.SortStableFunc(s.findings, func(a, b finding) int { return cmp.Compare(a.rank(), b.rank()) })
+	for _, f := range s.findings {
+		n.Steps = append(n.Steps, f.Step)
+	}
+	if len(s.findings) > 0 && !s.findings[0].routine {
 		n.Differs, n.Why = n.Steps[0].Differs, n.Steps[0].Why
 	}
 	return n
@@ -92,8 +105,10 @@ func (in *inspection) checkStop(ctx context.Context, s *subject, d cloudnode.Dec
 	return d
 }
 
-func (s *subject) lifecycleStep(d cloudnode.Decision) Step {
-	step := Step{Controller: names.CloudNodeLifecycleController, Action: string(d.Action), Reason: string(d.Reason), Why: d.Message}
+func (s *subject) lifecycleStep(d cloudnode.Decision) finding {
+	step := finding{Step: Step{
+		Controller: names.CloudNodeLifecycleController, Action: Action(d.Action), Reason: string(d.Reason), Why: d.Message,
+	}}
 	switch {
 	case d.Action == cloudnode.ActionNone && d.Reason == cloudnode.ReasonReady:
 		if step.Differs = s.machineIsOff(); step.Differs {
@@ -126,19 +141,18 @@ func (s *subject) machineIsOff() bool {
 
 // fate is the machine's state as a sentence has it.
 func (s *subject) fate() string {
-	if s.entry.Instance.State == stateNotFound {
+	if s.entry.Instance.State == InstanceNotFound {
 		return "not found"
 	}
-	return strings.ToLower(s.entry.Instance.State)
+	return strings.ToLower(string(s.entry.Instance.State))
 }
 
 func (in *inspection) evaluateHealth() {
 	for _, s := range in.where(func(s *subject) bool { return s.silence != nil }) {
 		d := nodelifecycle.Evaluate(s.Node, nodelifecycle.Observation{Now: in.now, Silence: *s.silence, Instance: s.Instance}, in.opts.Health)
-		s.add(Step{
-			Controller: healthController, Action: string(d.Action), Why: d.Message,
-			Differs: d.Action == nodelifecycle.ActionMarkUnknown, routine: d.Action == nodelifecycle.ActionNone,
-		})
+		step := Step{Controller: healthController, Action: Action(d.Action), Why: d.Message}
+		step.Differs = d.Action == nodelifecycle.ActionMarkUnknown
+		s.add(finding{Step: step, routine: d.Action == nodelifecycle.ActionNone})
 	}
 }
 
@@ -147,6 +161,7 @@ func (in *inspection) planInitialization(ctx context.Context) {
 	if capability == nil {
 		return
 	}
+	ctx = in.forLookups(ctx)
 	asked := in.where(func(s *subject) bool {
 		return !s.excluded && nodes.Taint(s.Node, cloudproviderapi.TaintExternalCloudProvider) != nil
 	})
@@ -154,7 +169,7 @@ func (in *inspection) planInitialization(ctx context.Context) {
 		return capability.LookupMetadata(ctx, cloudprovider.LookupMetadataRequest{Nodes: nodes})
 	}, func(metadata *cloudprovider.InstanceMetadata) *error { return &metadata.Err })
 	for s, metadata := range answers {
-		s.add(initializationStep(s.Node, metadata))
+		s.add(finding{Step: initializationStep(s.Node, metadata)})
 	}
 	in.doubtAnswers("describe", asked, func(s *subject) error {
 		if err := answers[s].Err; !errors.Is(err, cloudprovider.ErrNotFound) {
