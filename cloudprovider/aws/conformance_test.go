@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"strings"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -30,7 +31,10 @@ func TestConformance(t *testing.T) {
 		return func(_ context.Context, node *v1.Node) error { a.SetState(ids[node.Name], state); return nil }
 	}
 	codes := map[error]string{cloudprovider.ErrThrottled: awsserver.Throttled, cloudprovider.ErrDenied: awsserver.Denied, nil: awsserver.Internal}
+	var report strings.Builder
 	noError(t, providertest.Check(t.Context(), a.provider, providertest.Harness{
+		Report:          &report,
+		CountRequests:   a.CallCounts,
 		ClusterName:     cluster,
 		ClusterCIDRs:    []netip.Prefix{clusterCIDR, netip.MustParsePrefix("fd00:10:244::/56")},
 		Launch:          launch("m5.large"),
@@ -54,6 +58,9 @@ func TestConformance(t *testing.T) {
 		},
 		RemoveResource: func(_ context.Context, ref cloudprovider.ResourceRef) error { a.Remove(ref.ID); return nil },
 	}))
+	if !strings.Contains(report.String(), " 0 warned, ") {
+		t.Error(&report)
+	}
 }
 
 func (a *account) createResource(_ context.Context, spec providertest.ResourceSpec) (cloudprovider.ResourceRef, error) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,21 +18,31 @@ import (
 
 func TestConformanceOverLoopback(t *testing.T) {
 	c := onLoopback(t)
-	must(t, providertest.Check(t.Context(), c.unconfined(), c.harness(gceserver.DefaultNetwork)))
+	c.conforms(t, gceserver.DefaultNetwork)
 }
 
 func TestConformanceOnASlowCloudWithShortPages(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *cloud) {
 		c.Behave(gceserver.Behavior{PageSize: 2, EmptyPages: true, OperationTime: 3 * time.Second})
-		must(t, providertest.Check(t.Context(), c.unconfined(), c.harness(gceserver.DefaultNetwork)))
+		c.conforms(t, gceserver.DefaultNetwork)
 	})
 }
 
 func TestConformanceOnASharedVPC(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *cloud) {
-		network := c.shareVPC()
-		must(t, providertest.Check(t.Context(), c.unconfined(), c.harness(network)))
+		c.conforms(t, c.shareVPC())
 	})
+}
+
+func (c *cloud) conforms(t *testing.T, network gceserver.Link) {
+	t.Helper()
+	var report strings.Builder
+	h := c.harness(network)
+	h.Report = &report
+	must(t, providertest.Check(t.Context(), c.unconfined(), h))
+	if !strings.Contains(report.String(), " 0 warned, ") {
+		t.Error(&report)
+	}
 }
 
 func on(network gceserver.Link) func(*gceserver.Resource) {
@@ -56,6 +67,13 @@ func (c *cloud) harness(network gceserver.Link) providertest.Harness {
 		LaunchEphemeral: func(context.Context) (*v1.Node, error) { return c.launch(name(), on(network), withLocalSSD), nil },
 		Refuse:          func(kind error) func() { return inject(gceserver.Fault{Err: refusals[kind]}) },
 		Hang:            func() func() { return inject(gceserver.Fault{Hang: true}) },
+		CountRequests: func() map[string]int {
+			counts := map[string]int{}
+			for _, call := range c.Server.Calls("") {
+				counts[call.Method]++
+			}
+			return counts
+		},
 		CreateDisk: func(context.Context) (cloudprovider.DiskID, error) {
 			return cloudprovider.DiskID(c.AddDisk(zoneA, name())), nil
 		},

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -28,8 +27,8 @@ type flawed struct {
 	listed   func([]cp.Route, error) ([]cp.Route, error)
 	create   func(*fake.Cloud, *cp.CreateRouteRequest) (done func())
 	created  func(cp.Route, error) (cp.Route, error)
+	delete   func(*fake.Cloud, cp.Route)
 	deleted  func(error) error
-	retries  bool
 }
 
 func (f flawed) Name() string { return "flawed" }
@@ -57,10 +56,6 @@ func (f flawed) LookupInstances(ctx context.Context, req cp.LookupInstancesReque
 		f.nodes(req.Nodes)
 	}
 	statuses, err := f.cloud.Capabilities().Instances.LookupInstances(through(f.ctx, ctx), req)
-	for f.retries && errors.Is(err, cp.ErrThrottled) {
-		time.Sleep(time.Second)
-		statuses, err = f.cloud.Capabilities().Instances.LookupInstances(ctx, req)
-	}
 	for i := 0; f.status != nil && i < len(statuses); i++ {
 		f.status(&statuses[i])
 	}
@@ -92,17 +87,15 @@ func (f flawed) CreateRoute(ctx context.Context, req cp.CreateRouteRequest) (cp.
 }
 
 func (f flawed) DeleteRoute(ctx context.Context, req cp.DeleteRouteRequest) error {
+	if f.delete != nil {
+		f.delete(f.cloud, req.Route)
+	}
 	return through(f.deleted, through(f.err, f.cloud.Capabilities().Routes.DeleteRoute(ctx, req)))
 }
 
-func (f flawed) check(t *testing.T, errorsLackKinds bool) (err error) {
-	synctest.Test(t, func(t *testing.T) {
-		f.cloud = fake.NewCloud(fake.CloudOptions{})
-		h := harnessFor(f.cloud)
-		h.ErrorsLackKinds = errorsLackKinds
-		err = providertest.Check(t.Context(), f, h)
-	})
-	return err
+func (f flawed) on(cloud *fake.Cloud) cp.CloudProvider {
+	f.cloud = cloud
+	return f
 }
 
 func withoutKind(err error) error {
@@ -133,66 +126,96 @@ func listing(keep func(*cp.Route) bool) flawed {
 	}}
 }
 
-func TestALookupsFlawIsNamedWithItsRemedy(t *testing.T) {
+func lookupFlaws() []flaw {
 	gone, stopped := cp.InstanceStatus{State: cp.InstanceGone}, cp.InstanceStatus{State: cp.InstanceStopped}
-	testFlaws(t, []flaw{
-		{"stopped is gone", calling("stopped", gone), "is Gone, want Stopped; a machine that is powered off still exists"},
-		{"stopping is stopped", calling("stopping", stopped), "after BeginStop, LookupInstances says"},
-		{"suspended is stopped", calling("suspended", stopped), "or InstanceStopped with MayResume"},
-		{"terminated is stopped", calling("terminated", stopped), "even while the cloud still lists it"},
-		{"not found is terminated", calling("not found", cp.InstanceStatus{State: cp.InstanceGone, Terminated: true}), "never existed is Terminated"},
-		{"foreign is gone", calling("Foreign", gone), "report InstanceForeign, or set MayBeForeign"},
-		{"an error is gone", flawed{statuses: func(s []cp.InstanceStatus, err error) ([]cp.InstanceStatus, error) {
-			if err != nil {
-				return []cp.InstanceStatus{gone}, nil
-			}
-			return s, nil
-		}}, "says that a running machine is Gone although the cloud refuses it"},
-		{"answers out of order", flawed{statuses: func(s []cp.InstanceStatus, err error) ([]cp.InstanceStatus, error) {
+	const running, separate = "a running machine is present", "each Node gets its own status"
+	const usable = "a machine's metadata can initialize its Node"
+	return []flaw{
+		{running, "find a machine by its Node's provider ID", calling("running", gone)},
+		{running, "changed its request", flawed{nodes: func(nodes []*v1.Node) { nodes[0].Labels = nil }}},
+		{running, "panic: oops; return an error instead", flawed{nodes: func([]*v1.Node) { panic("oops") }}},
+		{"a stopped machine is not gone", "is Gone, want Stopped; a machine that is powered off still exists", calling("stopped", gone)},
+		{"a stopping machine may still write", "after BeginStop, LookupInstances says", calling("stopping", stopped)},
+		{"a suspended machine may resume", "or InstanceStopped with MayResume", calling("suspended", stopped)},
+		{"a terminated machine is gone", "even while the cloud still lists it", calling("terminated", stopped)},
+		{separate, "never existed is Terminated", calling("not found", cp.InstanceStatus{State: cp.InstanceGone, Terminated: true})},
+		{separate, "report InstanceForeign, or set MayBeForeign", calling("Foreign", gone)},
+		{separate, "answer in the request's order", flawed{statuses: func(s []cp.InstanceStatus, err error) ([]cp.InstanceStatus, error) {
 			slices.Reverse(s)
 			return s, err
-		}}, "answer in the request's order"},
-		{"the missing are left out", flawed{statuses: func(s []cp.InstanceStatus, err error) ([]cp.InstanceStatus, error) {
+		}}},
+		{separate, "gave 4 answers about 5 Nodes", flawed{statuses: func(s []cp.InstanceStatus, err error) ([]cp.InstanceStatus, error) {
 			return slices.DeleteFunc(s, func(s cp.InstanceStatus) bool { return s.Detail == "not found" }), err
-		}}, "gave 4 answers about 5 Nodes"},
-		{"changes its Nodes", flawed{nodes: func(nodes []*v1.Node) { nodes[0].Labels = nil }}, "changed its request"},
-		{"panics", flawed{nodes: func([]*v1.Node) { panic("oops") }}, "panic: oops; return an error instead"},
-		{"ignores its context", flawed{ctx: context.WithoutCancel}, "LookupInstances was still running 30s after its deadline"},
-		{"retries", flawed{retries: true}, "do not retry, since that hides throttling"},
-		{"no addresses", flawed{metadata: func(_ cp.LookupMetadataRequest, m *cp.InstanceMetadata) { m.Addresses = nil }}, "has no addresses"},
-		{"a URL for a zone", flawed{metadata: func(_ cp.LookupMetadataRequest, m *cp.InstanceMetadata) { m.Zone = "zones/a" }}, "would refuse the labels"},
-		{"addresses move", flawed{metadata: func(req cp.LookupMetadataRequest, m *cp.InstanceMetadata) {
+		}}},
+		{usable, "has no addresses", flawed{metadata: func(_ cp.LookupMetadataRequest, m *cp.InstanceMetadata) { m.Addresses = nil }}},
+		{usable, "would refuse the labels", flawed{metadata: func(_ cp.LookupMetadataRequest, m *cp.InstanceMetadata) { m.Zone = "zones/a" }}},
+		{usable, "in the same order", flawed{metadata: func(req cp.LookupMetadataRequest, m *cp.InstanceMetadata) {
 			if req.AddressesOnly {
 				slices.Reverse(m.Addresses)
 			}
-		}}, "in the same order"},
-		{"no kinds", flawed{err: withoutKind}, `does not return the kind "throttled"`},
-	})
+		}}},
+		{"each Node gets its own metadata", "give it the kind ErrNotFound", flawed{err: withoutKind}},
+	}
 }
 
-func TestARoutesFlawIsNamedWithItsRemedy(t *testing.T) {
-	testFlaws(t, []flaw{
-		{"IPv6 is not listed", listing(func(r *cp.Route) bool { return r.Destination.Addr().Is4() }), "list every page and IP family"},
-		{"blackholes are not listed", listing(func(r *cp.Route) bool { return !r.Blackhole }), "or it is never deleted"},
-		{"no targets", listing(func(r *cp.Route) bool { r.Target = cp.RouteTarget{}; return true }), "list the target's provider ID or Node name"},
-		{"a useless handle", listing(func(r *cp.Route) bool { r.Handle = cp.RouteName("x"); return true }), "put all that a delete needs into the handle"},
-		{"a failed listing is empty", flawed{listed: func(r []cp.Route, _ error) ([]cp.Route, error) { return r, nil }}, "ListRoutes leaves out a route that exists"},
-		{"taken is success", flawed{created: func(r cp.Route, err error) (cp.Route, error) {
-			if errors.Is(err, cp.ErrAlreadyExists) {
-				return r, nil
-			}
-			return r, err
-		}}, "return ErrAlreadyExists if another target has the destination"},
-		{"taken has no kind", flawed{err: withoutKind}, "for a route that exists, return nil or ErrAlreadyExists"},
-		{"gone before has no kind", flawed{deleted: withoutKind}, "for a route that is gone, return nil or ErrNotFound"},
-		{"every failure is not found", flawed{deleted: func(err error) error { return cp.WithKind(err, cp.ErrNotFound) }}, "give it no kind, since the outcome is unknown"},
-		{"a failed delete is success", flawed{deleted: func(error) error { return nil }}, "DeleteRoute reports success although the cloud refuses it"},
-		{"needs a provider ID", flawed{create: func(_ *fake.Cloud, req *cp.CreateRouteRequest) func() {
+func routeFlaws() []flaw {
+	const roundTrip = "a route is listed until it is deleted"
+	takenIsSuccess := flawed{created: func(r cp.Route, err error) (cp.Route, error) {
+		if errors.Is(err, cp.ErrAlreadyExists) {
+			return r, nil
+		}
+		return r, err
+	}}
+	deletesFirst := flawed{create: func(cloud *fake.Cloud, req *cp.CreateRouteRequest) func() {
+		cloud.RemoveRoutes(req.Destination)
+		return func() {}
+	}}
+	return []flaw{
+		{roundTrip, "list every page and IP family", listing(func(r *cp.Route) bool { return r.Destination.Addr().Is4() })},
+		{roundTrip, "list the target's provider ID or Node name", listing(func(r *cp.Route) bool { r.Target = cp.RouteTarget{}; return true })},
+		{roundTrip, "put all that a delete needs into the handle", listing(func(r *cp.Route) bool { r.Handle = cp.RouteName("x"); return true })},
+		{roundTrip, "for a route that is gone, return nil or ErrNotFound", flawed{deleted: withoutKind}},
+		{"a route can be deleted as it was created", "describe the route as a listing would", flawed{created: func(r cp.Route, err error) (cp.Route, error) {
+			return cp.Route{Handle: r.Handle}, err
+		}}},
+		{"a Node with no provider ID can be routed", "find a target that has no provider ID", flawed{create: func(_ *fake.Cloud, req *cp.CreateRouteRequest) func() {
 			req.Target.NodeName = ""
 			return func() {}
-		}}, "find a target that has no provider ID"},
-		{"rewrites the whole table", flawed{create: rewriteTable}, "of which none may undo another"},
-	})
+		}}},
+		{"creating a route twice is harmless", "for a route that exists, return nil or ErrAlreadyExists", flawed{err: withoutKind}},
+		{"a taken destination is no false success", "return ErrAlreadyExists if another target has the destination", takenIsSuccess},
+		{"a route is kept on request", "CreateRoute with KeepExisting succeeded", deletesFirst},
+		{"a route is not given up for a machine that is gone", "is not listed", deletesFirst},
+		{"a route is not given up for a machine that is gone", "check the target before the destination", flawed{created: func(r cp.Route, err error) (cp.Route, error) {
+			return r, cp.WithKind(err, cp.ErrAlreadyExists)
+		}}},
+		{"a unique handle deletes no later route", "whose UniqueHandle was set", flawed{delete: func(cloud *fake.Cloud, r cp.Route) {
+			cloud.RemoveRoutes(r.Destination)
+		}}},
+		{"a route outlives its machine", "or it is never deleted", listing(func(r *cp.Route) bool { return !r.Blackhole })},
+		{"calls may run at once", "of which none may undo another", flawed{create: rewriteTable}},
+	}
+}
+
+func failureFlaws() []flaw {
+	const cancelled, throttled = "a cancelled call gives no false answer", "throttling has its kind"
+	errorIsGone := flawed{statuses: func(s []cp.InstanceStatus, err error) ([]cp.InstanceStatus, error) {
+		if err != nil {
+			return []cp.InstanceStatus{{State: cp.InstanceGone}}, nil
+		}
+		return s, nil
+	}}
+	return []flaw{
+		{cancelled, "ListRoutes leaves out a route that exists", flawed{listed: func(r []cp.Route, _ error) ([]cp.Route, error) { return r, nil }}},
+		{"a call returns when its context ends", "LookupInstances was still running 30s after its deadline", flawed{ctx: context.WithoutCancel}},
+		{throttled, "says that a running machine is Gone although the cloud refuses it", errorIsGone},
+		{throttled, "DeleteRoute reports success although the cloud refuses it", flawed{deleted: func(error) error { return nil }}},
+		{throttled, `does not return the kind "throttled"`, flawed{err: withoutKind}},
+		{"a denial has its kind", `does not return the kind "denied"`, flawed{err: withoutKind}},
+		{"an internal error has no kind", "give it no kind, since the outcome is unknown", flawed{deleted: func(err error) error {
+			return cp.WithKind(err, cp.ErrNotFound)
+		}}},
+	}
 }
 
 // rewriteTable loses the routes that others create while this one is being created.
@@ -209,18 +232,6 @@ func rewriteTable(cloud *fake.Cloud, req *cp.CreateRouteRequest) func() {
 	}
 }
 
-type flaw struct {
-	name     string
-	provider flawed
-	want     string
-}
-
-func testFlaws(t *testing.T, flaws []flaw) {
-	for _, f := range flaws {
-		t.Run(f.name, func(t *testing.T) { wantBreach(t, f.provider.check(t, false), f.want) })
-	}
-}
-
 func TestAProviderThatKnowsLittlePasses(t *testing.T) {
 	modest := flawed{
 		err:     withoutKind,
@@ -231,7 +242,32 @@ func TestAProviderThatKnowsLittlePasses(t *testing.T) {
 			}
 		},
 	}
-	if err := modest.check(t, true); err != nil {
+	if _, err := check(t, modest, func(h *providertest.Harness) { h.ErrorsLackKinds = true }); err != nil {
+		t.Error(err)
+	}
+}
+
+// The first release let CreateRoute replace any route, before it looked at the target.
+func TestAProviderOfTheFirstReleaseIsOnlyWarned(t *testing.T) {
+	replacing := flawed{create: func(cloud *fake.Cloud, req *cp.CreateRouteRequest) func() {
+		cloud.RemoveRoutes(req.Destination)
+		return func() {}
+	}}
+	report, err := check(t, replacing)
+	if err != nil {
+		t.Error(err)
+	}
+	wantInReport(t, report, " 0 failed, 2 warned, ")
+}
+
+func TestAFinishedCallMayIgnoreItsContext(t *testing.T) {
+	heedless := func(call powerFlaw) powerFlaw {
+		return func(ctx context.Context, cloud *fake.Cloud, req cp.StopInstanceRequest) error {
+			return call(context.WithoutCancel(ctx), cloud, req)
+		}
+	}
+	provider := flawedPower{check: heedless(rightCheck), stop: heedless(rightStop)}
+	if _, err := check(t, provider, func(h *providertest.Harness) { h.Hang = nil }); err != nil {
 		t.Error(err)
 	}
 }

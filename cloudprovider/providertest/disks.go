@@ -9,7 +9,7 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
-func (s *suite) checksDisks() bool { return s.caps.Disks != nil && s.CreateDisk != nil }
+const errNoDisks = skipped("set Harness.CreateDisk and Harness.DeleteDisk")
 
 func diskChecks() []check {
 	return []check{
@@ -70,8 +70,11 @@ func (s *suite) takenDevice(ctx context.Context) error {
 		return err
 	}
 	_, instance, err := s.lookupPair(ctx, first)
-	if err != nil || len(instance.DeviceNames) == 0 {
+	if err != nil {
 		return err
+	}
+	if len(instance.DeviceNames) == 0 {
+		return skipped("the provider offers no DeviceNames")
 	}
 	attached, err := s.awaitAttached(ctx, first)
 	if err != nil {
@@ -147,7 +150,7 @@ func describeDisks(statuses []cloudprovider.DiskStatus) []string {
 
 func (s *suite) detachFromStopped(ctx context.Context) error {
 	if s.Stop == nil {
-		return nil
+		return errNoStop
 	}
 	p, err := s.attachedPair(ctx)
 	if err != nil {
@@ -184,8 +187,11 @@ func (s *suite) terminationFreesDisks(ctx context.Context) error {
 
 // diskProbes sets up a held disk and a free one, and returns calls about them.
 func (s *suite) diskProbes(ctx context.Context) ([]probe, error) {
-	if !s.checksDisks() {
+	if s.caps.Disks == nil {
 		return nil, nil
+	}
+	if s.CreateDisk == nil {
+		return nil, errNoDisks
 	}
 	disk, err := s.createDisk(ctx)
 	if err != nil {
@@ -197,25 +203,18 @@ func (s *suite) diskProbes(ctx context.Context) ([]probe, error) {
 	}
 	free := diskPair{disk, held.machine}
 	req, err := s.attachRequest(ctx, free, "")
-	// A write is confirmed under ctx, since its own context may have ended.
 	return []probe{
-		{"LookupDisks", func(ctx context.Context) (string, error) {
+		readProbe("LookupDisks", func(ctx context.Context) (string, error) {
 			disk, instance, err := s.lookupPair(ctx, held)
 			return lieIf(len(disk.Attachments) == 0 || instance.Status.State != cloudprovider.InstancePresent, "does not show an attachment that exists"), err
-		}},
-		{"AttachDisk", func(callCtx context.Context) (string, error) {
-			if err := s.caps.Disks.AttachDisk(callCtx, req); err != nil {
-				return "", err
-			}
+		}),
+		writeProbe("AttachDisk", func(ctx context.Context) error { return s.caps.Disks.AttachDisk(ctx, req) }, func() error {
 			_, err := s.awaitAttached(ctx, free)
-			return lieIf(err != nil, "reports success"), nil
-		}},
-		{"DetachDisk", func(callCtx context.Context) (string, error) {
-			if err := s.detachDisk(callCtx, held); err != nil {
-				return "", err
-			}
-			return lieIf(s.awaitDetached(ctx, held) != nil, "reports success"), nil
-		}},
+			return err
+		}),
+		writeProbe("DetachDisk", func(ctx context.Context) error { return s.detachDisk(ctx, held) }, func() error {
+			return s.awaitDetached(ctx, held)
+		}),
 	}, err
 }
 

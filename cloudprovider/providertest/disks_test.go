@@ -3,11 +3,8 @@ package providertest_test
 import (
 	"context"
 	"slices"
-	"testing"
-	"testing/synctest"
 
 	cp "github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/cloudprovider/providertest"
 	"github.com/ccmkit/ccmkit/fake"
 )
 
@@ -50,7 +47,12 @@ func (f flawedDisks) LookupDisks(ctx context.Context, req cp.LookupDisksRequest)
 	return throughResult(f.report, report, err)
 }
 
-func TestFlawedDisksAreFound(t *testing.T) {
+func (f flawedDisks) on(cloud *fake.Cloud) cp.CloudProvider {
+	f.cloud = cloud
+	return f
+}
+
+func diskFlaws() []flaw {
 	freeBefore := func(flawed fake.Operation) func(*fake.Cloud, cp.DiskID, fake.Operation) {
 		return func(cloud *fake.Cloud, id cp.DiskID, op fake.Operation) {
 			if op == flawed && cloud.Disk(id).ID != "" {
@@ -58,31 +60,33 @@ func TestFlawedDisksAreFound(t *testing.T) {
 			}
 		}
 	}
-	for want, provider := range map[string]flawedDisks{
-		"AttachDisk of another instance's disk returned success": {beforeWrite: freeBefore(fake.AttachDisk)},
-		"always tell the cloud the instance":                     {beforeWrite: freeBefore(fake.DetachDisk)},
-		"return ErrAlreadyExists":                                {writeErr: withoutKind},
-		"DetachDisk reports success although":                    {writeErr: func(error) error { return nil }},
-		"spelled as the two answers' IDs":                        {disk: func(d *cp.DiskStatus) { d.ID = "" }},
-		"let no missing disk fail the others":                    {disk: func(d *cp.DiskStatus) { d.NotFound = false }},
-		"on the instance's side too":                             {instance: func(i *cp.InstanceDisks) { i.Attachments = nil }},
-		"says that a terminated machine is Present":              {instance: func(i *cp.InstanceDisks) { i.Status.State = cp.InstancePresent }},
-		"answer for each in order": {report: func(r cp.DiskReport, err error) (cp.DiskReport, error) {
+	const bothSides, held = "an attach and a detach show on both sides", "a disk is never taken from its holder"
+	const each, throttled = "a lookup of disks answers for each", "throttling has its kind"
+	return []flaw{
+		{bothSides, "spelled as the two answers' IDs", flawedDisks{disk: func(d *cp.DiskStatus) { d.ID = "" }}},
+		{bothSides, "on the instance's side too", flawedDisks{instance: func(i *cp.InstanceDisks) { i.Attachments = nil }}},
+		{held, "AttachDisk of another instance's disk returned success", flawedDisks{beforeWrite: freeBefore(fake.AttachDisk)}},
+		{held, "always tell the cloud the instance", flawedDisks{beforeWrite: freeBefore(fake.DetachDisk)}},
+		{"a device holds one disk", "return ErrAlreadyExists", flawedDisks{writeErr: withoutKind}},
+		{each, "let no missing disk fail the others", flawedDisks{disk: func(d *cp.DiskStatus) { d.NotFound = false }}},
+		{each, "answer for each in order", flawedDisks{report: func(r cp.DiskReport, err error) (cp.DiskReport, error) {
 			slices.Reverse(r.Disks)
 			return r, err
-		}},
-		"LookupDisks does not show an attachment that exists": {report: func(r cp.DiskReport, err error) (cp.DiskReport, error) {
+		}}},
+		{"a stopped machine's disk can be detached", "on the instance's side too", flawedDisks{instance: func(i *cp.InstanceDisks) {
+			if i.Status.State == cp.InstanceStopped {
+				i.Attachments = nil
+			}
+		}}},
+		{"a terminated machine holds no disk", "says that a terminated machine is Present", flawedDisks{instance: func(i *cp.InstanceDisks) {
+			i.Status.State = cp.InstancePresent
+		}}},
+		{throttled, "DetachDisk reports success although", flawedDisks{writeErr: func(error) error { return nil }}},
+		{throttled, "LookupDisks does not show an attachment that exists", flawedDisks{report: func(r cp.DiskReport, err error) (cp.DiskReport, error) {
 			if err != nil {
 				r = cp.DiskReport{Disks: []cp.DiskStatus{{NotFound: true}}, Instances: []cp.InstanceDisks{{}}}
 			}
 			return r, nil
-		}},
-	} {
-		t.Run(want, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				provider.cloud = fake.NewCloud(fake.CloudOptions{})
-				wantBreach(t, providertest.Check(t.Context(), provider, harnessFor(provider.cloud)), want)
-			})
-		})
+		}}},
 	}
 }

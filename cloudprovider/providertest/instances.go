@@ -10,18 +10,46 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
+// The rules on which the advice rests.
+const (
+	ruleRunning          = "a running machine is present"
+	ruleStopped          = "a stopped machine is not gone"
+	ruleStopping         = "a stopping machine may still write"
+	ruleSuspended        = "a suspended machine may resume"
+	ruleTerminated       = "a terminated machine is gone"
+	ruleExistenceShows   = "a launch and a termination show in time"
+	ruleStopShows        = "a stop shows in time"
+	ruleStartShows       = "a start shows in time"
+	ruleStoppedNotCached = "no machine is fenced on a cached answer"
+)
+
+const (
+	findByProviderID = "find a machine by its Node's provider ID"
+	reportStopped    = "a machine that is powered off still exists and runs no code, so report InstanceStopped"
+	reportGone       = "report InstanceGone for a machine that has ended, even while the cloud still lists it"
+)
+
+const (
+	errNoStop      = skipped("set Harness.Stop")
+	errNoSuchState = skipped("the harness says that the cloud has no such state")
+)
+
 func instanceChecks() []check {
 	return []check{
-		{"a running machine is present", (*suite).runningIsPresent},
-		{"a stopped machine is not gone", (*suite).stoppedIsNotGone},
-		{"a stopping machine may still write", func(s *suite, ctx context.Context) error {
-			return s.mayRunAgain(ctx, "BeginStop", s.BeginStop)
+		{ruleRunning, (*suite).runningIsPresent},
+		{ruleStopped, (*suite).stoppedIsNotGone},
+		{ruleStopping, func(s *suite, ctx context.Context) error {
+			return s.mayRunAgain(ctx, "BeginStop", s.BeginStop, "is still stopping")
 		}},
-		{"a suspended machine may resume", func(s *suite, ctx context.Context) error {
-			return s.mayRunAgain(ctx, "Suspend", s.Suspend)
+		{ruleSuspended, func(s *suite, ctx context.Context) error {
+			return s.mayRunAgain(ctx, "Suspend", s.Suspend, "is suspended")
 		}},
-		{"a terminated machine is gone", (*suite).terminatedIsGone},
+		{ruleTerminated, (*suite).terminatedIsGone},
 		{"each Node gets its own status", (*suite).statusesAreSeparate},
+		{ruleExistenceShows, (*suite).existenceShows},
+		{ruleStopShows, (*suite).stopShows},
+		{ruleStartShows, (*suite).startShows},
+		{ruleStoppedNotCached, (*suite).stoppedIsNotCached},
 	}
 }
 
@@ -39,14 +67,16 @@ func (s *suite) lookupInstance(ctx context.Context, node *v1.Node) (cloudprovide
 	return statuses[0], statuses[0].Err
 }
 
+func (s *suite) hasState(ctx context.Context, node *v1.Node, want cloudprovider.InstanceState, remedy string) error {
+	status, err := s.lookupInstance(ctx, node)
+	if err == nil && status.State != want {
+		return fmt.Errorf("LookupInstances says that %s is %v, want %v; %s", node.Name, status.State, want, remedy)
+	}
+	return err
+}
+
 func (s *suite) awaitState(ctx context.Context, node *v1.Node, want cloudprovider.InstanceState, remedy string) error {
-	return s.eventually(ctx, func() error {
-		status, err := s.lookupInstance(ctx, node)
-		if err == nil && status.State != want {
-			return fmt.Errorf("LookupInstances says that %s is %v, want %v; %s", node.Name, status.State, want, remedy)
-		}
-		return err
-	})
+	return s.eventually(ctx, func() error { return s.hasState(ctx, node, want, remedy) })
 }
 
 // launchPresent launches a machine, and waits until the provider has seen it.
@@ -55,7 +85,7 @@ func (s *suite) launchPresent(ctx context.Context) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return m, s.awaitState(ctx, m.Node, cloudprovider.InstancePresent, "find a machine by its Node's provider ID")
+	return m, s.awaitState(ctx, m.Node, cloudprovider.InstancePresent, findByProviderID)
 }
 
 func (s *suite) runningIsPresent(ctx context.Context) error {
@@ -63,12 +93,13 @@ func (s *suite) runningIsPresent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.seen.found(m.Node)
 	return s.awaitState(ctx, m.unregistered(), cloudprovider.InstancePresent, "find a Node that has no provider ID by its name")
 }
 
 func (s *suite) stoppedIsNotGone(ctx context.Context) error {
 	if s.Stop == nil {
-		return nil
+		return errNoStop
 	}
 	m, err := s.launchPresent(ctx)
 	if err != nil {
@@ -77,28 +108,24 @@ func (s *suite) stoppedIsNotGone(ctx context.Context) error {
 	if err := m.undergo(ctx, "Stop", s.Stop); err != nil {
 		return err
 	}
-	const remedy = "a machine that is powered off still exists and runs no code, so report InstanceStopped"
-	if err := s.awaitState(ctx, m.Node, cloudprovider.InstanceStopped, remedy); err != nil || s.Start == nil {
-		return err
-	}
-	if err := m.undergo(ctx, "Start", s.Start); err != nil {
-		return err
-	}
-	return s.awaitState(ctx, m.Node, cloudprovider.InstancePresent, "the machine was started again, so do not keep an old answer")
+	return s.awaitState(ctx, m.Node, cloudprovider.InstanceStopped, reportStopped)
 }
 
 // mayRunAgain checks a state in which fencing would let two machines write to one disk.
-func (s *suite) mayRunAgain(ctx context.Context, name string, act func(context.Context, *v1.Node) error) error {
+func (s *suite) mayRunAgain(ctx context.Context, name string, act func(context.Context, *v1.Node) error, state string) error {
 	if act == nil {
-		return nil
+		return skipped("set Harness." + name + ", which returns errors.ErrUnsupported if the cloud has no such state")
 	}
 	m, err := s.launchPresent(ctx)
 	if err != nil {
 		return err
 	}
-	if err := m.undergo(ctx, name, act); err != nil {
+	if err := m.undergo(ctx, name, act); errors.Is(err, errors.ErrUnsupported) {
+		return errNoSuchState
+	} else if err != nil {
 		return err
 	}
+	s.wantNotShutDown(ctx, m, state)
 	status, err := s.lookupInstance(ctx, m.Node)
 	if err != nil || status.State == cloudprovider.InstancePresent || status.State == cloudprovider.InstanceStopped && status.MayResume {
 		return err
@@ -115,7 +142,7 @@ func (s *suite) terminatedIsGone(ctx context.Context) error {
 	if err := s.terminate(ctx, m); err != nil {
 		return err
 	}
-	return s.awaitState(ctx, m.Node, cloudprovider.InstanceGone, "report InstanceGone for a machine that has ended, even while the cloud still lists it")
+	return s.awaitState(ctx, m.Node, cloudprovider.InstanceGone, reportGone)
 }
 
 func (s *suite) statusesAreSeparate(ctx context.Context) error {

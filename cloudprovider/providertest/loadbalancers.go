@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -19,11 +20,18 @@ import (
 // maxPolls bounds the wait for a balancer that the provider says is not ready yet.
 const maxPolls = 200
 
+// The rules on which the advice rests.
+const (
+	ruleEnsure    = "EnsureLoadBalancer can be repeated, and GetLoadBalancer agrees"
+	ruleDelete    = "DeleteLoadBalancer can be repeated, and GetLoadBalancer agrees"
+	ruleHalfBuilt = "a half-built load balancer can be deleted"
+)
+
 func balancerChecks() []check {
 	return []check{
-		{"EnsureLoadBalancer can be repeated, and GetLoadBalancer agrees", (*suite).ensureIsIdempotent},
-		{"DeleteLoadBalancer can be repeated, and GetLoadBalancer agrees", (*suite).deleteIsIdempotent},
-		{"a half-built load balancer can be deleted", (*suite).halfBuiltIsDeleted},
+		{ruleEnsure, (*suite).ensureIsIdempotent},
+		{ruleDelete, (*suite).deleteIsIdempotent},
+		{ruleHalfBuilt, (*suite).halfBuiltIsDeleted},
 	}
 }
 
@@ -56,15 +64,22 @@ func (s *suite) newBalancer(ctx context.Context) (*balancer, error) {
 	return b, nil
 }
 
+func (b *balancer) copies() (*v1.Service, []*v1.Node) {
+	nodes := make([]*v1.Node, len(b.nodes))
+	for i, node := range b.nodes {
+		nodes[i] = node.DeepCopy()
+	}
+	return b.service.DeepCopy(), nodes
+}
+
 // send makes a call with copies of the Service and the Nodes, and repeats it for as
 // long as the provider asks.
 func (b *balancer) send(ctx context.Context, method string, call func(*v1.Service, []*v1.Node) error) error {
 	for polls := 0; ; polls++ {
-		service, nodes := b.service.DeepCopy(), make([]*v1.Node, len(b.nodes))
-		for i, node := range b.nodes {
-			nodes[i] = node.DeepCopy()
-		}
+		service, nodes := b.copies()
+		start := time.Now()
 		err := call(service, nodes)
+		b.seen.timeCall(&b.seen.slowestBalancer, start)
 		if !equality.Semantic.DeepEqual(service, b.service) || !equality.Semantic.DeepEqual(nodes, b.nodes) {
 			return fmt.Errorf("%s changed its request; copy before you write or sort", method)
 		}
@@ -186,7 +201,7 @@ func (s *suite) deleteIsIdempotent(ctx context.Context) error {
 
 func (s *suite) halfBuiltIsDeleted(ctx context.Context) error {
 	if s.HalfBuildLoadBalancer == nil {
-		return nil
+		return skipped("set Harness.HalfBuildLoadBalancer")
 	}
 	b, err := s.newBalancer(ctx)
 	if err != nil {
@@ -203,8 +218,12 @@ func (b *balancer) deleteWhole(ctx context.Context) error {
 	if err := b.delete(ctx); err != nil {
 		return err
 	}
-	if err := b.awaitAbsence(ctx); err != nil || b.CountLoadBalancerParts == nil {
+	if err := b.awaitAbsence(ctx); err != nil {
 		return err
+	}
+	if b.CountLoadBalancerParts == nil {
+		b.note("Parts that GetLoadBalancer does not see may be left. To find them, set Harness.CountLoadBalancerParts.")
+		return nil
 	}
 	return b.eventually(ctx, func() error {
 		if parts, err := b.CountLoadBalancerParts(ctx, b.service.DeepCopy()); err != nil {
@@ -214,4 +233,57 @@ func (b *balancer) deleteWhole(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+func (b *balancer) awaitPresence(ctx context.Context) error {
+	return b.eventually(ctx, func() error {
+		found, err := b.get(ctx)
+		if err == nil && !found.Exists {
+			return errors.New("GetLoadBalancer does not find a load balancer that was ensured; set Exists")
+		}
+		return err
+	})
+}
+
+// balancerProbes sets up a Service with a balancer and one without, and returns calls about them.
+func (s *suite) balancerProbes(ctx context.Context) ([]probe, error) {
+	if s.caps.LoadBalancers == nil {
+		return nil, nil
+	}
+	built, err := s.newBalancer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	unbuilt, err := s.newBalancer(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := built.ensure(ctx); err != nil {
+		return nil, err
+	}
+	api, cluster := s.caps.LoadBalancers, s.ClusterName
+	probes := []probe{
+		readProbe("GetLoadBalancer", func(ctx context.Context) (string, error) {
+			found, err := api.GetLoadBalancer(ctx, cloudprovider.GetLoadBalancerRequest{ClusterName: cluster, Service: built.service.DeepCopy()})
+			return lieIf(!found.Exists, "does not find a load balancer that exists"), err
+		}),
+		writeProbe("EnsureLoadBalancer", func(ctx context.Context) error {
+			service, nodes := unbuilt.copies()
+			_, err := api.EnsureLoadBalancer(ctx, cloudprovider.EnsureLoadBalancerRequest{ClusterName: cluster, Service: service, Nodes: nodes})
+			return err
+		}, func() error { return unbuilt.awaitPresence(ctx) }),
+		// The other Service's Node is new to this balancer, so the cloud has to be told.
+		// No call shows backends, so a success cannot be checked.
+		writeProbe("UpdateLoadBalancer", func(ctx context.Context) error {
+			_, nodes := unbuilt.copies()
+			return api.UpdateLoadBalancer(ctx, cloudprovider.UpdateLoadBalancerRequest{ClusterName: cluster, Service: built.service.DeepCopy(), Nodes: nodes})
+		}, nil),
+		writeProbe("DeleteLoadBalancer", func(ctx context.Context) error {
+			return api.DeleteLoadBalancer(ctx, cloudprovider.DeleteLoadBalancerRequest{ClusterName: cluster, Service: built.service.DeepCopy()})
+		}, func() error { return built.awaitAbsence(ctx) }),
+	}
+	for i := range probes {
+		probes[i].ofBalancer = true
+	}
+	return probes, built.awaitPresence(ctx)
 }

@@ -2,15 +2,10 @@ package providertest_test
 
 import (
 	"context"
-	"errors"
-	"testing"
-	"testing/synctest"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	cp "github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/cloudprovider/providertest"
 	"github.com/ccmkit/ccmkit/fake"
 )
 
@@ -18,6 +13,7 @@ import (
 type sloppyBalancers struct {
 	cp.LoadBalancers
 	cloud        *fake.Cloud
+	fault        fake.Fault
 	beforeEnsure func(*fake.Cloud, *v1.Service)
 	// ifAbsent, unless nil, replaces a delete for which GetLoadBalancer finds nothing.
 	ifAbsent func() error
@@ -40,41 +36,24 @@ func (s sloppyBalancers) DeleteLoadBalancer(ctx context.Context, req cp.DeleteLo
 	return s.LoadBalancers.DeleteLoadBalancer(ctx, req)
 }
 
-func TestLoadBalancerChecks(t *testing.T) {
-	ensure, get := []fake.Operation{fake.EnsureLoadBalancer}, []fake.Operation{fake.GetLoadBalancer}
-	for want, tc := range map[string]struct {
-		provider sloppyBalancers
-		fault    fake.Fault
-	}{
-		"": {fault: fake.Fault{Operations: ensure, Times: 3, Err: cp.RetryLater(errors.New("not yet"), time.Minute)}},
+func (s sloppyBalancers) on(cloud *fake.Cloud) cp.CloudProvider {
+	cloud.Inject(s.fault)
+	s.cloud, s.LoadBalancers = cloud, cloud.Capabilities().LoadBalancers
+	return s
+}
 
-		"set Exists":         {fault: fake.Fault{Operations: get, KnowsNobody: true}},
-		"is no error":        {fault: fake.Fault{Operations: get, Err: cp.ErrNotFound}},
-		"and keep it":        {provider: sloppyBalancers{beforeEnsure: (*fake.Cloud).RemoveLoadBalancer}},
-		"nothing to delete":  {provider: sloppyBalancers{ifAbsent: func() error { return cp.ErrNotFound }}},
-		"left 1 parts":       {provider: sloppyBalancers{ifAbsent: func() error { return nil }}},
-		"copy before you wr": {provider: sloppyBalancers{beforeEnsure: func(_ *fake.Cloud, s *v1.Service) { s.Spec.Ports = nil }}},
-	} {
-		t.Run(want, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				cloud := fake.NewCloud(fake.CloudOptions{})
-				cloud.Inject(tc.fault)
-				tc.provider.cloud, tc.provider.LoadBalancers = cloud, cloud.Capabilities().LoadBalancers
-				h := harnessFor(cloud)
-				h.HalfBuildLoadBalancer = func(_ context.Context, service *v1.Service) error {
-					cloud.HalfBuildLoadBalancer(service)
-					return nil
-				}
-				h.CountLoadBalancerParts = func(_ context.Context, service *v1.Service) (int, error) {
-					return len(cloud.LoadBalancers(service)), nil
-				}
-				err := providertest.Check(t.Context(), tc.provider, h)
-				if want != "" {
-					wantBreach(t, err, want)
-				} else if left := cloud.LoadBalancers(); err != nil || len(left) > 0 {
-					t.Errorf("a sound provider got %v, and was left with %v", err, left)
-				}
-			})
-		})
+func balancerFlaws() []flaw {
+	const ensure = "EnsureLoadBalancer can be repeated, and GetLoadBalancer agrees"
+	const deletion = "DeleteLoadBalancer can be repeated, and GetLoadBalancer agrees"
+	get := []fake.Operation{fake.GetLoadBalancer}
+	givesUp := sloppyBalancers{ifAbsent: func() error { return nil }}
+	return []flaw{
+		{ensure, "set Exists", sloppyBalancers{fault: fake.Fault{Operations: get, KnowsNobody: true}}},
+		{ensure, "and keep it", sloppyBalancers{beforeEnsure: (*fake.Cloud).RemoveLoadBalancer}},
+		{ensure, "copy before you write", sloppyBalancers{beforeEnsure: func(_ *fake.Cloud, s *v1.Service) { s.Spec.Ports = nil }}},
+		{deletion, "is no error", sloppyBalancers{fault: fake.Fault{Operations: get, Err: cp.ErrNotFound}}},
+		{deletion, "nothing to delete", sloppyBalancers{ifAbsent: func() error { return cp.ErrNotFound }}},
+		{"a half-built load balancer can be deleted", "left 1 parts", givesUp},
+		{"throttling has its kind", "DeleteLoadBalancer reports success although the cloud refuses it", givesUp},
 	}
 }

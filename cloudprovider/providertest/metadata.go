@@ -17,6 +17,7 @@ func metadataChecks() []check {
 	return []check{
 		{"a machine's metadata can initialize its Node", (*suite).metadataIsUsable},
 		{"each Node gets its own metadata", (*suite).metadataIsSeparate},
+		{"a new machine is described in time", (*suite).metadataShows},
 	}
 }
 

@@ -91,7 +91,7 @@ func (s *suite) stopNeedsProviderID(ctx context.Context) error {
 
 func (s *suite) ephemeralIsRefused(ctx context.Context) error {
 	if s.LaunchEphemeral == nil {
-		return nil
+		return skipped("set Harness.LaunchEphemeral")
 	}
 	node, err := s.LaunchEphemeral(ctx)
 	if err != nil {
@@ -102,7 +102,7 @@ func (s *suite) ephemeralIsRefused(ctx context.Context) error {
 	}
 	m := &machine{Node: node.DeepCopy()}
 	s.cleanup(func(ctx context.Context) error { return s.terminate(ctx, m) })
-	if err := s.awaitState(ctx, m.Node, cloudprovider.InstancePresent, "find a machine by its Node's provider ID"); err != nil {
+	if err := s.awaitState(ctx, m.Node, cloudprovider.InstancePresent, findByProviderID); err != nil {
 		return err
 	}
 	switch err := s.checkStop(ctx, m.Node); {
@@ -124,7 +124,12 @@ func (s *suite) powerProbes(ctx context.Context) ([]probe, error) {
 		return nil, err
 	}
 	return []probe{
-		{"CheckStop", func(ctx context.Context) (string, error) { return "allows a stop", s.checkStop(ctx, m.Node) }},
-		{"StopInstance", func(ctx context.Context) (string, error) { return "reports success", s.stopInstance(ctx, m.Node) }},
+		{method: "CheckStop", call: func(ctx context.Context) (string, error) {
+			// A provider may have asked the cloud although the context had ended.
+			return lieIf(ctx.Err() == nil, "allows a stop"), s.checkStop(ctx, m.Node)
+		}},
+		writeProbe("StopInstance", func(ctx context.Context) error { return s.stopInstance(ctx, m.Node) }, func() error {
+			return s.awaitState(ctx, m.Node, cloudprovider.InstanceStopped, reportStopped)
+		}),
 	}, nil
 }

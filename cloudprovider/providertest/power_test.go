@@ -3,13 +3,8 @@ package providertest_test
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
-	"testing"
-	"testing/synctest"
 
 	cp "github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/cloudprovider/providertest"
 	"github.com/ccmkit/ccmkit/fake"
 )
 
@@ -41,7 +36,12 @@ func (f flawedPower) StopInstance(ctx context.Context, req cp.StopInstanceReques
 	return f.stop(ctx, f.Cloud, req)
 }
 
-func TestEachFlawOfPowerIsFound(t *testing.T) {
+func (f flawedPower) on(cloud *fake.Cloud) cp.CloudProvider {
+	f.Cloud = cloud
+	return f
+}
+
+func powerFlaws() []flaw {
 	becomes := func(state fake.State) powerFlaw {
 		return func(_ context.Context, cloud *fake.Cloud, req cp.StopInstanceRequest) error {
 			cloud.SetState(req.Node.Name, state)
@@ -55,23 +55,15 @@ func TestEachFlawOfPowerIsFound(t *testing.T) {
 		}
 		return rightStop(ctx, cloud, req)
 	}
-	for remedy, flaw := range map[string]flawedPower{
-		"change nothing in CheckStop":  {check: rightStop, stop: rightStop},
-		"return ErrInvalid":            {check: agrees, stop: rightStop},
-		"allows a stop although":       {check: agrees, stop: rightStop},
-		"is Present":                   {check: rightCheck, stop: agrees},
-		"is Gone":                      {check: rightCheck, stop: becomes(fake.Terminated)},
-		"MayResume true":               {check: rightCheck, stop: becomes(fake.Suspended)},
-		"a name can pass":              {check: rightCheck, stop: becomes(fake.Stopped)},
-		"fails for a machine that is ": {check: rightCheck, stop: once},
-	} {
-		t.Run(remedy, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				flaw.Cloud = fake.NewCloud(fake.CloudOptions{})
-				if err := providertest.Check(t.Context(), flaw, harnessFor(flaw.Cloud)); !strings.Contains(fmt.Sprint(err), remedy) {
-					t.Errorf("the breaches do not say %q: %v", remedy, err)
-				}
-			})
-		})
+	const powersOff = "a stop powers off its machine and no other"
+	return []flaw{
+		{powersOff, "change nothing in CheckStop", flawedPower{check: rightStop, stop: rightStop}},
+		{powersOff, "is Present", flawedPower{check: rightCheck, stop: agrees}},
+		{powersOff, "is Gone", flawedPower{check: rightCheck, stop: becomes(fake.Terminated)}},
+		{powersOff, "MayResume true", flawedPower{check: rightCheck, stop: becomes(fake.Suspended)}},
+		{powersOff, "fails for a machine that is stopped", flawedPower{check: rightCheck, stop: once}},
+		{"a machine is stopped only by its provider ID", "a name can pass", flawedPower{check: rightCheck, stop: becomes(fake.Stopped)}},
+		{"a machine that a stop would destroy or wipe is refused", "return ErrInvalid", flawedPower{check: agrees, stop: rightStop}},
+		{"throttling has its kind", "allows a stop although", flawedPower{check: agrees, stop: rightStop}},
 	}
 }

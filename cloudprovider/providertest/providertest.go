@@ -5,6 +5,9 @@
 // provider. That may be an emulator, or an account that holds nothing of value:
 // the checks launch, stop and terminate machines, and create and delete routes and
 // load balancers.
+//
+// For a provider that was written for k8s.io/cloud-provider, check the result of
+// upstream.From. The report then ends with the ccm.Options that suit it.
 package providertest
 
 import (
@@ -12,17 +15,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/netip"
+	"os"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/adapted"
 )
 
 // Harness lets the checks act on the cloud behind a provider. Its functions are
 // called one at a time, and each returns once the cloud has done what it asks.
-// The checks that need an optional function are left out if it is nil.
+// The checks that need an optional function are skipped if it is nil, and the report
+// names it.
 type Harness struct {
 	// Launch starts a new machine in the cluster, and returns its Node with a
 	// name, a provider ID and any addresses. It is required for every capability
@@ -37,17 +44,25 @@ type Harness struct {
 	Stop func(ctx context.Context, node *v1.Node) error
 	// Start powers a stopped machine on. It is optional.
 	Start func(ctx context.Context, node *v1.Node) error
-	// BeginStop leaves a machine in the middle of stopping. It is optional.
+	// BeginStop leaves a machine in the middle of stopping. It is optional. If the
+	// cloud has no such state, it returns [errors.ErrUnsupported].
 	BeginStop func(ctx context.Context, node *v1.Node) error
-	// Suspend puts a machine to sleep with its memory. It is optional.
+	// Suspend puts a machine to sleep with its memory. It is optional. If no machine
+	// of the cloud can be suspended, it returns [errors.ErrUnsupported].
 	Suspend func(ctx context.Context, node *v1.Node) error
 	// Refuse makes the cloud answer every request with its own error of a kind,
 	// until restore is called. The kind is [cloudprovider.ErrThrottled],
 	// [cloudprovider.ErrDenied], or nil for an internal error. It is optional.
+	// Here and in Hang, restore may be called while a request is under way.
 	Refuse func(kind error) (restore func())
 	// Hang makes the cloud leave every request unanswered, until restore is
 	// called. It is optional.
 	Hang func() (restore func())
+	// CountRequests returns how many requests the provider has sent so far, refused ones
+	// too, by any name that tells their sorts apart, such as "GET /servers". It is
+	// optional. Without it, retries are found by counting the HTTP requests that carry
+	// a call's context, or else by time, and both need Refuse.
+	CountRequests func() map[string]int
 	// CreateDisk makes a disk that one instance can hold, in the machines' zone.
 	// It is optional, and every check of Disks needs it.
 	CreateDisk func(ctx context.Context) (cloudprovider.DiskID, error)
@@ -86,11 +101,18 @@ type Harness struct {
 	// ErrorsLackKinds accepts an error of no kind wherever the contract names
 	// one, as from a provider behind an adapter. A wrong kind still fails.
 	ErrorsLackKinds bool
+	// Report receives a line for each check as it ends. In a test, pass t.Output().
+	// Nil means standard error. The text is for people, and may change.
+	Report io.Writer
 }
 
 // Check runs the contract of each capability that the provider has, and returns
 // an error that lists every breach with its remedy. It removes what it created.
 // It works in real time and in testing/synctest.
+//
+// It also reports each check: that it passed, failed, warned or was skipped, and why.
+// Only a failure is a breach, so read the report. For a test that passes, go test shows
+// it with -v. See [Harness.Report].
 //
 // Later releases may check more of the contract.
 func Check(ctx context.Context, provider cloudprovider.CloudProvider, h Harness) error {
@@ -106,47 +128,35 @@ func Check(ctx context.Context, provider cloudprovider.CloudProvider, h Harness)
 	if err := errors.Join(validateProvider(provider), h.validate(caps)); err != nil {
 		return err
 	}
-	s := &suite{Harness: h, caps: caps}
-	var breaches []error
-	for _, c := range s.checks() {
-		if err := ctx.Err(); err != nil {
-			return errors.Join(append(breaches, fmt.Errorf("stopped before %q: %w", c.rule, err))...)
-		}
-		if err := s.run(ctx, c); err != nil {
-			breaches = append(breaches, fmt.Errorf("%s: %w", c.rule, err))
-		}
+	if h.Report == nil {
+		h.Report = os.Stderr
 	}
-	return errors.Join(breaches...)
+	s := newSuite(provider, h)
+	fmt.Fprintf(h.Report, "Conformance of the provider %q:\n", provider.Name())
+	breaches := s.runAll(ctx, &report{out: h.Report})
+	if s.origin != nil && ctx.Err() == nil {
+		s.advise(h.Report, provider.Name())
+	}
+	return breaches
 }
 
-func (s *suite) checks() []check {
-	caps := s.caps
-	var checks []check
-	if caps.Routes != nil {
-		checks = append(checks, routeChecks()...)
+// wrapper is the result of cloudprovider.Wrap.
+type wrapper interface {
+	InnerCapabilities() cloudprovider.Capabilities
+}
+
+func newSuite(provider cloudprovider.CloudProvider, h Harness) *suite {
+	s := &suite{Harness: h, caps: provider.Capabilities(), seen: newObservations()}
+	s.unwrapped = s.caps
+	if wrapped, ok := provider.(wrapper); ok {
+		s.unwrapped = wrapped.InnerCapabilities()
 	}
-	if caps.Instances != nil {
-		checks = append(checks, instanceChecks()...)
+	// Load balancers come last, since a ccmkit provider may have upstream's kind.
+	first := cmp.Or[any](s.unwrapped.Instances, s.unwrapped.Routes, s.unwrapped.Metadata, s.unwrapped.LoadBalancers)
+	if capability, ok := first.(adapted.Capability); ok {
+		s.origin = new(capability.Origin())
 	}
-	if caps.Metadata != nil {
-		checks = append(checks, metadataChecks()...)
-	}
-	if s.checksDisks() {
-		checks = append(checks, diskChecks()...)
-	}
-	if caps.Power != nil {
-		checks = append(checks, powerChecks()...)
-	}
-	if len(checks) > 0 {
-		checks = append(checks, failureChecks()...)
-	}
-	if caps.LoadBalancers != nil {
-		checks = append(checks, balancerChecks()...)
-	}
-	if caps.Resources != nil {
-		checks = append(checks, resourceChecks()...)
-	}
-	return checks
+	return s
 }
 
 func validateProvider(provider cloudprovider.CloudProvider) error {
@@ -173,6 +183,9 @@ func (h Harness) validate(caps cloudprovider.Capabilities) error {
 	}
 	if h.CreateDisk != nil && h.DeleteDisk == nil {
 		return errors.New("the checks would leave disks behind; set Harness.DeleteDisk")
+	}
+	if caps.Resources != nil && h.CreateResource != nil && h.RemoveResource == nil {
+		return errors.New("the checks would leave resources behind; set Harness.RemoveResource")
 	}
 	if h.Patience < 0 {
 		return fmt.Errorf("the harness's Patience is %v; use a positive duration, or zero for the default", h.Patience)

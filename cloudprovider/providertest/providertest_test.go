@@ -3,6 +3,8 @@ package providertest_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"net/netip"
 	"strings"
 	"testing"
@@ -24,7 +26,9 @@ func harnessFor(cloud *fake.Cloud) providertest.Harness {
 			return nil
 		}
 	}
+	made := 0
 	return providertest.Harness{
+		Report:    io.Discard,
 		Launch:    func(context.Context) (*v1.Node, error) { return cloud.AddInstance(fake.Instance{}).Node(), nil },
 		Terminate: become(fake.Terminated),
 		Stop:      become(fake.Stopped),
@@ -44,7 +48,33 @@ func harnessFor(cloud *fake.Cloud) providertest.Harness {
 		Refuse: func(kind error) func() {
 			return cloud.Inject(fake.Fault{Err: cloudprovider.WithKind(errors.New("refused"), kind)})
 		},
-		Hang:         func() func() { return cloud.Inject(fake.Fault{Hang: true}) },
+		Hang:          func() func() { return cloud.Inject(fake.Fault{Hang: true}) },
+		CountRequests: func() map[string]int { return map[string]int{"any": cloud.CallCount()} },
+		CreateResource: func(_ context.Context, spec providertest.ResourceSpec) (cloudprovider.ResourceRef, error) {
+			made++
+			r := fake.Resource{
+				Type: cloudprovider.ResourceType(spec.Role), ID: fmt.Sprint("r-", made), Cluster: spec.Cluster, Shared: spec.Shared, Network: spec.Network.ID,
+				RunsCode: spec.Role == providertest.RoleInstance, HoldsData: spec.Role == providertest.RoleDataDisk, DeleteTakes: 5 * time.Second,
+			}
+			cloud.AddResources(r)
+			return r.Ref(), nil
+		},
+		CreateProtectedResource: func(_ context.Context, spec providertest.ResourceSpec) (cloudprovider.ResourceRef, error) {
+			r := fake.Resource{Type: "instance", ID: "protected", Cluster: spec.Cluster, Network: spec.Network.ID, RunsCode: true, Protected: true}
+			cloud.AddResources(r)
+			return r.Ref(), nil
+		},
+		RemoveResource: func(_ context.Context, ref cloudprovider.ResourceRef) error {
+			cloud.RemoveResource(ref.ID)
+			return nil
+		},
+		HalfBuildLoadBalancer: func(_ context.Context, service *v1.Service) error {
+			cloud.HalfBuildLoadBalancer(service)
+			return nil
+		},
+		CountLoadBalancerParts: func(_ context.Context, service *v1.Service) (int, error) {
+			return len(cloud.LoadBalancers(service)), nil
+		},
 		ClusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16"), netip.MustParsePrefix("fd00:10:244::/56")},
 	}
 }
@@ -54,24 +84,34 @@ func TestTheFakePassesAndIsLeftClean(t *testing.T) {
 		opts  fake.CloudOptions
 		fault fake.Fault
 	}{
-		"rejecting":      {},
-		"overwriting":    {opts: fake.CloudOptions{RouteConflict: fake.OverwriteRoute}},
-		"duplicating":    {opts: fake.CloudOptions{RouteConflict: fake.DuplicateRoute}},
-		"one at a time":  {opts: fake.CloudOptions{MaxBatch: 1}},
+		"rejecting":     {},
+		"overwriting":   {opts: fake.CloudOptions{RouteConflict: fake.OverwriteRoute}},
+		"duplicating":   {opts: fake.CloudOptions{RouteConflict: fake.DuplicateRoute}},
+		"one at a time": {opts: fake.CloudOptions{MaxBatch: 1}},
+		"builds balancers slowly": {fault: fake.Fault{
+			Operations: []fake.Operation{fake.EnsureLoadBalancer}, Times: 3, Err: cloudprovider.RetryLater(errors.New("not yet"), time.Minute),
+		}},
 		"slow, and lags": {fault: fake.Fault{Latency: time.Second, Lag: 10 * time.Second}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				cloud := fake.NewCloud(tc.opts)
 				cloud.Inject(tc.fault)
-				if err := providertest.Check(t.Context(), cloud, harnessFor(cloud)); err != nil {
+				var report strings.Builder
+				h := harnessFor(cloud)
+				h.Report = &report
+				if err := providertest.Check(t.Context(), cloud, h); err != nil {
 					t.Error(err)
 				}
+				wantInReport(t, report.String(), " 0 warned, ")
 				if routes := cloud.Routes(); len(routes) > 0 {
 					t.Errorf("routes left behind: %v", routes)
 				}
 				if disks := cloud.Disks(); len(disks) > 0 {
 					t.Errorf("disks left behind: %v", disks)
+				}
+				if resources, balancers := cloud.Resources(), cloud.LoadBalancers(); len(resources)+len(balancers) > 0 {
+					t.Errorf("left behind: %v and %v", resources, balancers)
 				}
 				for _, instance := range cloud.Instances() {
 					if instance.State != fake.Terminated {
@@ -90,7 +130,9 @@ func TestAWrappedProviderPasses(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if err := providertest.Check(t.Context(), wrapped, harnessFor(cloud)); err != nil {
+		h := harnessFor(cloud)
+		uncounted(&h) // The limiter's waits must not look like retries.
+		if err := providertest.Check(t.Context(), wrapped, h); err != nil {
 			t.Error(err)
 		}
 	})
@@ -115,6 +157,7 @@ func TestABadHarnessIsExplained(t *testing.T) {
 	for want, spoil := range map[string]func(*providertest.Harness){
 		"set Harness.Launch and Harness.Terminate": func(h *providertest.Harness) { h.Terminate = nil },
 		"set Harness.DeleteDisk":                   func(h *providertest.Harness) { h.DeleteDisk = nil },
+		"set Harness.RemoveResource":               func(h *providertest.Harness) { h.RemoveResource = nil },
 		"Patience is -1s":                          func(h *providertest.Harness) { h.Patience = -time.Second },
 		"use a /19 or wider":                       func(h *providertest.Harness) { h.ClusterCIDRs[0] = netip.MustParsePrefix("10.0.0.0/20") },
 		"Launch returned no named Node": func(h *providertest.Harness) {

@@ -38,8 +38,7 @@ const (
 	RoleDataDisk ResourceRole = "DataDisk"
 )
 
-// errNoSuchRole ends a check whose resources the harness cannot make.
-var errNoSuchRole = errors.New("the harness cannot make such a resource")
+const errNoResources = skipped("set Harness.CreateResource and Harness.RemoveResource")
 
 // createResource makes a resource that lives until the current check ends.
 func (s *suite) createResource(ctx context.Context, spec ResourceSpec) (cloudprovider.ResourceRef, error) {
@@ -52,7 +51,7 @@ func (s *suite) createWith(ctx context.Context, create resourceMaker, spec Resou
 	ref, err := create(ctx, spec)
 	switch {
 	case errors.Is(err, errors.ErrUnsupported):
-		return ref, errNoSuchRole
+		return ref, skipped("have the harness make resources of the role " + spec.Role)
 	case err != nil:
 		return ref, fmt.Errorf("the harness's CreateResource failed for %+v: %w", spec, err)
 	}

@@ -12,7 +12,7 @@ func resourceChecks() []check {
 	blocker := func(role ResourceRole, suffix string) func(*suite, context.Context) error {
 		return func(s *suite, ctx context.Context) error { return s.blockerIsNamed(ctx, role, suffix) }
 	}
-	checks := []check{
+	return []check{
 		{"only this cluster's mark makes a resource owned", (*suite).onlyTheMarkOwns},
 		{"a shared mark wins", (*suite).sharedMarkWins},
 		{"a data disk says that it holds data", (*suite).diskHoldsData},
@@ -21,23 +21,8 @@ func resourceChecks() []check {
 		{"an unmarked instance in an owned network runs code", blocker(RoleInstance, "")},
 		{"a protected instance says so", (*suite).protectionIsListed},
 		{"a network is in use until it is empty", (*suite).networkGoesLast},
-		{"a resource call that fails gives no false answer", (*suite).failedResourceCalls},
+		{"a listing of resources shows a new one in time", (*suite).resourcesShow},
 	}
-	for i, c := range checks {
-		checks[i].run = func(s *suite, ctx context.Context) error {
-			if s.CreateResource == nil {
-				return nil
-			}
-			if s.RemoveResource == nil {
-				return errors.New("the checks could not clean up; set Harness.RemoveResource")
-			}
-			if err := c.run(s, ctx); !errors.Is(err, errNoSuchRole) {
-				return err
-			}
-			return nil
-		}
-	}
-	return checks
 }
 
 func (s *suite) onlyTheMarkOwns(ctx context.Context) error {
@@ -122,7 +107,7 @@ func (s *suite) diskHoldsData(ctx context.Context) error {
 
 func (s *suite) protectionIsListed(ctx context.Context) error {
 	if s.CreateProtectedResource == nil {
-		return errNoSuchRole
+		return skipped("set Harness.CreateProtectedResource")
 	}
 	network, err := s.createResource(ctx, ResourceSpec{Role: RoleNetwork, Cluster: s.ClusterName})
 	if err != nil {
@@ -214,30 +199,14 @@ func (s *suite) deleteForGood(ctx context.Context, r cloudprovider.Resource) err
 	})
 }
 
-func (s *suite) failedResourceCalls(ctx context.Context) error {
-	probes, err := s.resourceProbes(ctx)
-	if err != nil {
-		return err
-	}
-	var breaches []error
-	cancelled, cancel := context.WithCancel(ctx)
-	cancel()
-	for _, p := range probes {
-		breaches = append(breaches, s.try(cancelled, p, "its context was cancelled", nil))
-	}
-	if s.Refuse != nil {
-		for _, kind := range []error{cloudprovider.ErrThrottled, cloudprovider.ErrDenied, nil} {
-			breaches = append(breaches, s.tryRefused(ctx, probes, kind))
-		}
-	}
-	if s.Hang != nil {
-		breaches = append(breaches, s.tryHung(ctx, probes))
-	}
-	return errors.Join(breaches...)
-}
-
 // resourceProbes sets up a network, and returns calls about it.
 func (s *suite) resourceProbes(ctx context.Context) ([]probe, error) {
+	if s.caps.Resources == nil {
+		return nil, nil
+	}
+	if s.CreateResource == nil {
+		return nil, errNoResources
+	}
 	network, err := s.createResource(ctx, ResourceSpec{Role: RoleNetwork, Cluster: s.ClusterName})
 	if err != nil {
 		return nil, err
@@ -247,16 +216,16 @@ func (s *suite) resourceProbes(ctx context.Context) ([]probe, error) {
 		return nil, err
 	}
 	return []probe{
-		{"ListResources", func(ctx context.Context) (string, error) {
+		readProbe("ListResources", func(ctx context.Context) (string, error) {
 			again, err := s.listResources(ctx, s.ClusterName)
 			_, listed := again[network]
 			return lieIf(!listed, "leaves out a network that exists"), err
-		}},
-		{"LookupResources", func(ctx context.Context) (string, error) {
+		}),
+		readProbe("LookupResources", func(ctx context.Context) (string, error) {
 			gone, err := s.lookUpResources(ctx, l[network])
 			return lieIf(err == nil && gone[0], "says that a network that exists is gone"), err
-		}},
-		{"DeleteResources", func(ctx context.Context) (string, error) {
+		}),
+		{method: "DeleteResources", call: func(ctx context.Context) (string, error) {
 			return "reports success", s.deleteResource(ctx, l[network])
 		}},
 	}, nil

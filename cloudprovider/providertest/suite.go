@@ -14,20 +14,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/adapted"
 	"github.com/ccmkit/ccmkit/internal/timing"
 )
-
-// check is one rule of the contract. Its error says what was found, and after a
-// semicolon what to do about it.
-type check struct {
-	rule string
-	run  func(*suite, context.Context) error
-}
 
 // suite is the state of one run of Check.
 type suite struct {
 	Harness
 	caps cloudprovider.Capabilities
+	// unwrapped are caps without the limiter of cloudprovider.Wrap, if they have one.
+	unwrapped cloudprovider.Capabilities
+	// origin is nil unless the provider was written for upstream.
+	origin *adapted.Origin
+	seen   *observations
+	// notes are what the current check has found besides its outcome.
+	notes []string
 	// cleanups undo what the current check made, last first.
 	cleanups []func(context.Context) error
 	// podCIDRs counts those handed out.
@@ -41,7 +42,7 @@ func (s *suite) run(ctx context.Context, c check) error {
 	defer cancel()
 	for _, cleanup := range slices.Backward(s.cleanups) {
 		// After a breach, a failed cleanup is most likely the same news again.
-		if failed := recovering(func() error { return cleanup(ctx) }); failed != nil && err == nil {
+		if failed := recovering(func() error { return cleanup(ctx) }); failed != nil && (err == nil || isSkipped(err)) {
 			err = fmt.Errorf("cleaning up: %w", failed)
 		}
 	}

@@ -66,6 +66,7 @@ func TestLoadBalancersKeepTheContractBothWays(t *testing.T) {
 		vendor := &balancing{balancers: struct{ k8scloud.LoadBalancer }{exported}}
 		err := providertest.Check(t.Context(), upstream.From(vendor, upstream.Options{LoadBalancers: true}), providertest.Harness{
 			Launch:    func(context.Context) (*v1.Node, error) { return cloud.AddInstance(fake.Instance{}).Node(), nil },
+			Report:    t.Output(),
 			Terminate: func(context.Context, *v1.Node) error { return nil },
 		})
 		if err != nil || cloud.CallCount(fake.EnsureLoadBalancer) == 0 {

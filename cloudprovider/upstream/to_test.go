@@ -52,6 +52,7 @@ func TestBothAdaptersKeepTheContract(t *testing.T) {
 			Terminate: become(fake.Terminated), Stop: become(fake.Stopped), Start: become(fake.Running),
 			BeginStop: become(fake.Stopping), Suspend: become(fake.Suspended),
 			Refuse: func(kind error) func() { return cloud.Inject(fake.Fault{Err: cloudprovider.WithKind(io.EOF, kind)}) },
+			Report: t.Output(),
 			Hang:   func() func() { return cloud.Inject(fake.Fault{Hang: true}) },
 		}); err != nil {
 			t.Error(err)
