@@ -244,3 +244,10 @@ func (s *resources) LookupResources(ctx context.Context, req cloudprovider.Looku
 		return cloudprovider.ResourceStatus{Gone: !shown[r.ResourceRef]}
 	}), nil
 }
+
+// listItems returns an item for each object that pick finds on a page.
+func listItems[Page, Options, T any](
+	ctx context.Context, pages paginator[Page, Options], itemOf func(T) *item, pick func(*Page) []T,
+) ([]*item, error) {
+	return allPages(ctx, pages, func(page *Page) []*item { return mapSlice(pick(page), itemOf) })
+}

@@ -17,8 +17,8 @@ const maxEgressPage = 255
 
 func (c *clients) listEndpoints(ctx context.Context, ids []string) ([]*item, error) {
 	in := &ec2.DescribeVpcEndpointsInput{Filters: filterBy("vpc-endpoint-id", ids...), MaxResults: aws.Int32(maxPage)}
-	return allPages(ctx, ec2.NewDescribeVpcEndpointsPaginator(c.ec2, in),
-		func(page *ec2.DescribeVpcEndpointsOutput) []*item { return mapSlice(page.VpcEndpoints, endpointItem) })
+	return listItems(ctx, ec2.NewDescribeVpcEndpointsPaginator(c.ec2, in), endpointItem,
+		func(page *ec2.DescribeVpcEndpointsOutput) []types.VpcEndpoint { return page.VpcEndpoints })
 }
 
 func endpointItem(endpoint types.VpcEndpoint) *item {
@@ -51,15 +51,18 @@ func (c *clients) deleteEndpoint(ctx context.Context, r cloudprovider.Resource) 
 
 func (c *clients) listEgressGateways(ctx context.Context, _ []string) ([]*item, error) {
 	in := &ec2.DescribeEgressOnlyInternetGatewaysInput{MaxResults: aws.Int32(maxEgressPage)}
-	return allPages(ctx, ec2.NewDescribeEgressOnlyInternetGatewaysPaginator(c.ec2, in), func(page *ec2.DescribeEgressOnlyInternetGatewaysOutput) []*item {
-		return mapSlice(page.EgressOnlyInternetGateways, func(gateway types.EgressOnlyInternetGateway) *item {
-			it := newItem(typeEgressGateway, gateway.EgressOnlyInternetGatewayId, nil, ec2Tags(gateway.Tags))
-			for _, a := range gateway.Attachments {
-				it.vpcID = aws.ToString(a.VpcId)
-			}
-			return it.blocks(typeVPC, it.vpcID)
+	return listItems(ctx, ec2.NewDescribeEgressOnlyInternetGatewaysPaginator(c.ec2, in), egressGatewayItem,
+		func(page *ec2.DescribeEgressOnlyInternetGatewaysOutput) []types.EgressOnlyInternetGateway {
+			return page.EgressOnlyInternetGateways
 		})
-	})
+}
+
+func egressGatewayItem(gateway types.EgressOnlyInternetGateway) *item {
+	it := newItem(typeEgressGateway, gateway.EgressOnlyInternetGatewayId, nil, ec2Tags(gateway.Tags))
+	for _, a := range gateway.Attachments {
+		it.vpcID = aws.ToString(a.VpcId)
+	}
+	return it.blocks(typeVPC, it.vpcID)
 }
 
 func (c *clients) deleteEgressGateway(ctx context.Context, r cloudprovider.Resource) error {
@@ -69,16 +72,19 @@ func (c *clients) deleteEgressGateway(ctx context.Context, r cloudprovider.Resou
 
 func (c *clients) listACLs(ctx context.Context, ids []string) ([]*item, error) {
 	in := &ec2.DescribeNetworkAclsInput{Filters: filterBy("network-acl-id", ids...), MaxResults: aws.Int32(maxPage)}
-	return allPages(ctx, ec2.NewDescribeNetworkAclsPaginator(c.ec2, in), func(page *ec2.DescribeNetworkAclsOutput) []*item {
-		return mapSlice(page.NetworkAcls, func(acl types.NetworkAcl) *item {
-			it := newItem(typeACL, acl.NetworkAclId, acl.VpcId, ec2Tags(acl.Tags))
-			if aws.ToBool(acl.IsDefault) {
-				it.holder, it.goesWithHolder = refTo(typeVPC, acl.VpcId), true
-			}
-			it.after = mapSlice(acl.Associations, func(a types.NetworkAclAssociation) ref { return refTo(typeSubnet, a.SubnetId) })
-			return it.blocks(typeVPC, it.vpcID)
-		})
-	})
+	return listItems(ctx, ec2.NewDescribeNetworkAclsPaginator(c.ec2, in), aclItem,
+		func(page *ec2.DescribeNetworkAclsOutput) []types.NetworkAcl { return page.NetworkAcls })
+}
+
+func aclItem(acl types.NetworkAcl) *item {
+	it := newItem(typeACL, acl.NetworkAclId, acl.VpcId, ec2Tags(acl.Tags))
+	if aws.ToBool(acl.IsDefault) {
+		it.holder, it.goesWithHolder = refTo(typeVPC, acl.VpcId), true
+	}
+	for _, association := range acl.Associations {
+		it.after = append(it.after, refTo(typeSubnet, association.SubnetId))
+	}
+	return it.blocks(typeVPC, it.vpcID)
 }
 
 func (c *clients) deleteACL(ctx context.Context, r cloudprovider.Resource) error {
@@ -95,18 +101,21 @@ var endedPeerings = []types.VpcPeeringConnectionStateReasonCode{
 // listPeerings puts a peering inside neither of its VPCs, so it is never a leftover.
 func (c *clients) listPeerings(ctx context.Context, ids []string) ([]*item, error) {
 	in := &ec2.DescribeVpcPeeringConnectionsInput{Filters: filterBy("vpc-peering-connection-id", ids...), MaxResults: aws.Int32(maxPage)}
-	return allPages(ctx, ec2.NewDescribeVpcPeeringConnectionsPaginator(c.ec2, in), func(page *ec2.DescribeVpcPeeringConnectionsOutput) []*item {
-		return mapSlice(page.VpcPeeringConnections, func(peering types.VpcPeeringConnection) *item {
-			it := newItem(typePeering, peering.VpcPeeringConnectionId, nil, ec2Tags(peering.Tags))
-			it.Done = peering.Status != nil && slices.Contains(endedPeerings, peering.Status.Code)
-			for _, end := range []*types.VpcPeeringConnectionVpcInfo{peering.RequesterVpcInfo, peering.AccepterVpcInfo} {
-				if end != nil {
-					it.homes = append(it.homes, aws.ToString(end.VpcId))
-				}
-			}
-			return it.blocks(typeVPC, it.homes...)
+	return listItems(ctx, ec2.NewDescribeVpcPeeringConnectionsPaginator(c.ec2, in), peeringItem,
+		func(page *ec2.DescribeVpcPeeringConnectionsOutput) []types.VpcPeeringConnection {
+			return page.VpcPeeringConnections
 		})
-	})
+}
+
+func peeringItem(peering types.VpcPeeringConnection) *item {
+	it := newItem(typePeering, peering.VpcPeeringConnectionId, nil, ec2Tags(peering.Tags))
+	it.Done = peering.Status != nil && slices.Contains(endedPeerings, peering.Status.Code)
+	for _, end := range []*types.VpcPeeringConnectionVpcInfo{peering.RequesterVpcInfo, peering.AccepterVpcInfo} {
+		if end != nil {
+			it.homes = append(it.homes, aws.ToString(end.VpcId))
+		}
+	}
+	return it.blocks(typeVPC, it.homes...)
 }
 
 func (c *clients) deletePeering(ctx context.Context, r cloudprovider.Resource) error {

@@ -222,11 +222,13 @@ func (c *clients) deletePodRoute(ctx context.Context, r cloudprovider.Resource) 
 
 func (c *clients) listSubnets(ctx context.Context, ids []string) ([]*item, error) {
 	in := &ec2.DescribeSubnetsInput{Filters: filterBy("subnet-id", ids...), MaxResults: aws.Int32(maxPage)}
-	return allPages(ctx, ec2.NewDescribeSubnetsPaginator(c.ec2, in), func(page *ec2.DescribeSubnetsOutput) []*item {
-		return mapSlice(page.Subnets, func(subnet types.Subnet) *item {
-			return newItem(typeSubnet, subnet.SubnetId, subnet.VpcId, ec2Tags(subnet.Tags)).blocks(typeVPC, aws.ToString(subnet.VpcId))
-		})
-	})
+	return listItems(ctx, ec2.NewDescribeSubnetsPaginator(c.ec2, in), subnetItem,
+		func(page *ec2.DescribeSubnetsOutput) []types.Subnet { return page.Subnets })
+}
+
+func subnetItem(subnet types.Subnet) *item {
+	it := newItem(typeSubnet, subnet.SubnetId, subnet.VpcId, ec2Tags(subnet.Tags))
+	return it.blocks(typeVPC, it.vpcID)
 }
 
 func (c *clients) deleteSubnet(ctx context.Context, r cloudprovider.Resource) error {
@@ -236,11 +238,12 @@ func (c *clients) deleteSubnet(ctx context.Context, r cloudprovider.Resource) er
 
 func (c *clients) listVPCs(ctx context.Context, ids []string) ([]*item, error) {
 	in := &ec2.DescribeVpcsInput{Filters: filterBy("vpc-id", ids...), MaxResults: aws.Int32(maxPage)}
-	return allPages(ctx, ec2.NewDescribeVpcsPaginator(c.ec2, in), func(page *ec2.DescribeVpcsOutput) []*item {
-		return mapSlice(page.Vpcs, func(vpc types.Vpc) *item {
-			return newItem(typeVPC, vpc.VpcId, nil, ec2Tags(vpc.Tags)).blocks(typeDHCPOptions, aws.ToString(vpc.DhcpOptionsId))
-		})
-	})
+	return listItems(ctx, ec2.NewDescribeVpcsPaginator(c.ec2, in), vpcItem,
+		func(page *ec2.DescribeVpcsOutput) []types.Vpc { return page.Vpcs })
+}
+
+func vpcItem(vpc types.Vpc) *item {
+	return newItem(typeVPC, vpc.VpcId, nil, ec2Tags(vpc.Tags)).blocks(typeDHCPOptions, aws.ToString(vpc.DhcpOptionsId))
 }
 
 func (c *clients) deleteVPC(ctx context.Context, r cloudprovider.Resource) error {
@@ -253,11 +256,12 @@ func (c *clients) deleteVPC(ctx context.Context, r cloudprovider.Resource) error
 
 func (c *clients) listDHCPOptions(ctx context.Context, ids []string) ([]*item, error) {
 	in := &ec2.DescribeDhcpOptionsInput{Filters: filterBy("dhcp-options-id", ids...), MaxResults: aws.Int32(maxPage)}
-	return allPages(ctx, ec2.NewDescribeDhcpOptionsPaginator(c.ec2, in), func(page *ec2.DescribeDhcpOptionsOutput) []*item {
-		return mapSlice(page.DhcpOptions, func(options types.DhcpOptions) *item {
-			return newItem(typeDHCPOptions, options.DhcpOptionsId, nil, ec2Tags(options.Tags))
-		})
-	})
+	return listItems(ctx, ec2.NewDescribeDhcpOptionsPaginator(c.ec2, in), dhcpOptionsItem,
+		func(page *ec2.DescribeDhcpOptionsOutput) []types.DhcpOptions { return page.DhcpOptions })
+}
+
+func dhcpOptionsItem(options types.DhcpOptions) *item {
+	return newItem(typeDHCPOptions, options.DhcpOptionsId, nil, ec2Tags(options.Tags))
 }
 
 func (c *clients) deleteDHCPOptions(ctx context.Context, r cloudprovider.Resource) error {
