@@ -51,7 +51,7 @@ func (q *deleteQueue) pop() *batch {
 }
 
 func (r *run) startDeletes(ctx context.Context) {
-	for len(r.deletes.waiting) > 0 && r.deletes.inFlight < r.opts.MaxInFlight && r.pause.maySend() {
+	for len(r.deletes.waiting) > 0 && r.deletes.inFlight < r.opts.MaxInFlight && r.freshness.maySend() {
 		b := r.deletes.pop()
 		var wanted []*entry
 		for _, e := range b.entries {
@@ -82,7 +82,8 @@ func (r *run) startDelete(ctx context.Context, entries []*entry) {
 	req := cloudprovider.DeleteResourcesRequest{Resources: resourcesOf(entries)}
 	r.deletes.inFlight++
 	r.spawn(func() func() {
-		results, err := r.cloud.DeleteResources(call.With(ctx, call.Options{Class: class, Wanted: r.pause.maySend}), req)
+		opts := call.Options{Class: class, Wanted: r.freshness.maySend}
+		results, err := r.cloud.DeleteResources(call.With(ctx, opts), req)
 		return func() {
 			r.deletes.inFlight--
 			r.deleteEnded(ctx, entries, results, err)

@@ -91,7 +91,7 @@ func (r *run) startListing(ctx context.Context, wake time.Time) time.Time {
 	}
 	// A short StallTimeout must still leave time to find out what is in the way.
 	pause := min(relistEvery, r.opts.StallTimeout/4)
-	idle := len(r.busy) == 0
+	idle := len(r.busy) == 0 || r.awaitsListing()
 	if idle {
 		pause = min(pause, backoff(l.whileIdle))
 	}
@@ -103,20 +103,20 @@ func (r *run) startListing(ctx context.Context, wake time.Time) time.Time {
 	}
 	l.started++
 	l.inFlight = true
-	changes, known := r.changes, slices.Collect(maps.Keys(l.known))
+	began, changes, known := time.Now(), r.changes, slices.Collect(maps.Keys(l.known))
 	r.spawn(func() func() {
 		inventory, err := r.list(ctx, known)
 		return func() {
 			l.inFlight, l.ended = false, time.Now()
 			if ctx.Err() == nil {
-				r.listingEnded(inventory, changes, err)
+				r.listingEnded(inventory, began, changes, err)
 			}
 		}
 	})
 	return wake
 }
 
-func (r *run) listingEnded(inventory cloudprovider.Inventory, changes int, err error) {
+func (r *run) listingEnded(inventory cloudprovider.Inventory, began time.Time, changes int, err error) {
 	l := &r.listings
 	if l.err, l.refused = err, final(err); err != nil {
 		r.tell(Event{Type: failureEvent(err), Err: err})
@@ -136,6 +136,6 @@ func (r *run) listingEnded(inventory cloudprovider.Inventory, changes int, err e
 		return
 	}
 	l.changes = changes
-	r.pause.listed(l.started)
+	r.freshness.listed(began)
 	r.adopt(g)
 }

@@ -38,10 +38,10 @@ type run struct {
 	changes      int
 	lastProgress time.Time
 
-	deletes  deleteQueue
-	watchers map[cloudprovider.ResourceType]*watcher
-	listings listings
-	pause    pauseGuard
+	deletes   deleteQueue
+	watchers  map[cloudprovider.ResourceType]*watcher
+	listings  listings
+	freshness freshness
 
 	answers    chan func()
 	goroutines int
@@ -71,18 +71,19 @@ func (r *run) execute(ctx context.Context, first *graph) error {
 			r.receive(<-r.answers)
 		}
 	}()
-	r.lastProgress, r.listings.ended, r.pause.lastTurn = time.Now(), time.Now(), time.Now()
+	r.lastProgress, r.listings.ended = time.Now(), time.Now()
 	r.adopt(first)
 	r.tell(Event{Type: EventPlanned, Plan: new(first.plan())})
 
 	for {
-		r.pause.turn(r.listings.started)
 		giveUp := r.lastProgress.Add(r.opts.StallTimeout)
 		switch {
 		case r.fatal != nil:
 			return r.fatal
 		case r.finished():
 			return errors.Join(r.listings.err, omitted(r.notSearched))
+		case r.listings.refused && r.awaitsListing() && r.deletes.inFlight == 0:
+			return r.listings.err
 		case ctx.Err() != nil:
 			return interrupted(ctx)
 		case !time.Now().Before(giveUp):
@@ -93,11 +94,14 @@ func (r *run) execute(ctx context.Context, first *graph) error {
 		select {
 		case answer := <-r.answers:
 			r.receive(answer)
-		case <-timing.After(min(time.Until(wake), maxTurnGap/2)):
+		case <-timing.After(time.Until(wake)):
 		case <-ctx.Done():
 		}
 	}
 }
+
+// awaitsListing says whether deletes are held back until the cloud has been listed again.
+func (r *run) awaitsListing() bool { return len(r.deletes.waiting) > 0 && !r.freshness.maySend() }
 
 // finished says whether nothing more can be done. If only kept blockers stand
 // between the run and more work, it announces them.

@@ -142,7 +142,7 @@ func (t *Teardown) Plan(ctx context.Context) (Plan, error) {
 // of the cloud. The report is true in either case, and empty if not even the first
 // listing gave a plan.
 func (t *Teardown) Run(ctx context.Context) (Report, error) {
-	r := newRun(t)
+	r, began := newRun(t), time.Now()
 	inventory, err := t.firstListing(ctx, func(err error) { r.tell(Event{Type: EventRetrying, Err: err}) })
 	if err != nil {
 		return Report{}, err
@@ -151,6 +151,7 @@ func (t *Teardown) Run(ctx context.Context) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
+	r.freshness.listed(began)
 	cause := r.execute(ctx, g)
 	report := r.report()
 	return report, report.err(cause)

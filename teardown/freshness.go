@@ -1,0 +1,33 @@
+package teardown
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// maxListingAge is how long deletes may rest on a listing, beyond the time that a listing
+// usually takes. Marks may have changed since, and a resource's ID may be another's by now.
+const maxListingAge = time.Minute
+
+// freshness holds deletes back while the last good listing is too old, because later
+// ones fail or the process was suspended.
+//
+// It reads the wall clock, since the monotonic one stands still while a laptop sleeps.
+type freshness struct {
+	// took is how long the last good listing took.
+	took time.Duration
+	// sendUntil is the Unix time in nanoseconds up to which a delete may be sent. Calls
+	// that wait for the limiter read it.
+	sendUntil atomic.Int64
+}
+
+// listed takes the start of a listing that has just succeeded. The shorter of the last two
+// is allowed for, or slow listings would never do. A suspension prolongs only one.
+func (f *freshness) listed(began time.Time) {
+	took := time.Since(began.Round(0))
+	f.sendUntil.Store(began.Add(min(took, f.took) + maxListingAge).UnixNano())
+	f.took = took
+}
+
+// maySend may be called from any goroutine.
+func (f *freshness) maySend() bool { return time.Now().UnixNano() <= f.sendUntil.Load() }
