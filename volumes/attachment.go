@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
 	storageinformers "k8s.io/client-go/informers/storage/v1"
 	"k8s.io/client-go/kubernetes"
@@ -100,6 +101,7 @@ type attacher struct {
 	finalizer string
 	requests  *semaphore.Weighted
 	rewrites  rewrites
+	settling  settling
 	// providerChecked means that the provider has passed its access check.
 	providerChecked atomic.Bool
 
@@ -122,6 +124,7 @@ func (c *AttachmentController) Run(ctx context.Context) error {
 	a := &attacher{
 		AttachmentController: c, engine: c.config.start(),
 		finalizer: finalizerFor(c.opts.AttacherName), requests: semaphore.NewWeighted(requestsAtOnce),
+		settling: settling{byUID: map[types.UID]time.Time{}},
 	}
 	if err := checkAccess(ctx, c.client, c.rules()...); err != nil {
 		return err
@@ -193,6 +196,7 @@ func (a *attacher) watch(w *informer.Watch) {
 
 // attachmentChanged ignores our own writes, which would defeat the backoff.
 func (a *attacher) attachmentChanged(before, after *storagev1.VolumeAttachment) {
+	a.settling.note(before, after)
 	same := before != nil && after != nil && before.UID == after.UID &&
 		(before.DeletionTimestamp == nil) == (after.DeletionTimestamp == nil)
 	if before != nil && !same {

@@ -208,6 +208,10 @@ func (a *attacher) detach(ctx context.Context, va *storagev1.VolumeAttachment) e
 // free returns once the disk is off the instance.
 func (a *attacher) free(ctx context.Context, va *storagev1.VolumeAttachment, target pair, r role) error {
 	goal := &detaching{operation: a.newOperation(va, detach, r, target), callerConfirmsAbsence: true}
+	// Guard: a disk operation waits for what another process may have begun.
+	if r == acting {
+		goal.othersShowBy = a.settling.since(va).Add(a.engine.opts.MaxLag)
+	}
 	err := goal.run(ctx, goal, nil, nil)
 	if _, bad := errors.AsType[badID](err); bad && !va.Status.Attached {
 		return nil // Or a mistyped ID would keep the VolumeAttachment and its volume for ever.

@@ -190,7 +190,7 @@ func TestTakingOverFromTheExternalAttacher(t *testing.T) {
 		va.Finalizers, va.Annotations, va.Status.Attached = []string{"theirs/keep", finalizer}, map[string]string{nodeIDKey: "a"}, true
 		r.Cluster.Add(va)
 		r.deleteAttachment(va.Name)
-		r.Pass(5 * time.Second)
+		r.Pass(maxLag + 5*time.Second) // For all that the attacher knows, the attach was just now.
 		r.wantTruth("d", "")
 		if va = r.attachment(va.Name); va.Status.Attached || !slices.Equal(va.Finalizers, []string{"theirs/keep"}) {
 			r.Errorf("got %v", va)

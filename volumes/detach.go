@@ -11,6 +11,8 @@ import (
 // detaching is the goal of having a disk off one instance.
 type detaching struct {
 	*operation
+	// othersShowBy, unless zero, is when answers show any attach by another process.
+	othersShowBy time.Time
 	// attachingSince is when the disk was first seen in mid-attach.
 	attachingSince time.Time
 	// device is the name that the disk had, and freed says that it has let go of it.
@@ -41,7 +43,7 @@ func (g *detaching) conclude(a answer) (bool, error) {
 	return a.disk.NotFound && !claimed && !a.asked.Before(g.history.horizon(attach, g.pair)), nil
 }
 
-func (g *detaching) horizon() time.Time { return g.attachHorizon(g.pair) }
+func (g *detaching) horizon() time.Time { return timing.Later(g.attachHorizon(g.pair), g.othersShowBy) }
 
 // attachHorizon is the time from which answers show every attach of a pair.
 func (e *Engine) attachHorizon(p pair) time.Time {

@@ -121,7 +121,7 @@ func (c engineConfig) start() *Engine {
 		slots:        slots{heldUntil: map[cloudprovider.InstanceID]map[slot]time.Time{}},
 		poller:       newPoller(c.disks),
 	}
-	// Guard: a new engine waits for what its predecessor began.
+	// Guard: a disk operation waits for what another process may have begun.
 	e.inherited = time.Now().Add(c.opts.MaxLag)
 	return e
 }

@@ -211,3 +211,44 @@ func TestAnAnswerFromBeforeAnothersDetachIsNoAttachment(t *testing.T) {
 		r.wantTruth("shown", "a:Attached")
 	})
 }
+
+// The test's engine stands for the other process, be it a former leader or its successor.
+func TestAnAnswerFromBeforeAnothersAttachIsNoDetachment(t *testing.T) {
+	for name, tc := range map[string]struct {
+		wasAttached, reported bool
+		// showsOnce makes the first answer current, and only later ones old.
+		showsOnce bool
+	}{
+		"unreported":                 {},
+		"reported":                   {reported: true},
+		"after a loss":               {wasAttached: true},
+		"answers go back in time":    {showsOnce: true},
+		"reported, and they go back": {reported: true, showsOnce: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAttacher(t, func(r *diskRig) {
+				if tc.wasAttached {
+					r.attached()
+				}
+				allow := r.Cloud.Inject(fake.Fault{Operations: attaches, Err: cp.ErrDenied})
+				if r.Cloud.FreeDisk("d"); !tc.wasAttached {
+					r.Cluster.Add(newAttachment("pv", "a"))
+				}
+				r.Pass(5 * time.Minute)
+				allow()
+				r.Check(r.attach("d", "a"))
+				if tc.reported {
+					r.patchAttachment(`{"status":{"attached":true,"attachError":null}}`, "status")
+				}
+				var answers atomic.Int32
+				r.Cloud.SetDiskTimes("d", 0, 10*time.Second)
+				r.Cloud.Inject(fake.Fault{Operations: lookups, Lag: maxLag / 2, When: func(fake.Call) bool {
+					return answers.Add(1) > 1 || !tc.showsOnce
+				}})
+				r.deleteAttachment("pv-a")
+				r.Await(time.Minute, "pv-a is gone", func() bool { return r.attachment("pv-a") == nil })
+				r.wantTruth("d", "")
+			})
+		})
+	}
+}
