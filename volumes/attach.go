@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/klog/v2"
@@ -23,8 +24,10 @@ type attaching struct {
 	exclusive bool
 	// hadPredecessor says that an earlier process may have just detached the disk.
 	hadPredecessor bool
-	// neverCancel says that the disk may be in use, or that one attach was canceled already.
-	neverCancel bool
+	// mayBeInUse says that a Pod may have the disk mounted, so that no attach is undone.
+	mayBeInUse bool
+	// canceled says that one attach was canceled already.
+	canceled bool
 	// trustFrom is the time from which the disk may count as attached without a call.
 	trustFrom time.Time
 	// freeSince and attachingSince are since when every answer has shown the disk
@@ -69,12 +72,15 @@ func (g *attaching) advance(ctx context.Context, a answer) (bool, error) {
 	if held {
 		g.freeSince = time.Time{}
 	}
+	if g.isSecondHolder(a) && g.mayCancel() {
+		return false, g.cancel(ctx, a)
+	}
 	// Guard: a disk that another instance holds is not attached.
 	if held && !g.mayShare(a) {
 		return false, surprise{fmt.Errorf("the disk is %w by instance %s, and is never taken from it; "+
 			"detach it there first", cloudprovider.ErrInUse, holder)}
 	}
-	if g.isStuck(a) {
+	if g.isStuck(a) && g.mayCancel() {
 		return false, g.cancel(ctx, a)
 	}
 	found, listed := a.attachment()
@@ -132,14 +138,29 @@ func (g *attaching) soleHolderHorizon(a answer) time.Time {
 	case g.exclusive && a.disk.MultiAttach:
 		return g.freeSince.Add(g.opts.MaxLag)
 	case g.exclusive && a.disk.MayMultiAttach:
-		// Most such disks take one holder, so only our own attaches are waited for.
+		// Most such disks take one holder, so only our own attaches are waited for. For
+		// anyone else's, see isSecondHolder.
 		return g.history.horizon(attach, g.pair.anywhere())
 	}
 	return time.Time{}
 }
 
-// isStuck reports whether the attach has gone on for so long that it is to be
-// canceled. Nobody has been told that the disk is attached, so nobody uses it.
+// isSecondHolder reports whether this engine has attached an exclusive volume beside a
+// holder that earlier answers did not show. The operation that did so may have failed
+// since, on answers that showed only the other holder.
+func (g *attaching) isSecondHolder(a answer) bool {
+	own, _ := a.attachment()
+	isOurs := own.State == cloudprovider.AttachmentAttached && !g.history.horizon(attach, g.pair).IsZero()
+	return g.exclusive && isOurs && slices.ContainsFunc(a.disk.Attachments, func(at cloudprovider.Attachment) bool {
+		return at.Instance != a.pair.instance && at.State == cloudprovider.AttachmentAttached
+	})
+}
+
+// mayCancel reports whether the attach may be undone. Nobody has been told that the
+// disk is attached then, so nobody uses it.
+func (g *attaching) mayCancel() bool { return g.role == acting && !g.mayBeInUse && !g.canceled }
+
+// isStuck reports whether the attach has gone on for so long that it is to be canceled.
 func (g *attaching) isStuck(a answer) bool {
 	if !a.midAttach() {
 		g.attachingSince = time.Time{}
@@ -148,8 +169,7 @@ func (g *attaching) isStuck(a answer) bool {
 	if g.attachingSince.IsZero() {
 		g.attachingSince = a.asked
 	}
-	limit := max(stuckAfter, g.opts.Timeout/2, g.opts.MaxLag)
-	return g.role == acting && !g.neverCancel && a.asked.Sub(g.attachingSince) >= limit
+	return a.asked.Sub(g.attachingSince) >= max(stuckAfter, g.opts.Timeout/2, g.opts.MaxLag)
 }
 
 // cancel detaches the disk, and starts afresh with another device name.
@@ -159,14 +179,14 @@ func (g *attaching) cancel(ctx context.Context, a answer) error {
 	if !sent || cloudprovider.KindOf(err) != nil {
 		g.history.end(detach, g.pair, time.Time{})
 		if sent {
-			return surprise{fmt.Errorf("cancel an attach that is stuck: %w", err)}
+			return surprise{fmt.Errorf("cancel the attach: %w", err)}
 		}
 		return err
 	}
 	g.history.end(detach, g.pair, time.Now().Add(g.opts.MaxLag))
-	klog.FromContext(ctx).Info("Canceled an attach that was stuck", "disk", g.asked.disk, "instance", g.asked.instance)
+	klog.FromContext(ctx).Info("Canceled an attach", "disk", g.asked.disk, "instance", g.asked.instance, "found", g.found)
 	g.end()
-	g.neverCancel, g.device, g.calls = true, "", calls{issued: g.calls.issued, mayLand: g.calls.mayLand}
+	g.canceled, g.device, g.calls = true, "", calls{issued: g.calls.issued, mayLand: g.calls.mayLand}
 	g.latest = time.Now().Add(g.opts.MaxLag + g.opts.Timeout)
 	return nil
 }

@@ -87,9 +87,12 @@ func (a *attacher) newOperation(va *storagev1.VolumeAttachment, d direction, r r
 			return surprise{err}
 		case a.stateOf(live) != state(d) || live.UID != va.UID || live.Status.Attached != va.Status.Attached:
 			return call.ErrUnwanted
-		case d == detach && len(a.othersFor(va, target)) > 0:
-			return call.ErrUnwanted
-		case time.Since(asked) > maxReadAge:
+		case d == detach:
+			if err := a.checkUnwanted(ctx, va, target); err != nil {
+				return err
+			}
+		}
+		if time.Since(asked) > maxReadAge {
 			return surprise{fmt.Errorf("the API server took over %v to show the VolumeAttachment", maxReadAge)}
 		}
 		return nil

@@ -146,12 +146,19 @@ func (a *attacher) attach(ctx context.Context, va *storagev1.VolumeAttachment) e
 	if err := a.protect(ctx, va, pv, target); err != nil {
 		return err
 	}
+	sharers, err := a.sharers(ctx, va, target)
+	if err != nil {
+		return err
+	}
+	if err := a.checkNoDetach(ctx, sharers); err != nil {
+		return err
+	}
 	goal := &attaching{
 		operation: a.newOperation(va, attach, acting, target), readOnly: src.readOnly, exclusive: src.exclusive,
 		hadPredecessor: a.mayHaveBeenAttached(va, pv),
-		neverCancel:    isAttached(va) || slices.ContainsFunc(a.othersFor(va, target), isAttached),
+		mayBeInUse:     va.Status.Attached || slices.ContainsFunc(sharers, isInUse),
 	}
-	if now := time.Now(); !goal.neverCancel && !a.engine.history.horizon(attach, target).After(now) {
+	if now := time.Now(); !goal.mayBeInUse && !a.engine.history.horizon(attach, target).After(now) {
 		// Nothing explains an attachment. If this process was frozen, the cloud may still
 		// show one that a successor has just ended.
 		goal.trustFrom = now.Add(a.engine.opts.MaxLag)
@@ -176,6 +183,9 @@ func (a *attacher) mayHaveBeenAttached(va *storagev1.VolumeAttachment, pv *volum
 }
 
 func (a *attacher) detach(ctx context.Context, va *storagev1.VolumeAttachment) error {
+	if !a.cacheShowsDeletion(va) {
+		return call.ErrUnwanted
+	}
 	targets, err := a.pairsOf(va)
 	if err != nil {
 		return err
@@ -184,8 +194,10 @@ func (a *attacher) detach(ctx context.Context, va *storagev1.VolumeAttachment) e
 		return err
 	}
 	for _, target := range targets {
-		switch {
-		case len(a.othersFor(va, target)) > 0:
+		switch sharers, err := a.sharers(ctx, va, target); {
+		case err != nil:
+			return err
+		case slices.ContainsFunc(sharers, isWanted):
 		case a.opts.DryRun:
 			a.announce(ctx, va, reasonDetaching, detach.describe(target))
 		default:
@@ -227,18 +239,6 @@ func (a *attacher) announce(ctx context.Context, va *storagev1.VolumeAttachment,
 	a.events.Normal(va, reason, "Would "+action)
 	klog.FromContext(ctx).Info("Dry run", "volumeAttachment", va.Name, "action", action)
 }
-
-// othersFor returns the other VolumeAttachments that want the same attachment, as
-// when a machine rejoins under a new Node name.
-func (a *attacher) othersFor(va *storagev1.VolumeAttachment, target pair) []*storagev1.VolumeAttachment {
-	others := a.attachments.By(byRecordedDisk, string(target.disk))
-	return slices.DeleteFunc(others, func(other *storagev1.VolumeAttachment) bool {
-		return other.Name == va.Name || other.DeletionTimestamp != nil ||
-			other.Spec.Attacher != va.Spec.Attacher || recordedPair(other, "") != target
-	})
-}
-
-func isAttached(va *storagev1.VolumeAttachment) bool { return va.Status.Attached }
 
 // pairsOf returns where the attachment's disk may be: on the Node's instance,
 // and on the recorded one if the Node has since been replaced or removed.

@@ -46,3 +46,10 @@ func (r *diskRig) events(client kubernetes.Interface, reason string) []v1.Event 
 	slices.SortFunc(list.Items, func(a, b v1.Event) int { return a.FirstTimestamp.Compare(b.FirstTimestamp.Time) })
 	return slices.DeleteFunc(list.Items, func(e v1.Event) bool { return e.Reason != reason })
 }
+
+// inherited returns a VolumeAttachment of pv to the instance a, as the external-attacher leaves it.
+func inherited(node string) *storagev1.VolumeAttachment {
+	va := newAttachment("pv", node)
+	va.Finalizers, va.Annotations, va.Status.Attached = []string{finalizer}, map[string]string{nodeIDKey: "a"}, true
+	return va
+}

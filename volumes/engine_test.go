@@ -198,6 +198,11 @@ func (a aliased) AttachDisk(ctx context.Context, req cp.AttachDiskRequest) error
 	return a.Disks.AttachDisk(ctx, req)
 }
 
+func (a aliased) DetachDisk(ctx context.Context, req cp.DetachDiskRequest) error {
+	req.Disk = cp.DiskID(filepath.Base(string(req.Disk)))
+	return a.Disks.DetachDisk(ctx, req)
+}
+
 func (a aliased) LookupDisks(ctx context.Context, req cp.LookupDisksRequest) (cp.DiskReport, error) {
 	req.Disks = slices.Clone(req.Disks)
 	for i, id := range req.Disks {
