@@ -82,13 +82,21 @@ func (c *Controller) startRound(context.Context, struct{}) error {
 	defer c.mu.Unlock()
 	c.backends.version.round++
 	c.lastRound, c.evidence.listed = time.Now(), nil
-	for _, s := range c.states {
+	for _, s := range c.sortedStates() {
 		if s.balancer == missing && s.backends.sum != c.backends.version.sum {
 			s.checkAt = c.lastRound // If it is there after all, it needs the update now.
 		}
 		c.review(s)
 	}
 	return nil
+}
+
+// sortedStates returns the states by name, so that the order of calls does not vary from
+// run to run. The caller holds c.mu.
+func (c *Controller) sortedStates() []*state {
+	return slices.SortedFunc(maps.Values(c.states), func(a, b *state) int {
+		return cmp.Or(cmp.Compare(a.service.Namespace, b.service.Namespace), cmp.Compare(a.service.Name, b.service.Name))
+	})
 }
 
 // activate plans the work on the Services that were there at the start.
