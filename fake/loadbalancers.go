@@ -197,8 +197,10 @@ func (c balancerAPI) UpdateLoadBalancer(ctx context.Context, req cloudprovider.U
 
 func (c balancerAPI) DeleteLoadBalancer(ctx context.Context, req cloudprovider.DeleteLoadBalancerRequest) error {
 	key := balancerOf(req.Service)
-	return c.call(ctx, DeleteLoadBalancer, []string{key.service}, func(effects) error {
-		delete(c.balancers.byService, key)
+	return c.call(ctx, DeleteLoadBalancer, []string{key.service}, func(e effects) error {
+		if !e.hides(key.service) {
+			delete(c.balancers.byService, key)
+		}
 		return nil
 	})
 }

@@ -3,7 +3,6 @@ package loadbalancers
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -21,7 +20,7 @@ type attempt struct {
 	asOf   time.Time
 	intent intent
 	edits  int
-	// service and nodes are shared. The provider gets copies.
+	// service and nodes are shared. The provider gets copies. A delete has no nodes.
 	service  *v1.Service
 	nodes    []*v1.Node
 	backends version
@@ -33,10 +32,7 @@ type attempt struct {
 func (c *Controller) prepare(s *state, asOf time.Time) attempt {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	a := attempt{
-		asOf: asOf, intent: s.intent(), edits: s.edits, cause: s.cause,
-		service: s.service, nodes: slices.Clone(c.backends.nodes), backends: c.backends.version,
-	}
+	a := attempt{asOf: asOf, intent: s.intent(), edits: s.edits, cause: s.cause, service: s.service}
 	if s.failures > 0 {
 		a.class = call.Retry
 	} else if s.cause == recheck {

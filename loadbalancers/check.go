@@ -31,24 +31,44 @@ func (c *Controller) planCheck(s *state) {
 	}
 }
 
+func (c *Controller) get(
+	ctx context.Context, service *v1.Service, opts call.Options,
+) (cloudprovider.LoadBalancer, error) {
+	return c.cloud.GetLoadBalancer(call.With(ctx, opts), cloudprovider.GetLoadBalancerRequest{
+		ClusterName: c.opts.ClusterName, Service: service.DeepCopy(),
+	})
+}
+
 // check asks whether a Service's balancer is still there, at the Service's address.
 func (c *Controller) check(ctx context.Context, s *state) {
-	a := c.prepare(s, time.Now())
-	opts := call.Options{Class: call.Background, Timeout: checkTimeout}
-	found, err := c.cloud.GetLoadBalancer(call.With(ctx, opts), cloudprovider.GetLoadBalancerRequest{
-		ClusterName: c.opts.ClusterName, Service: a.service.DeepCopy(),
+	service, _ := c.latest(s)
+	found, err := c.get(ctx, service, call.Options{Class: call.Background, Timeout: checkTimeout})
+	shown := service.Status.LoadBalancer
+	atAddress := found.Exists && !moved(shown, found.Status)
+	var before checks
+	var firstFound bool
+	c.locked(func() {
+		before, firstFound = s.checks, found.Exists && !c.foundBalancer
+		c.foundBalancer = c.foundBalancer || found.Exists
+		s.checks.count++
+		s.checks.found = before.found || found.Exists
+		s.checks.foundAtAddress = before.foundAtAddress || atAddress
 	})
-	switch shown := a.service.Status.LoadBalancer; {
+	switch {
 	case ctx.Err() != nil || errors.Is(err, cloudprovider.ErrImplementedElsewhere):
 	case err != nil:
-		c.logger.Error(err, "Cannot check a load balancer", "service", keyOf(a.service))
-	case !found.Exists:
+		c.logger.Error(err, "Cannot check a load balancer", "service", keyOf(service))
+	case !found.Exists && before.found:
 		c.doubt(ctx, s, conditionMissing, "The cloud no longer has the load balancer at "+describe(shown))
-	case moved(shown, found.Status):
-		c.doubt(ctx, s, conditionAddressChanged,
-			fmt.Sprintf("The cloud has the load balancer at %s, and not at %s", describe(found.Status), describe(shown)))
-	default:
-		c.confirm(ctx, s, a)
+	case !atAddress && before.foundAtAddress:
+		message := fmt.Sprintf("The cloud has the load balancer at %s, and not at %s",
+			describe(found.Status), describe(shown))
+		c.doubt(ctx, s, conditionAddressChanged, message)
+	case found.Exists:
+		c.confirm(ctx, s)
+	}
+	if firstFound && c.machines != nil && !c.machines.FoundAny() {
+		c.askMachines(ctx, false) // The account is right, so this shows whether machines can be witnesses.
 	}
 	c.locked(func() {
 		if s.balancer == missing && s.backends.sum != c.backends.version.sum {
@@ -67,8 +87,8 @@ func (c *Controller) doubt(ctx context.Context, s *state, reason conditionReason
 	}
 	var confirmed bool
 	c.locked(func() {
-		s.doubts++
-		if confirmed = s.doubts > 1 && s.intent() == wanted; !confirmed {
+		s.checks.misses++
+		if confirmed = s.checks.misses > 1 && s.intent() == wanted; !confirmed {
 			s.checkAt = time.Now().Add(confirmAfter)
 			return
 		}
@@ -86,12 +106,15 @@ func (c *Controller) doubt(ctx context.Context, s *state, reason conditionReason
 }
 
 // confirm takes a check that found all well.
-func (c *Controller) confirm(ctx context.Context, s *state, a attempt) {
-	c.locked(func() { s.balancer, s.doubts = ensured, 0 })
-	c.events.Clear(a.service, "")
+func (c *Controller) confirm(ctx context.Context, s *state) {
+	var hosts int
+	c.locked(func() {
+		s.balancer, s.checks.misses, hosts = ensured, 0, len(c.backends.nodes)
+		c.events.Clear(s.service, "")
+	})
 	c.report(ctx, s, func(service *v1.Service) {
 		if hasReason(service, conditionMissing, conditionAddressChanged) {
-			setReady(service, len(a.nodes))
+			setReady(service, hosts)
 		}
 	})
 }

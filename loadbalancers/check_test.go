@@ -95,3 +95,57 @@ func TestChecksArePaced(t *testing.T) {
 		w.WantCalls(120, get)
 	})
 }
+
+func TestAGetThatNeverFindsABalancerSaysNothing(t *testing.T) {
+	play(t, func(w *world) {
+		w.opts.RepairLoadBalancers = true
+		w.inject(fake.Fault{KnowsNobody: true}, get)
+		w.serve("web")
+		w.Pass(time.Hour)
+		w.join("c")
+		w.Pass(3 * time.Second)
+		w.wantBackends("web", "a b c")
+		w.wantCondition("web", "Ready", "")
+		w.WantCalls(0, ensure)
+		w.delete("web")
+		w.Within(0, 3*time.Second, "web is gone", w.isGone("web"))
+		w.wantBalancers(0)
+		w.WantEvents(0, "Warning")
+	})
+}
+
+func TestAGetThatNeverShowsTheAddressSaysNothingOfIt(t *testing.T) {
+	play(t, func(w *world) {
+		w.hook(hooked{instead: func(s *v1.Service, _ []*v1.Node) (*v1.LoadBalancerStatus, bool) {
+			w.Cloud.AddLoadBalancer(s)
+			return new(fake.LoadBalancer{Address: "192.0.2.1"}.Status()), true
+		}})
+		w.serve("web")
+		w.Pass(time.Hour)
+		w.WantEvents(0, "Warning")
+		w.Cloud.RemoveLoadBalancer(w.service("web"))
+		w.Pass(16 * time.Minute)
+		w.wantCondition("web", "Missing", "")
+	})
+}
+
+func TestAGetThatLagsBehindTheCreateStillNoticesALoss(t *testing.T) {
+	play(t, func(w *world) {
+		w.inject(fake.Fault{KnowsNobody: true, For: 20 * time.Second}, get)
+		w.serve("web")
+		w.Pass(time.Minute)
+		w.Cloud.RemoveLoadBalancer(w.service("web"))
+		w.Pass(16 * time.Minute)
+		w.wantCondition("web", "Missing", "")
+	})
+}
+
+func TestAnEditMayMakeABalancerThatGetsDoNotFind(t *testing.T) {
+	play(t, func(w *world) {
+		w.serve("web")
+		w.inject(fake.Fault{KnowsNobody: true}, get)
+		w.edit("web", withAnnotation("another kind"))
+		w.Pass(time.Hour)
+		w.wantCondition("web", "Ready", "")
+	})
+}

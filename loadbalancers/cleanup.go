@@ -1,6 +1,7 @@
 package loadbalancers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,13 +47,8 @@ func (c *Controller) deleteBalancer(ctx context.Context, s *state) (a attempt, e
 	if a.intent != unwanted {
 		return a, errMoot
 	}
-	var hasParts bool
-	// Guard: a half-built balancer is deleted.
-	c.locked(func() { hasParts = s.mayHaveParts() })
-	if !hasParts {
-		if exists, err := c.exists(ctx, a); err != nil || !exists {
-			return a, err
-		}
+	if needed, err := c.needsDelete(ctx, s, a); err != nil || !needed {
+		return a, err
 	}
 
 	asOf := time.Now()
@@ -66,6 +62,7 @@ func (c *Controller) deleteBalancer(ctx context.Context, s *state) (a attempt, e
 	}
 	opts := call.Options{Class: a.class, Wanted: c.stillWanted(s, a, func() {
 		s.started()
+		s.checks = checks{} // From now on it is no surprise if gets do not find it.
 		c.events.Normal(a.service, reasonDeleting, "Deleting load balancer")
 	})}
 	err = c.cloud.DeleteLoadBalancer(call.With(ctx, opts), cloudprovider.DeleteLoadBalancerRequest{
@@ -77,11 +74,39 @@ func (c *Controller) deleteBalancer(ctx context.Context, s *state) (a attempt, e
 	return a, fmt.Errorf("failed to delete load balancer: %w", err)
 }
 
-func (c *Controller) exists(ctx context.Context, a attempt) (bool, error) {
-	found, err := c.cloud.GetLoadBalancer(call.With(ctx, call.Options{Class: a.class}), cloudprovider.GetLoadBalancerRequest{
-		ClusterName: c.opts.ClusterName, Service: a.service.DeepCopy(),
-	})
-	if err != nil && !errors.Is(err, cloudprovider.ErrImplementedElsewhere) {
+// needsDelete reports whether the provider may have something of a Service's to delete.
+func (c *Controller) needsDelete(ctx context.Context, s *state, a attempt) (bool, error) {
+	var hasParts, mayExist bool
+	// Guard: a half-built balancer is deleted.
+	c.locked(func() { hasParts = s.mayHaveParts() })
+	c.locked(func() { mayExist = hasParts || s.mayHaveBalancer() })
+	opts := call.Options{Class: a.class}
+	if hasParts {
+		opts.Timeout = checkTimeout // The delete can do without this answer.
+	}
+	exists, err := c.exists(ctx, a.service, opts)
+	switch {
+	case errors.Is(err, cloudprovider.ErrImplementedElsewhere):
+		return hasParts, nil
+	case exists || !mayExist || askedDelay(err) > 0 || err != nil && !hasParts:
+		return exists, err
+	}
+	if doubt := c.checkAccount(ctx, s, err == nil); doubt != nil {
+		return false, cmp.Or(err, doubt)
+	}
+	if hasParts {
+		return true, nil
+	}
+	// The account may have been mended between the get and the witness.
+	if exists, err = c.exists(ctx, a.service, opts); errors.Is(err, cloudprovider.ErrImplementedElsewhere) {
+		return false, nil
+	}
+	return exists, err
+}
+
+func (c *Controller) exists(ctx context.Context, service *v1.Service, opts call.Options) (bool, error) {
+	found, err := c.get(ctx, service, opts)
+	if err != nil {
 		return false, fmt.Errorf("failed to check if load balancer exists before cleanup: %w", err)
 	}
 	return found.Exists, nil
@@ -107,13 +132,16 @@ func (c *Controller) giveUp(ctx context.Context, s *state, a attempt, cause erro
 	if !may || errors.Is(cause, call.ErrUnwanted) {
 		return false
 	}
-	if exists, err := c.exists(ctx, a); err != nil || exists {
+	exists, err := c.exists(ctx, a.service, call.Options{Class: a.class})
+	if exists || err != nil && !errors.Is(err, cloudprovider.ErrImplementedElsewhere) {
+		return false
+	}
+	if c.checkAccount(ctx, s, true) != nil {
 		return false
 	}
 	if !errors.Is(cause, cloudprovider.ErrNotFound) {
-		c.locked(func() {
-			c.reportAbandoned(s, fmt.Sprintf("The cloud finds no load balancer, and deletes keep failing (%v)", cause))
-		})
+		why := fmt.Sprintf("The cloud finds no load balancer, and deletes keep failing (%v)", cause)
+		c.locked(func() { c.reportAbandoned(s, why) })
 	}
 	return true
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/loop"
+	"github.com/ccmkit/ccmkit/internal/machines"
 )
 
 // key names a Service. Namesakes share one, since a provider may give them one balancer.
@@ -32,6 +33,8 @@ type Controller struct {
 	cloud    cloudprovider.LoadBalancers
 	services informer.Cache[*v1.Service]
 	nodes    informer.Cache[*v1.Node]
+	// machines is nil if the provider has no Instances.
+	machines *machines.Client
 	metrics  balancerMetrics
 	started  atomic.Bool
 	// Run sets these.
@@ -54,6 +57,8 @@ type Controller struct {
 	states   map[key]*state
 	backends backends
 	evidence nodeEvidence
+	// foundBalancer means that some check has found one.
+	foundBalancer bool
 	// running holds the Services that are in a step.
 	running map[key]*state
 	// lastRound is when the latest round of updates began.
@@ -94,6 +99,9 @@ func New(
 		states:   map[key]*state{}, running: map[key]*state{}, backends: newBackends(opts.NodeLabels),
 		listingNodes: semaphore.NewWeighted(1),
 	}
+	if cloud.Capabilities().Instances != nil {
+		c.machines = machines.New(cloud, c.nodes.Store, 0)
+	}
 	// The names are those of stock's queues.
 	c.syncs = loop.New(loop.Options{Name: "service", Limit: opts.Workers}, c.worker((*state).nextSync))
 	c.upkeep = loop.New(loop.Options{Name: "node", Limit: opts.Workers, InOrder: true}, c.worker(c.nextUpkeep))
@@ -119,6 +127,9 @@ func (c *Controller) Run(ctx context.Context) error {
 	defer w.Stop()
 	informer.OnChange(w, c.services, c.serviceChanged)
 	informer.OnChange(w, c.nodes, c.nodeChanged)
+	if c.machines != nil {
+		informer.OnChange(w, c.nodes, c.machines.NodeChanged)
+	}
 	if !w.Sync() {
 		return w.Err()
 	}
@@ -146,6 +157,7 @@ func (c *Controller) review(s *state) {
 	}
 	if s.abandoned() {
 		c.reportAbandoned(s, "The Service has gone without its finalizer")
+		s.balancer = released
 	}
 	if s.intent() != wanted {
 		c.events.Forget(s.service)

@@ -95,7 +95,7 @@ func TestAnotherTypeLosesItsBalancer(t *testing.T) {
 		if s := w.service("web"); len(s.Finalizers)+len(s.Status.Conditions)+len(s.Status.LoadBalancer.Ingress) > 0 {
 			w.Errorf("web is left with %v and %v", s.Finalizers, s.Status)
 		}
-		w.WantCalls(1)
+		w.WantCalls(1, remove)
 
 		// It changes its mind while the delete runs.
 		w.edit("web", withType(v1.ServiceTypeLoadBalancer))

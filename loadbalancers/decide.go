@@ -101,9 +101,21 @@ func (s *state) nextUpkeep(backends version) step {
 	case works && s.backends.round != backends.round && s.backends.sum != backends.sum:
 		return step{action: update, at: s.updateAt, priority: loop.Normal}
 	case (s.balancer == ensured || s.balancer == missing) && hasAddress(s.service) && s.failures == 0:
-		return step{action: check, at: s.checkAt, priority: loop.Low}
+		return step{action: check, at: s.nextCheck(), priority: loop.Low}
 	}
 	return step{}
+}
+
+// nextCheck returns the time of the next check. The first follows the ensure at once, to learn
+// whether gets find this balancer, and a second allows for a get that lags.
+func (s *state) nextCheck() time.Time {
+	switch {
+	case s.checks.count == 0:
+		return s.checks.ensuredAt
+	case s.checks.count == 1 && !s.checks.foundAtAddress:
+		return s.checks.ensuredAt.Add(confirmAfter)
+	}
+	return s.checkAt
 }
 
 // retryAfter returns why and when to repeat an ensure or a cleanup that failed.
@@ -122,7 +134,7 @@ func (s *state) retryAfter(err error, now time.Time) (cause, time.Time) {
 
 func askedDelay(err error) time.Duration { return min(cloudprovider.RetryAfter(err), call.MaxPause) }
 
-// mayHaveParts reports whether a delete is due even if the cloud finds no balancer.
+// mayHaveParts reports whether the provider may have built something that a get does not find.
 func (s *state) mayHaveParts() bool {
 	return !s.foreign && (s.balancer == begun || s.balancer == ensured || s.balancer == missing)
 }

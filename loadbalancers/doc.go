@@ -15,7 +15,7 @@
 //	ensure    the Service is new or was edited; also retries, and once after a start
 //	clean up  it is being deleted, or has another type
 //	update    the Nodes changed
-//	check     now and then, in case someone deleted the balancer
+//	check     after an ensure, and then now and then in case someone deleted the balancer
 //
 // Ensures and cleanups share one loop, and updates and checks another, so that a slow
 // create never keeps a Node out of other balancers. A Service is in one step at a time.

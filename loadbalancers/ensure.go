@@ -66,7 +66,8 @@ func (c *Controller) ensure(ctx context.Context, s *state) {
 		}
 		return
 	}
-	s.balancer, s.backends, s.doubts = outcome, a.backends, 0
+	s.balancer, s.backends = outcome, a.backends
+	s.checks.ensured(a.edits, time.Now())
 	c.events.Clear(s.service, "")
 	c.planCheck(s)
 }

@@ -2,6 +2,7 @@ package loadbalancers_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -49,8 +50,10 @@ func TestARetryErrorIsHonoredFromEveryCall(t *testing.T) {
 				w.create("other")
 				w.Within(0, 2*time.Second, "other is served", w.isServed("other"))
 				w.Pass(2 * time.Minute)
-				calls := w.Cloud.Calls()
-				if len(calls) != 3 || calls[2].Start.Sub(calls[0].End) != 100*time.Second {
+				isOthers := func(c fake.Call) bool { return c.Targets[0] == "default/other" }
+				calls := slices.DeleteFunc(w.Cloud.Calls(), isOthers)
+				i := slices.IndexFunc(calls, func(c fake.Call) bool { return c.Err != nil })
+				if i < 0 || i == len(calls)-1 || calls[i+1].Start.Sub(calls[i].End) != 100*time.Second {
 					w.Errorf("got the calls %v, want a repeat after 100 s", calls)
 				}
 			})

@@ -115,7 +115,6 @@ func (c *Controller) reportFailure(ctx context.Context, s *state, reason conditi
 
 // reportAbandoned names a balancer that nothing will delete. The caller holds c.mu.
 func (c *Controller) reportAbandoned(s *state, why string) {
-	s.balancer = released
 	if c.opts.DryRun {
 		return // The live controller deleted it.
 	}
@@ -123,7 +122,8 @@ func (c *Controller) reportAbandoned(s *state, why string) {
 	message := fmt.Sprintf("%s, so the load balancer of %s (UID %s) at %s is left as it is. Delete what remains of it in the cloud",
 		why, keyOf(service), service.UID, describe(service.Status.LoadBalancer))
 	c.events.Warning(service, reasonAbandoned, message)
-	c.logger.Info("Leaving a load balancer behind", "service", keyOf(service), "reason", message) // Its namespace may take no Event.
+	// Its namespace may be terminating, and take no Event.
+	c.logger.Info("Leaving a load balancer behind", "service", keyOf(service), "reason", message)
 	c.metrics.abandoned.WithLabelValues(service.Namespace, service.Name).Inc()
 }
 
@@ -150,6 +150,7 @@ func (c *Controller) rehearse(s *state, action action) {
 			c.events.Normal(s.service, reasonEnsuring, fmt.Sprintf("Would ensure the load balancer, with %d hosts", hosts))
 		}
 		s.balancer = ensured
+		s.checks.ensured(s.edits, time.Now())
 		c.planCheck(s)
 	}
 	s.plan(settled, time.Time{})

@@ -17,6 +17,12 @@ func hasFinalizer(service *v1.Service) bool { return slices.Contains(service.Fin
 func hasAddress(service *v1.Service) bool   { return len(service.Status.LoadBalancer.Ingress) > 0 }
 func terminating(service *v1.Service) bool  { return service.DeletionTimestamp != nil }
 
+// showsWork reports whether a process may have begun to build a Service's balancer. An
+// address without our condition may be the work of another controller.
+func showsWork(service *v1.Service) bool {
+	return conditionOf(service) != nil || hasFinalizer(service) && !hasAddress(service)
+}
+
 // foreign reports whether a Service has a class that is not among those to serve.
 func foreign(service *v1.Service, classes []string) bool {
 	class := service.Spec.LoadBalancerClass

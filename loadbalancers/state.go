@@ -19,6 +19,8 @@ type state struct {
 	gone bool
 	// foreign means that it has a class which is another controller's.
 	foreign bool
+	// inherited means that it had an address when this process first saw it.
+	inherited bool
 	// served means that it has wanted a balancer since its last cleanup.
 	served bool
 	// edits counts the changes that called for an ensure or a cleanup.
@@ -38,10 +40,9 @@ type state struct {
 
 	// updateAt is the earliest time for an update.
 	updateAt time.Time
-	// checkAt is the time of the next check, and doubts counts the checks in a row
-	// that did not find the balancer as it was.
+	// checkAt is the time of the next periodic check.
 	checkAt time.Time
-	doubts  int
+	checks  checks
 	// restores are the times that the finalizer was put back.
 	restores timing.Rewrites
 	// counted is the state under which the gauge counts the Service.
@@ -85,6 +86,30 @@ const (
 	recheck
 )
 
+// checks is what gets have shown of a balancer. Some providers' gets never find a balancer,
+// or give another address than the ensure did. So an answer counts against the balancer
+// only once an earlier one has agreed with the ensure.
+type checks struct {
+	// ensuredAt and edits are those of the ensure that the answers follow.
+	ensuredAt time.Time
+	edits     int
+	count     int
+	// found and foundAtAddress are each true of at least one answer.
+	found, foundAtAddress bool
+	// misses counts the answers in a row that did not show the balancer as it was.
+	misses int
+	// absentSince is when a cleanup first found neither the balancer nor a witness.
+	absentSince time.Time
+}
+
+// ensured takes an ensure that succeeded. An edit may have made the balancer one of a kind
+// that gets do not find, so what they showed before it no longer counts.
+func (c *checks) ensured(edits int, now time.Time) {
+	if c.misses = 0; !c.found || c.edits != edits {
+		*c = checks{ensuredAt: now, edits: edits}
+	}
+}
+
 // echo follows a provider that annotates the Service during each ensure, which calls
 // for another ensure.
 type echo struct {
@@ -98,10 +123,9 @@ type echo struct {
 
 // newState returns the state of a Service that is seen for the first time.
 func newState(service *v1.Service, classes []string) *state {
-	s := &state{service: service, foreign: foreign(service, classes), cause: awaited}
+	s := &state{service: service, foreign: foreign(service, classes), inherited: hasAddress(service), cause: awaited}
 	s.served = s.intent() == wanted
-	// An address without our condition may be the work of another controller.
-	if !s.foreign && (conditionOf(service) != nil || hasFinalizer(service) && !hasAddress(service)) {
+	if !s.foreign && showsWork(service) {
 		s.balancer = begun
 	}
 	return s
