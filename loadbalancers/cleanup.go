@@ -78,7 +78,7 @@ func (c *Controller) deleteBalancer(ctx context.Context, s *state) (a attempt, e
 func (c *Controller) needsDelete(ctx context.Context, s *state, a attempt) (bool, error) {
 	var hasParts, mayExist bool
 	// Guard: a half-built balancer is deleted.
-	c.locked(func() { hasParts = s.mayHaveParts() })
+	c.locked(func() { hasParts = s.deletesUnseen(a.service) })
 	c.locked(func() { mayExist = hasParts || s.mayHaveBalancer() })
 	opts := call.Options{Class: a.class}
 	if hasParts {

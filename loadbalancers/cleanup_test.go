@@ -258,3 +258,34 @@ func TestAProcessThatWasFrozenKeepsTheFinalizerOfANewBalancer(t *testing.T) {
 		w.wantBalancers(0)
 	})
 }
+
+func TestABalancerThatAnotherProcessHalfBuiltIsDeleted(t *testing.T) {
+	for name, before := range map[string]func(*world){
+		"a new Service": func(w *world) {
+			w.start()
+			w.Pass(time.Second)
+			w.Freeze()
+			w.create("web")
+		},
+		"a Service that this process has cleaned up": func(w *world) {
+			w.serve("web")
+			w.edit("web", withType(v1.ServiceTypeClusterIP))
+			w.Pass(time.Minute)
+			w.Freeze()
+			w.edit("web", withType(v1.ServiceTypeLoadBalancer))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, func(w *world) {
+				before(w)
+				w.edit("web", withFinalizer(finalizer))
+				w.Cloud.HalfBuildLoadBalancer(w.service("web"))
+				w.delete("web")
+				w.Pass(time.Minute)
+				w.Wake(0)
+				w.Within(0, time.Minute, "web is gone", w.isGone("web"))
+				w.wantBalancers(0)
+			})
+		})
+	}
+}

@@ -139,6 +139,12 @@ func (s *state) mayHaveParts() bool {
 	return !s.foreign && (s.balancer == begun || s.balancer == ensured || s.balancer == missing)
 }
 
+// deletesUnseen reports whether a cleanup of a version of the Service sends its delete
+// whatever a get says. The Service counts too, since another process may have built parts.
+func (s *state) deletesUnseen(service *v1.Service) bool {
+	return s.mayHaveParts() || !s.foreign && s.balancer != elsewhere && showsWork(service)
+}
+
 // mayHaveBalancer reports whether the Service's end would leave something of ours behind.
 func (s *state) mayHaveBalancer() bool {
 	return s.mayHaveParts() || s.balancer == unknown && !s.foreign && hasAddress(s.service)
