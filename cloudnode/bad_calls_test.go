@@ -46,7 +46,9 @@ func TestSlowProviderStillGetsItsAnswersIn(t *testing.T) {
 }
 
 func TestPauseOfHoursIsCappedAndReported(t *testing.T) {
-	playEach(t, map[string]edit{"a silent Node": silent, "a new Node": fresh, "a refresh": ready}, func(w *world, kind edit) {
+	playEach(t, map[string]edit{
+		"a silent Node": silent, "a new Node": fresh, "a refresh": ready,
+	}, func(w *world, kind edit) {
 		w.add("first", fake.Running, kind)
 		w.Cloud.Inject(fake.Fault{Err: cloudprovider.Throttled(errors.New("slow down"), 65535*second), Times: 1})
 		w.startManager(defaults)
@@ -75,11 +77,15 @@ func (d deaf) hang() error {
 	return context.Canceled
 }
 
-func (d deaf) LookupInstances(context.Context, cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {
+func (d deaf) LookupInstances(
+	context.Context, cloudprovider.LookupInstancesRequest,
+) ([]cloudprovider.InstanceStatus, error) {
 	return nil, d.hang()
 }
 
-func (d deaf) LookupMetadata(context.Context, cloudprovider.LookupMetadataRequest) ([]cloudprovider.InstanceMetadata, error) {
+func (d deaf) LookupMetadata(
+	context.Context, cloudprovider.LookupMetadataRequest,
+) ([]cloudprovider.InstanceMetadata, error) {
 	return nil, d.hang()
 }
 
@@ -162,7 +168,8 @@ func (n lossyNodes) Delete(ctx context.Context, name string, opts metav1.DeleteO
 }
 
 func (n lossyNodes) Patch(
-	ctx context.Context, name string, kind types.PatchType, data []byte, opts metav1.PatchOptions, subresources ...string,
+	ctx context.Context, name string, kind types.PatchType, data []byte, opts metav1.PatchOptions,
+	subresources ...string,
 ) (*v1.Node, error) {
 	if err := n.lose(ctx, name); err != nil {
 		return nil, err
@@ -239,8 +246,12 @@ func TestRevertedWritesDoNotStorm(t *testing.T) {
 		"the shutdown taint is removed": {fake.Suspended, silent, taints(silent)},
 		"the shutdown taint is added":   {fake.Running, ready, taints(off)},
 		"the fence is removed":          {fake.Stopped, silent, taints(off)},
-		"the uninitialized taint":       {fake.Running, ready, taints(tainted(uninitialized, "", v1.TaintEffectNoSchedule))},
-		"a stable label":                {fake.Running, labeled(v1.LabelInstanceType, "big"), labeled(v1.LabelInstanceTypeStable, "small")},
+		"the uninitialized taint": {
+			fake.Running, ready, taints(tainted(uninitialized, "", v1.TaintEffectNoSchedule)),
+		},
+		"a stable label": {
+			fake.Running, labeled(v1.LabelInstanceType, "big"), labeled(v1.LabelInstanceTypeStable, "small"),
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -275,7 +286,9 @@ func TestRefreshWarningEndsWithItsCause(t *testing.T) {
 		w.Cloud.SetAddresses("a", internalIP("10.9.9.9"))
 		arrange(w)
 		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Resource: "nodes", Err: errServerDown})
-		w.startInitializer(cloudnode.InitializerOptions{ExcludeNodes: labels.SelectorFromSet(labels.Set{"excluded": "true"})})
+		w.startInitializer(cloudnode.InitializerOptions{
+			ExcludeNodes: labels.SelectorFromSet(labels.Set{"excluded": "true"}),
+		})
 		w.Pass(2 * hour)
 		w.WantEvents(1, "AddressRefreshFailed")
 	})

@@ -37,7 +37,8 @@ type deps struct {
 }
 
 func newDeps(
-	client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cloudprovider.CloudProvider, r prometheus.Registerer,
+	client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cloudprovider.CloudProvider,
+	r prometheus.Registerer,
 ) (deps, error) {
 	if client == nil || nodes == nil {
 		return deps{}, errors.New("the client or the Node informer is nil; pass both")

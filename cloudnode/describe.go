@@ -162,7 +162,8 @@ func addressesFor(node *v1.Node, fromCloud []v1.NodeAddress) ([]v1.NodeAddress, 
 func sameAddresses(a, b []v1.NodeAddress) bool {
 	byType := func(x, y v1.NodeAddress) int { return cmp.Compare(x.Type, y.Type) }
 	return slices.Equal(a, b) ||
-		slices.Equal(slices.SortedStableFunc(slices.Values(a), byType), slices.SortedStableFunc(slices.Values(b), byType))
+		slices.Equal(slices.SortedStableFunc(slices.Values(a), byType),
+			slices.SortedStableFunc(slices.Values(b), byType))
 }
 
 func describeAddresses(addresses []v1.NodeAddress) string {

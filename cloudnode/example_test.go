@@ -49,11 +49,16 @@ func Example() {
 	cloud.AddInstance(fake.Instance{Name: "a"})
 	client.Add(&v1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: "a"},
-		Spec:       v1.NodeSpec{Taints: []v1.Taint{{Key: "node.cloudprovider.kubernetes.io/uninitialized", Effect: v1.TaintEffectNoSchedule}}},
+		Spec: v1.NodeSpec{
+			Taints: []v1.Taint{
+				{Key: "node.cloudprovider.kubernetes.io/uninitialized", Effect: v1.TaintEffectNoSchedule},
+			},
+		},
 	})
 	for change := range changes.ResultChan() {
 		node := change.Object.(*v1.Node)
-		fmt.Printf("%s %q %v, taints: %d\n", change.Type, node.Spec.ProviderID, node.Status.Addresses, len(node.Spec.Taints))
+		fmt.Printf("%s %q %v, taints: %d\n", change.Type, node.Spec.ProviderID, node.Status.Addresses,
+			len(node.Spec.Taints))
 		if change.Type == "DELETED" {
 			break
 		}
@@ -80,7 +85,9 @@ func ExamplePlanLifecycle() {
 	observe := func(name string, ready v1.ConditionStatus) cloudnode.Observation {
 		node := fake.Instance{Name: name, ProviderID: "aws:///eu-west-1a/i-" + name}.Node()
 		node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: ready}}
-		return cloudnode.Observation{Node: node, Instance: cloudprovider.InstanceStatus{State: cloudprovider.InstanceGone}}
+		return cloudnode.Observation{
+			Node: node, Instance: cloudprovider.InstanceStatus{State: cloudprovider.InstanceGone},
+		}
 	}
 	observed := []cloudnode.Observation{observe("a", v1.ConditionTrue), observe("b", v1.ConditionUnknown)}
 

@@ -108,7 +108,8 @@ func (r *initializerRun) initialize(ctx context.Context, asked *v1.Node) error {
 		return err
 	}
 	return r.withWriter(ctx, keyOf(asked), func(ctx context.Context, node *v1.Node) error {
-		if id := node.Spec.ProviderID; !isUninitialized(node) || (id != asked.Spec.ProviderID && id != metadata.ProviderID) {
+		id := node.Spec.ProviderID
+		if !isUninitialized(node) || (id != asked.Spec.ProviderID && id != metadata.ProviderID) {
 			return nil // It is done, or names another machine now and is queued again.
 		}
 		return r.apply(ctx, node, metadata)
@@ -117,7 +118,9 @@ func (r *initializerRun) initialize(ctx context.Context, asked *v1.Node) error {
 
 // withWriter waits for a writer's turn, and calls write with the latest Node
 // until it meets no conflict.
-func (r *initializerRun) withWriter(ctx context.Context, key nodeKey, write func(context.Context, *v1.Node) error) error {
+func (r *initializerRun) withWriter(
+	ctx context.Context, key nodeKey, write func(context.Context, *v1.Node) error,
+) error {
 	if err := r.writers.Acquire(ctx, 1); err != nil {
 		return err
 	}
@@ -158,7 +161,8 @@ func (r *initializerRun) apply(ctx context.Context, node *v1.Node, metadata clou
 		return err
 	}
 	if r.opts.DryRun {
-		r.reportDryRun(node, "The Node would get the provider ID %q and the addresses %s, and lose the uninitialized taint",
+		r.reportDryRun(node,
+			"The Node would get the provider ID %q and the addresses %s, and lose the uninitialized taint",
 			want.Spec.ProviderID, describeAddresses(want.Status.Addresses))
 		return nil
 	}

@@ -51,7 +51,9 @@ func (d doctored) Capabilities() cloudprovider.Capabilities {
 	return cloudprovider.Capabilities{Metadata: d}
 }
 
-func (d doctored) LookupMetadata(ctx context.Context, req cloudprovider.LookupMetadataRequest) ([]cloudprovider.InstanceMetadata, error) {
+func (d doctored) LookupMetadata(
+	ctx context.Context, req cloudprovider.LookupMetadataRequest,
+) ([]cloudprovider.InstanceMetadata, error) {
 	answers, err := d.Cloud.Capabilities().Metadata.LookupMetadata(ctx, req)
 	for i := range answers {
 		d.doctor(req.Nodes[i], &answers[i])
@@ -85,7 +87,8 @@ func TestAddressesLandBeforeTheTaintGoes(t *testing.T) {
 		}()
 		tc.trouble.Verbs, tc.trouble.When = patches, func(fake.Request) bool { return w.Writes()+1 == tc.onWrite }
 		w.Client.Inject(tc.trouble)
-		w.addInstance(fake.Instance{Name: "a", Labels: map[string]string{"rack": "7"}}, fresh, tainted("mine", "", v1.TaintEffectNoSchedule))
+		w.addInstance(fake.Instance{Name: "a", Labels: map[string]string{"rack": "7"}},
+			fresh, tainted("mine", "", v1.TaintEffectNoSchedule))
 		if stop := w.startInitializer(cloudnode.InitializerOptions{}); tc.restart {
 			w.Pass(second / 2)
 			stop()
@@ -97,10 +100,12 @@ func TestAddressesLandBeforeTheTaintGoes(t *testing.T) {
 		w.wantAddresses("a", w.Cloud.Instance("a").Addresses...)
 		want := map[string]string{
 			v1.LabelHostname: "a", "rack": "7",
-			v1.LabelInstanceType: "small", v1.LabelFailureDomainBetaZone: "region-1a", v1.LabelFailureDomainBetaRegion: "region-1",
-			v1.LabelInstanceTypeStable: "small", v1.LabelTopologyZone: "region-1a", v1.LabelTopologyRegion: "region-1",
+			v1.LabelInstanceType: "small", v1.LabelInstanceTypeStable: "small",
+			v1.LabelFailureDomainBetaZone: "region-1a", v1.LabelTopologyZone: "region-1a",
+			v1.LabelFailureDomainBetaRegion: "region-1", v1.LabelTopologyRegion: "region-1",
 		}
-		if node := w.FindNode("a"); node.Spec.ProviderID != w.Cloud.Instance("a").ProviderID || !cmp.Equal(node.Labels, want) {
+		node := w.FindNode("a")
+		if node.Spec.ProviderID != w.Cloud.Instance("a").ProviderID || !cmp.Equal(node.Labels, want) {
 			w.Errorf("provider ID %q, labels (-want +got):\n%s", node.Spec.ProviderID, cmp.Diff(want, node.Labels))
 		}
 	})
@@ -130,7 +135,10 @@ func TestIncompleteDescriptionKeepsTheTaint(t *testing.T) {
 		says  string
 	}
 	playEach(t, map[string]row{
-		"error":          {func(m *metadata) { m.Err = errors.New("oops") }, "InitializationFailed: The Node keeps the uninitialized taint: look up its machine: oops"},
+		"error": {
+			func(m *metadata) { m.Err = errors.New("oops") },
+			"InitializationFailed: The Node keeps the uninitialized taint: look up its machine: oops",
+		},
 		"no provider ID": {func(m *metadata) { m.ProviderID = "" }, "no provider ID"},
 		"no addresses":   {func(m *metadata) { m.Addresses = nil }, "no addresses"},
 		"bad label":      {func(m *metadata) { m.Labels = map[string]string{"rack": "a b"} }, `"a b"`},
@@ -163,7 +171,9 @@ func TestIncompleteDescriptionKeepsTheTaint(t *testing.T) {
 
 func TestCloudWithoutProviderIDs(t *testing.T) {
 	play(t, func(w *world) {
-		w.Provider = doctored{w.Cloud, func(_ *v1.Node, m *cloudprovider.InstanceMetadata) { m.ProviderID, m.WithoutProviderID = "", true }}
+		w.Provider = doctored{w.Cloud, func(_ *v1.Node, m *cloudprovider.InstanceMetadata) {
+			m.ProviderID, m.WithoutProviderID = "", true
+		}}
 		w.add("a", fake.Running, fresh)
 		w.startInitializer(cloudnode.InitializerOptions{})
 		w.Pass(second)
@@ -173,7 +183,9 @@ func TestCloudWithoutProviderIDs(t *testing.T) {
 
 func TestProvidedNodeIP(t *testing.T) {
 	play(t, func(w *world) {
-		addresses := []v1.NodeAddress{externalIP("192.0.2.1"), internalIP("10.0.0.1"), internalIP("10.0.0.2"), internalIP("10.0.0.2")}
+		addresses := []v1.NodeAddress{
+			externalIP("192.0.2.1"), internalIP("10.0.0.1"), internalIP("10.0.0.2"), internalIP("10.0.0.2"),
+		}
 		w.addInstance(fake.Instance{Name: "a", Addresses: addresses}, fresh, nodeIP("10.0.0.2"), func(n *v1.Node) {
 			n.Status.Addresses = []v1.NodeAddress{hostname("kubelet")}
 		})

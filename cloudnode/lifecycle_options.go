@@ -91,12 +91,14 @@ func (o LifecycleOptions) complete() (LifecycleOptions, error) {
 		option.OrDefault("MaxStopsPerHour", &o.MaxStopsPerHour, 3),
 	}
 	if o.StopSilentAfter > 0 && !o.Fence {
-		errs = append(errs, errors.New("StopSilentAfter needs Fence, without which a stopped machine keeps its disks; set both"))
+		errs = append(errs,
+			errors.New("StopSilentAfter needs Fence, without which a stopped machine keeps its disks; set both"))
 	}
 	o.ProviderIDSchemes = slices.Clone(o.ProviderIDSchemes)
 	for _, name := range o.ProviderIDSchemes {
 		if strings.ContainsAny(name, ":/, ") {
-			errs = append(errs, fmt.Errorf(`%q in ProviderIDSchemes is not a scheme; give only what precedes "://" in a provider ID`, name))
+			errs = append(errs, fmt.Errorf(
+				`%q in ProviderIDSchemes is not a scheme; give only what precedes "://" in a provider ID`, name))
 		}
 	}
 	return o, errors.Join(errs...)

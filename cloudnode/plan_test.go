@@ -29,7 +29,9 @@ func fencedAgo(ago time.Duration) edit {
 	return func(n *v1.Node) {
 		at := metav1.NewTime(time.Now().Add(-ago).Truncate(second))
 		n.Annotations = map[string]string{"ccmkit.io/fenced-at": at.UTC().Format(time.RFC3339)}
-		n.Spec.Taints = append(n.Spec.Taints, v1.Taint{Key: outOfService, Value: "nodeshutdown", Effect: v1.TaintEffectNoExecute, TimeAdded: &at})
+		n.Spec.Taints = append(n.Spec.Taints, v1.Taint{
+			Key: outOfService, Value: "nodeshutdown", Effect: v1.TaintEffectNoExecute, TimeAdded: &at,
+		})
 	}
 }
 
@@ -60,10 +62,16 @@ func TestPlanLifecycle(t *testing.T) {
 			observed: all{observed(terminated, ready), observed(present), observed(stopped, off)},
 			want:     []string{"None Ready", "None Running", "None Stopped"},
 		},
-		"taints": {observed: all{observed(stopped), observed(present, ready, off)}, want: []string{"Taint Stopped", "Untaint Ready"}},
+		"taints": {
+			observed: all{observed(stopped), observed(present, ready, off)},
+			want:     []string{"Taint Stopped", "Untaint Ready"},
+		},
 		"the right cloud": {
-			observed: all{observed(notFound, ready), observed(present, ready), observed(notFound), observed(notFound, fresh), observed(notFound, aged(minute))},
-			want:     []string{"None Ready", "None Ready", "Delete NotFound", "Delete NotFound", "HoldDeletion Young"},
+			observed: all{
+				observed(notFound, ready), observed(present, ready), observed(notFound), observed(notFound, fresh),
+				observed(notFound, aged(minute)),
+			},
+			want: []string{"None Ready", "None Ready", "Delete NotFound", "Delete NotFound", "HoldDeletion Young"},
 		},
 		"the wrong cloud": {
 			observed: all{observed(notFound, ready), observed(notFound)},
@@ -93,22 +101,31 @@ func TestPlanLifecycle(t *testing.T) {
 				observed(terminated, inDoubt, silentFor(hour)),
 				observed(stopped, inDoubt),
 			},
-			want: []string{"HoldDeletion Heartbeating", "HoldDeletion Heartbeating", "Delete Terminated", "Fence Stopped"},
+			want: []string{
+				"HoldDeletion Heartbeating", "HoldDeletion Heartbeating", "Delete Terminated", "Fence Stopped",
+			},
 		},
-		"no provider ID, and no other Node": {observed: all{observed(terminated, providerID(""))}, want: []string{"Skip Foreign"}},
-		"a machine that runs again":         {observed: all{observed(present, off)}, want: []string{"Untaint Running"}},
+		"no provider ID, and no other Node": {
+			observed: all{observed(terminated, providerID(""))}, want: []string{"Skip Foreign"},
+		},
+		"a machine that runs again": {observed: all{observed(present, off)}, want: []string{"Untaint Running"}},
 		"doubt": {
 			observed: all{
-				observed(cloudprovider.InstanceStatus{State: cloudprovider.InstanceGone, Terminated: true, Err: errors.New("oops")}),
+				observed(cloudprovider.InstanceStatus{
+					State: cloudprovider.InstanceGone, Terminated: true, Err: errors.New("oops"),
+				}),
 				observed(cloudprovider.InstanceStatus{State: 99}),
 				with(observed(terminated), cloudnode.Observation{Heartbeating: true}),
 			},
 			want: []string{"HoldDeletion LookupFailed", "HoldDeletion LookupFailed", "HoldDeletion Heartbeating"},
 		},
 		"others' Nodes": {
-			opts:     cloudnode.LifecycleOptions{ExcludeNodes: labels.SelectorFromSet(labels.Set{"keep": "yes"})},
-			observed: all{observed(terminated, labeled("keep", "yes")), observed(maybeForeign, robot), observed(notFound, providerID(""))},
-			want:     []string{"Skip Excluded", "Skip Foreign", "Skip Foreign"},
+			opts: cloudnode.LifecycleOptions{ExcludeNodes: labels.SelectorFromSet(labels.Set{"keep": "yes"})},
+			observed: all{
+				observed(terminated, labeled("keep", "yes")), observed(maybeForeign, robot),
+				observed(notFound, providerID("")),
+			},
+			want: []string{"Skip Excluded", "Skip Foreign", "Skip Foreign"},
 		},
 		"a scheme that was found": {
 			opts:     cloudnode.LifecycleOptions{ExcludeNodes: labels.Everything()},
@@ -129,7 +146,10 @@ func TestPlanLifecycle(t *testing.T) {
 				with(observed(present, ready, fencedAgo(hour)), cloudnode.Observation{Attachments: 1}),
 				observed(stopped, off),
 			},
-			want: []string{"HoldDeletion Draining", "Delete Terminated", "HoldUnfence Draining", "Unfence Ready", "HoldFence TooManyDraining"},
+			want: []string{
+				"HoldDeletion Draining", "Delete Terminated", "HoldUnfence Draining", "Unfence Ready",
+				"HoldFence TooManyDraining",
+			},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

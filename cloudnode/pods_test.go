@@ -35,7 +35,9 @@ func TestEvictedPodsOfAFencedNodeAreFinished(t *testing.T) {
 		w.schedule("a", "evicted", true, nil)
 		w.schedule("a", "kept", true, withFinalizer)
 		w.schedule("a", "done", true, func(pod *v1.Pod) { withFinalizer(pod); pod.Status.Phase = v1.PodSucceeded })
-		w.schedule("a", "tolerant", false, func(pod *v1.Pod) { pod.Spec.Tolerations = []v1.Toleration{{Operator: "Exists"}} })
+		w.schedule("a", "tolerant", false, func(pod *v1.Pod) {
+			pod.Spec.Tolerations = []v1.Toleration{{Operator: "Exists"}}
+		})
 		w.schedule("by-hand", "elsewhere", true, nil)
 		remove := w.schedule("a", "late", false, nil)
 		w.startLifecycle(fencing)

@@ -93,7 +93,8 @@ func (r *refresher) logRound(logger klog.Logger) {
 	defer r.mu.Unlock()
 	switch errs := slices.Collect(maps.Values(r.failed)); {
 	case len(errs) > 0 && len(r.failedBefore) == 0:
-		logger.Error(errs[0], "Could not look up the addresses of some Nodes, which keep those they have", "nodes", len(errs))
+		logger.Error(errs[0], "Could not look up the addresses of some Nodes, which keep those they have",
+			"nodes", len(errs))
 	case len(errs) == 0 && len(r.failedBefore) > 0:
 		logger.Info("Looked up the addresses of all Nodes again")
 	}
@@ -166,14 +167,16 @@ func (r *refresher) writeAddresses(ctx context.Context, node *v1.Node, fromCloud
 		err = r.patchAddresses(ctx, node, addresses)
 	}
 	logger, message := klog.FromContext(ctx), "The machine's addresses are now "+describeAddresses(addresses)
+	changed := events.Notice{Topic: topicAddresses, Reason: "AddressesChanged", Message: message, Cause: message}
 	switch {
 	case nodes.IsStale(err) || ctx.Err() != nil:
 	case err != nil:
 		if r.raise(node, err) {
 			logger.Error(err, "Could not refresh a Node's addresses", "node", klog.KObj(node))
 		}
-	case r.events.Note(node, events.Notice{Topic: topicAddresses, Reason: "AddressesChanged", Message: message, Cause: message}):
-		logger.Info("A Node's addresses changed", "node", klog.KObj(node), "addresses", addresses, "dryRun", r.opts.DryRun)
+	case r.events.Note(node, changed):
+		logger.Info("A Node's addresses changed",
+			"node", klog.KObj(node), "addresses", addresses, "dryRun", r.opts.DryRun)
 	}
 }
 

@@ -23,7 +23,8 @@ func BenchmarkHeartbeat(b *testing.B) {
 	for _, size := range []int{500, 50_000} {
 		b.Run(fmt.Sprint(size, " Nodes"), func(b *testing.B) {
 			client := fake.NewCluster()
-			c, err := New(client, informers.NewSharedInformerFactory(client, 0).Core().V1().Nodes(), Options{ManageTaints: true})
+			c, err := New(client, informers.NewSharedInformerFactory(client, 0).Core().V1().Nodes(),
+				Options{ManageTaints: true})
 			if err != nil {
 				b.Fatal(err)
 			}
@@ -31,7 +32,9 @@ func BenchmarkHeartbeat(b *testing.B) {
 			for i := range all {
 				all[i] = &v1.Node{
 					ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("node-", i)},
-					Status:     v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
+					Status: v1.NodeStatus{
+						Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}},
+					},
 				}
 			}
 			recorder, stop := events.Start(b.Context(), events.Config{Client: client})
@@ -48,7 +51,9 @@ func BenchmarkHeartbeat(b *testing.B) {
 
 			for i := 0; b.Loop(); i++ {
 				name := all[i%size].Name
-				lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: strconv.Itoa(i)}}
+				lease := &coordinationv1.Lease{
+					ObjectMeta: metav1.ObjectMeta{Name: name, ResourceVersion: strconv.Itoa(i)},
+				}
 				m.leaseChanged(nil, &informer.Lease{ObjectMeta: lease.ObjectMeta, Beat: informer.BeatOf(lease)})
 				if i%2 == 0 {
 					m.nodeLoop.Cancel(name) // As when the loop takes the key.

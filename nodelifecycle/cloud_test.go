@@ -24,7 +24,9 @@ func TestWhatTheCloudSaysDecidesWhenANodeTurnsUnknown(t *testing.T) {
 		event string
 	}{
 		"stopped": {
-			state: fake.Stopped, want: 20 * s, event: "a InstanceNotRunning: Node a turns Unknown after 20s of silence, before its grace period ends, because its machine is stopped",
+			state: fake.Stopped, want: 20 * s,
+			event: "a InstanceNotRunning: Node a turns Unknown after 20s of silence, " +
+				"before its grace period ends, because its machine is stopped",
 		},
 		"suspended":      {state: fake.Suspended, want: 20 * s, event: "its machine is stopped (suspended)"},
 		"terminated":     {state: fake.Terminated, want: 20 * s, event: "its machine is terminated"},
@@ -32,9 +34,12 @@ func TestWhatTheCloudSaysDecidesWhenANodeTurnsUnknown(t *testing.T) {
 		"stopping":       {state: fake.Stopping, want: 50 * s},
 		"only not found": {state: fake.Vanished, want: 50 * s},
 		"denied": {
-			state: fake.Stopped, fault: fake.Fault{Err: cloudprovider.ErrDenied}, want: 50 * s, event: "a InstanceLookupFailed",
+			state: fake.Stopped, fault: fake.Fault{Err: cloudprovider.ErrDenied}, want: 50 * s,
+			event: "a InstanceLookupFailed",
 		},
-		"hangs":           {state: fake.Stopped, fault: fake.Fault{Hang: true}, want: 50 * s, event: "a InstanceLookupFailed"},
+		"hangs": {
+			state: fake.Stopped, fault: fake.Fault{Hang: true}, want: 50 * s, event: "a InstanceLookupFailed",
+		},
 		"too slow to use": {state: fake.Stopped, fault: fake.Fault{Latency: 12 * s}, want: 50 * s},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -50,7 +50,8 @@ func TestNewNamesTheBadOption(t *testing.T) {
 		`"bare" lacks the Instances`:   {Cloud: cloudWithoutInstances{}},
 	} {
 		_, err := newUnstarted(fake.NewCluster(), opts)
-		if err == nil || !strings.Contains(err.Error(), want) || errors.Is(err, errors.ErrUnsupported) != (opts.Cloud != nil) {
+		if err == nil || !strings.Contains(err.Error(), want) ||
+			errors.Is(err, errors.ErrUnsupported) != (opts.Cloud != nil) {
 			t.Errorf("got %v, want an error with %q", err, want)
 		}
 	}

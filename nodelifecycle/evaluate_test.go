@@ -47,8 +47,10 @@ func TestEvaluate(t *testing.T) {
 		"a shorter grace period": {
 			node: ready, silence: 10 * s, opts: nodelifecycle.Options{GracePeriod: 10 * s}, want: mark,
 		},
-		"a negative grace period": {node: ready, opts: nodelifecycle.Options{GracePeriod: -s}, want: none, recheck: 50 * s},
-		"still starting":          {node: fresh, silence: 50 * s, want: none, recheck: 10 * s},
+		"a negative grace period": {
+			node: ready, opts: nodelifecycle.Options{GracePeriod: -s}, want: none, recheck: 50 * s,
+		},
+		"still starting": {node: fresh, silence: 50 * s, want: none, recheck: 10 * s},
 		"never started": {
 			node: fresh, silence: 5 * s, opts: nodelifecycle.Options{StartupGracePeriod: 5 * s}, want: mark,
 		},
@@ -80,10 +82,12 @@ func TestEvaluate(t *testing.T) {
 		"terminated, or foreign": {node: ready, silence: 20 * s, opts: withCloud, want: ask, recheck: 30 * s,
 			instance: status{State: cloudprovider.InstanceGone, Terminated: true, MayBeForeign: true}},
 	} {
-		got := nodelifecycle.Evaluate(tc.node, nodelifecycle.Observation{Silence: tc.silence, Instance: tc.instance}, tc.opts)
+		seen := nodelifecycle.Observation{Silence: tc.silence, Instance: tc.instance}
+		got := nodelifecycle.Evaluate(tc.node, seen, tc.opts)
 		if got.Action != tc.want || got.Early != tc.early || got.RecheckAfter != tc.recheck || got.Message == "" ||
 			(len(got.Conditions) > 0) != (tc.want == mark) {
-			t.Errorf("%s: got %+v, want %v (early: %v) and a recheck after %v", name, got, tc.want, tc.early, tc.recheck)
+			t.Errorf("%s: got %+v, want %v (early: %v) and a recheck after %v",
+				name, got, tc.want, tc.early, tc.recheck)
 		}
 	}
 }
@@ -91,7 +95,9 @@ func TestEvaluate(t *testing.T) {
 func TestEvaluateWritesWhatUpstreamWrites(t *testing.T) {
 	created, posted, now := metav1.Unix(100, 0), metav1.Unix(200, 0), metav1.Unix(300, 0)
 	node := nodeWith("a",
-		v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionFalse, LastHeartbeatTime: posted, LastTransitionTime: created},
+		v1.NodeCondition{
+			Type: v1.NodeReady, Status: v1.ConditionFalse, LastHeartbeatTime: posted, LastTransitionTime: created,
+		},
 		v1.NodeCondition{Type: v1.NodeDiskPressure, Status: v1.ConditionUnknown, Reason: "AnotherWriter"},
 		v1.NodeCondition{Type: v1.NodeMemoryPressure, Status: v1.ConditionFalse})
 	node.CreationTimestamp = created

@@ -40,13 +40,17 @@ func Example() {
 	}()
 
 	cloud.SetState("a", fake.Stopped)
-	err = nodelifecycle.WaitForCondition(ctx, client, "a", v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionUnknown})
+	err = nodelifecycle.WaitForCondition(ctx, client, "a", v1.NodeCondition{
+		Type: v1.NodeReady, Status: v1.ConditionUnknown,
+	})
 	fmt.Println("Unknown:", err == nil)
 	// Output: Unknown: true
 }
 
 func ExampleEvaluate() {
-	node := &v1.Node{Status: v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}}}
+	node := &v1.Node{
+		Status: v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
+	}
 	for _, silence := range []time.Duration{30 * time.Second, time.Minute} {
 		decision := nodelifecycle.Evaluate(node, nodelifecycle.Observation{Now: time.Now(), Silence: silence},
 			nodelifecycle.Options{})

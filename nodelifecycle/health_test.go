@@ -78,7 +78,8 @@ func TestAnIdleHourCostsNothing(t *testing.T) {
 				w.Until(time.Hour)
 				if requests, calls := w.Client.RequestCount(),
 					w.Cloud.CallCount(); requests+calls+w.Log.Count()+w.Events.Count() > 0 {
-					t.Errorf("got %d requests, %d cloud calls, logs %q and Events %q, want none", requests, calls, w.Log, w.Events)
+					t.Errorf("got %d requests, %d cloud calls, logs %q and Events %q, want none",
+						requests, calls, w.Log, w.Events)
 				}
 			})
 		})
@@ -118,7 +119,9 @@ func TestFromFalseToUnknownAndBack(t *testing.T) {
 		w.kubelets["a"].SetReady(true)
 		w.resume("a")
 		w.Until(10 * time.Minute)
-		w.Check(nodelifecycle.VerifyCondition(w.Node("a"), v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionTrue}))
+		w.Check(nodelifecycle.VerifyCondition(w.Node("a"), v1.NodeCondition{
+			Type: v1.NodeReady, Status: v1.ConditionTrue,
+		}))
 		w.wantUpdates(1)
 	})
 }
@@ -156,7 +159,8 @@ func TestLosingItsLeaseIsNoHeartbeat(t *testing.T) {
 		w.start(nodelifecycle.Options{})
 		w.silence("a")
 		w.Until(30 * s)
-		w.Check(w.Cluster.CoordinationV1().Leases(v1.NamespaceNodeLease).Delete(t.Context(), "a", metav1.DeleteOptions{}))
+		w.Check(w.Cluster.CoordinationV1().Leases(v1.NamespaceNodeLease).Delete(t.Context(), "a",
+			metav1.DeleteOptions{}))
 		w.wantUnknown("a", 50*s)
 	})
 }
@@ -215,8 +219,12 @@ func TestAnAddedConditionTurnsUnknownOnceWhoeverMarksReady(t *testing.T) {
 		w.Until(40 * s)
 		w.post("a", v1.NodeReady, v1.ConditionUnknown)
 		w.Until(51 * s)
-		w.Check(nodelifecycle.VerifyCondition(w.Node("a"), v1.NodeCondition{Type: deadlock, Status: v1.ConditionUnknown}))
-		w.Check(nodelifecycle.VerifyCondition(w.Node("a"), v1.NodeCondition{Type: v1.NodeReady, Reason: "AnotherWriter"}))
+		w.Check(nodelifecycle.VerifyCondition(w.Node("a"), v1.NodeCondition{
+			Type: deadlock, Status: v1.ConditionUnknown,
+		}))
+		w.Check(nodelifecycle.VerifyCondition(w.Node("a"), v1.NodeCondition{
+			Type: v1.NodeReady, Reason: "AnotherWriter",
+		}))
 
 		// Its own writer has outlived the kubelet.
 		w.post("a", deadlock, v1.ConditionTrue)
@@ -297,7 +305,8 @@ func TestOnThePlainFakeClientset(t *testing.T) {
 		for range 12 {
 			time.Sleep(10 * s)
 			lease.Spec.RenewTime = new(metav1.NowMicro())
-			if _, err := client.CoordinationV1().Leases(lease.Namespace).Update(ctx, lease, metav1.UpdateOptions{}); err != nil {
+			_, err := client.CoordinationV1().Leases(lease.Namespace).Update(ctx, lease, metav1.UpdateOptions{})
+			if err != nil {
 				t.Fatal(err)
 			}
 		}

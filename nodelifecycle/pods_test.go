@@ -120,7 +120,9 @@ func TestAPodThatCannotBeWrittenHoldsUpNoOther(t *testing.T) {
 		}
 		w.start(nodelifecycle.Options{})
 		w.silence("a")
-		w.Client.Inject(fake.APIFault{Resource: "pods", Name: "web-2", Err: errors.New("a webhook said no"), For: 100 * s})
+		w.Client.Inject(fake.APIFault{
+			Resource: "pods", Name: "web-2", Err: errors.New("a webhook said no"), For: 100 * s,
+		})
 		w.Until(50 * s)
 		w.WantEvents(4, "Node is not ready")
 		w.Until(110 * s)

@@ -60,7 +60,9 @@ func (w *healthRig) note(node *v1.Node) {
 	if _, seen := w.unknownAt[node.Name]; !seen && nodes.Readiness(node) == v1.ConditionUnknown {
 		w.unknownAt[node.Name] = w.Elapsed()
 	}
-	evicted := slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Effect == v1.TaintEffectNoExecute })
+	evicted := slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool {
+		return t.Effect == v1.TaintEffectNoExecute
+	})
 	if _, seen := w.evictedAt[node.Name]; !seen && evicted {
 		w.evictedAt[node.Name] = w.Elapsed()
 	}

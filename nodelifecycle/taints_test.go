@@ -87,7 +87,8 @@ func TestNoScheduleTaintsFollowTheConditions(t *testing.T) {
 		others := []string{"disk-pressure:PreferNoSchedule", "gpu=yes:NoSchedule"}
 		w.start(manageTaints)
 		w.wantTaints("a", others...)
-		if got := w.Node("a").Labels; got["beta.kubernetes.io/os"] != "linux" || got["beta.kubernetes.io/arch"] != "arm64" {
+		if got := w.Node("a").Labels; got["beta.kubernetes.io/os"] != "linux" ||
+			got["beta.kubernetes.io/arch"] != "arm64" {
 			t.Errorf("got the labels %v, want the beta labels to follow the stable ones", got)
 		}
 
@@ -163,7 +164,8 @@ func TestEvictionRates(t *testing.T) {
 			size: 4, down: 1, policy: policy(func(p *nodelifecycle.EvictionPolicy) { p.Rate = 0 }), held: 1,
 		},
 		"another rate": {
-			size: 6, down: 3, policy: policy(func(p *nodelifecycle.EvictionPolicy) { p.Rate = 0.5 }), want: []int{55, 57, 59},
+			size: 6, down: 3, want: []int{55, 57, 59},
+			policy: policy(func(p *nodelifecycle.EvictionPolicy) { p.Rate = 0.5 }),
 		},
 		"another threshold": {size: 6, down: 3, policy: policy(func(p *nodelifecycle.EvictionPolicy) {
 			p.UnhealthyZoneThreshold = 0.5
@@ -277,10 +279,14 @@ func TestTheLineMovesOnWhateverBecomesOfItsFirstNode(t *testing.T) {
 			w.EditNode("east0", func(n *v1.Node) { n.Labels[v1.LabelTopologyZone] = "west" })
 		}, []int{6, 7}},
 		"it cannot be written": {func(w *healthRig) {
-			w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Name: "east0", Err: errors.New("a webhook said no")})
+			w.Client.Inject(fake.APIFault{
+				Verbs: []fake.Verb{fake.Patch}, Name: "east0", Err: errors.New("a webhook said no"),
+			})
 		}, []int{15}},
 		"it changes just before the write": {func(w *healthRig) {
-			w.Before(fake.Patch, "nodes", func() { w.EditNode("east0", func(n *v1.Node) { n.Labels["team"] = "blue" }) })
+			w.Before(fake.Patch, "nodes", func() {
+				w.EditNode("east0", func(n *v1.Node) { n.Labels["team"] = "blue" })
+			})
 		}, []int{5, 15}},
 		"it recovers just before the write": {func(w *healthRig) {
 			w.Before(fake.Patch, "nodes", func() {
@@ -331,7 +337,8 @@ func TestATaintThatSomeoneKeepsRemovingIsRestoredSlowly(t *testing.T) {
 		w.Pass(time.Millisecond)
 		stop := w.Every(77*time.Millisecond, func() {
 			patch := []byte(`{"spec":{"taints":null}}`)
-			rig.Must(w.Cluster.CoreV1().Nodes().Patch(w.Context(), "a", types.MergePatchType, patch, metav1.PatchOptions{}))
+			rig.Must(w.Cluster.CoreV1().Nodes().Patch(w.Context(), "a", types.MergePatchType, patch,
+				metav1.PatchOptions{}))
 		})
 		w.Pass(time.Minute)
 		stop()

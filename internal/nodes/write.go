@@ -27,7 +27,9 @@ const (
 )
 
 // PatchConditions sets the given conditions, whole, and leaves the others alone.
-func PatchConditions(ctx context.Context, client kubernetes.Interface, node *v1.Node, guard Guard, conditions ...v1.NodeCondition) (*v1.Node, error) {
+func PatchConditions(
+	ctx context.Context, client kubernetes.Interface, node *v1.Node, guard Guard, conditions ...v1.NodeCondition,
+) (*v1.Node, error) {
 	// v1.NodeCondition omits an empty reason or message, which would keep the old one.
 	type whole struct {
 		v1.NodeCondition
@@ -49,11 +51,14 @@ func PatchConditions(ctx context.Context, client kubernetes.Interface, node *v1.
 	if err != nil {
 		return nil, fmt.Errorf("encode the conditions of node %s: %w", node.Name, err)
 	}
-	return client.CoreV1().Nodes().Patch(ctx, node.Name, types.StrategicMergePatchType, data, metav1.PatchOptions{}, "status")
+	api := client.CoreV1().Nodes()
+	return api.Patch(ctx, node.Name, types.StrategicMergePatchType, data, metav1.PatchOptions{}, "status")
 }
 
 // PatchAddresses replaces the Node's addresses.
-func PatchAddresses(ctx context.Context, client kubernetes.Interface, node *v1.Node, guard Guard, addresses []v1.NodeAddress) (*v1.Node, error) {
+func PatchAddresses(
+	ctx context.Context, client kubernetes.Interface, node *v1.Node, guard Guard, addresses []v1.NodeAddress,
+) (*v1.Node, error) {
 	var patch struct {
 		Metadata preconditions `json:"metadata"`
 		Status   struct {

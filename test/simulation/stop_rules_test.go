@@ -96,7 +96,8 @@ func (w *world) checkShare(p *process, zone string, at time.Time, quiet time.Dur
 			continue
 		}
 		all++
-		if _, known := p.seen.Load(m.uid); node != nil && known && !m.noLease && at.Sub(m.lastBeatBefore(at).at) > quiet &&
+		_, known := p.seen.Load(m.uid)
+		if node != nil && known && !m.noLease && at.Sub(m.lastBeatBefore(at).at) > quiet &&
 			node.CreationTimestamp.Time.Before(at.Add(-quiet)) {
 			silent = append(silent, m)
 		}
