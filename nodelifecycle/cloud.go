@@ -38,7 +38,7 @@ func (m *monitor) askCloud(ctx context.Context, name string) error {
 		opts.Class = call.Retry
 	}
 	// An answer that another controller has just got will do.
-	since := timing.Later(known.heardAt, time.Now().Add(-firstAskAgain))
+	since := timing.Later(m.began.Add(known.heardAfter), time.Now().Add(-firstAskAgain))
 	answer := m.machines.StatusSince(call.With(ctx, opts), known.node, since)
 
 	m.mu.Lock()
@@ -65,7 +65,7 @@ func (m *monitor) askCloud(ctx context.Context, name string) error {
 func (m *monitor) freshAnswer(rec *nodeRecord) cloudprovider.InstanceStatus {
 	if rec.asking {
 		latest := m.machines.Latest(rec.node)
-		if latest.AskedAt.After(rec.heardAt) && time.Since(latest.AskedAt) <= maxEvidenceAge {
+		if latest.AskedAt.After(m.began.Add(rec.heardAfter)) && time.Since(latest.AskedAt) <= maxEvidenceAge {
 			return latest.InstanceStatus
 		}
 	}

@@ -78,7 +78,7 @@ func Evaluate(node *v1.Node, seen Observation, opts Options) Decision {
 	switch {
 	case left <= 0:
 		return markUnknown(node, seen, opts, "It has been silent for its whole grace period")
-	case isUnknown(node):
+	case nodes.IsUnknown(node):
 		return Decision{Action: ActionNone, Message: messageAlreadyUnknown, RecheckAfter: left}
 	case opts.Cloud == nil || nodes.Excluded(opts.ExcludeNodes, node):
 		return Decision{Action: ActionNone, Message: messageWithinGrace, RecheckAfter: left}

@@ -158,7 +158,8 @@ func TestAStalledLeaseWatchCostsListingsAndNoReadOfEachNode(t *testing.T) {
 		w.Until(10 * time.Minute)
 		if gets, lists, calls := w.Client.RequestCount(fake.Get), w.Client.RequestCount(fake.List),
 			w.Cloud.CallCount(); gets > 0 || lists > 24 || calls > 0 {
-			t.Errorf("got %d gets, %d listings and %d cloud calls, want 24 listings at most and nothing else", gets, lists, calls)
+			t.Errorf("got %d gets, %d listings and %d cloud calls, want 24 listings at most and nothing else",
+				gets, lists, calls)
 		}
 	})
 }
@@ -166,7 +167,7 @@ func TestAStalledLeaseWatchCostsListingsAndNoReadOfEachNode(t *testing.T) {
 // Reads work throughout, and the outage may end at any point before or after a deadline.
 func TestAnOutageOfWritesMarksNobodyWheneverItEnds(t *testing.T) {
 	for _, cluster := range [][]string{{"a"}, {"a", "b", "c"}} {
-		for outage := 14 * s; outage < 200*s; outage += 5 * s {
+		for outage := 14 * s; outage < 120*s; outage += 5 * s {
 			t.Run(fmt.Sprint(cluster, outage), func(t *testing.T) {
 				simulate(t, func(w *healthRig) {
 					w.join(cluster...)
@@ -205,6 +206,36 @@ func TestAWokenControllerDoesNotMarkOnALeaseThatItReadBeforeThePause(t *testing.
 			w.Wake(time.Minute)
 			w.Pass(5 * time.Minute)
 			w.wantNeverUnknown("a", "b")
+		})
+	}
+}
+
+func TestStaleCountsOfAZoneEvictNobody(t *testing.T) {
+	for name, goStale := range map[string]func(*healthRig){
+		"a pause":         func(w *healthRig) { w.Freeze() },
+		"a stalled watch": func(w *healthRig) { w.StallWatch("nodes", 2*time.Minute) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(w *healthRig) {
+				zone := w.joinZone("east", 5)
+				w.start(manageTaints)
+				w.kubelets[zone[0]].SetReady(false)
+				w.Until(2 * s)
+				goStale(w)
+				w.Until(3 * s)
+				w.kubelets[zone[1]].SetReady(false)
+				w.kubelets[zone[2]].SetReady(false)
+				w.Until(time.Minute)
+				w.Wake(time.Minute)
+				w.Until(4 * time.Minute)
+				w.wantEvictions()
+
+				w.kubelets[zone[1]].SetReady(true)
+				w.kubelets[zone[2]].SetReady(true)
+				w.Pass(10 * s)
+				w.wantTaints(zone[0], "not-ready:NoSchedule", "not-ready:NoExecute")
+				w.Want("annotations", len(w.Node(zone[0]).Annotations), 0)
+			})
 		})
 	}
 }

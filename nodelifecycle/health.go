@@ -21,9 +21,9 @@ const (
 // marking is a decision to mark a Node Unknown, and what it rests on.
 type marking struct {
 	Decision
-	node    *v1.Node
-	seen    Observation
-	heardAt time.Time
+	node       *v1.Node
+	seen       Observation
+	heardAfter time.Duration
 }
 
 // syncHealth marks a Node whose time is up.
@@ -60,7 +60,7 @@ func (m *monitor) syncHealth(ctx context.Context, rec *nodeRecord) (err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.observeReply(mark.node, written)
-	if rec.heardAt.Equal(mark.heardAt) {
+	if rec.heardAfter == mark.heardAfter {
 		m.setMarked(rec)
 	} else {
 		m.nodeLoop.Add(rec.name)
@@ -73,15 +73,18 @@ func (m *monitor) syncHealth(ctx context.Context, rec *nodeRecord) (err error) {
 func (m *monitor) decide(rec *nodeRecord) *marking {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	now := time.Now()
+	if w := rec.recentWrites(); w.taints.Settled(now) && w.pods.Settled(now) {
+		rec.rewrites = nil
+	}
 	if rec.marked || m.records[rec.name] != rec {
 		return nil
 	}
-	now := time.Now()
 	silence := m.clock.silence(now, rec.heard, m.opts.gracePeriod(rec.node))
 	seen := Observation{Now: now, Silence: silence, Instance: m.freshAnswer(rec)}
 	switch decision := Evaluate(rec.node, seen, m.opts); {
 	case decision.Action == ActionMarkUnknown:
-		return &marking{decision, rec.node, seen, rec.heardAt}
+		return &marking{decision, rec.node, seen, rec.heardAfter}
 	case decision.RecheckAfter == 0:
 		m.setMarked(rec)
 	case m.clock.blind(now):
@@ -111,7 +114,7 @@ func (m *monitor) reportMarked(mark *marking) {
 	node, silence := mark.node, mark.seen.Silence.Round(time.Second)
 	m.log.Info("Marked a Node Unknown",
 		"node", klog.KObj(node), "why", mark.Message, "silence", silence, "dryRun", m.opts.DryRun)
-	if isUnknown(node) {
+	if nodes.IsUnknown(node) {
 		return // Another writer was first, and left only some conditions to us.
 	}
 	cause := causeSilence

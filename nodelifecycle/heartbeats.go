@@ -30,15 +30,31 @@ type nodeRecord struct {
 	lease informer.Beat
 	silence
 	membership membership
-	// taints are those that the last write of them was to bring about.
-	taints                 string
-	taintWrites, podWrites timing.Rewrites
+	// rewrites is nil unless the Node or its Pods were lately written to. It is replaced,
+	// and never changed.
+	rewrites *rewrites
+}
+
+// rewrites slows down the writes that another writer keeps reverting.
+type rewrites struct {
+	// wanted are the taints that the last write of them was to bring about.
+	wanted       string
+	taints, pods timing.Rewrites
+}
+
+func (rec *nodeRecord) recentWrites() rewrites {
+	if rec.rewrites == nil {
+		return rewrites{}
+	}
+	return *rec.rewrites
 }
 
 // silence is what has happened since a Node's last heartbeat.
 type silence struct {
-	heard   reading
-	heardAt time.Time
+	// heard is that heartbeat on the silence clock, and heardAfter the time from the
+	// monitor's start to it.
+	heard      reading
+	heardAfter time.Duration
 	// marked means that the Node has been marked Unknown, or needed no marking. It has
 	// no deadline, and conditions that others post meanwhile are left to them.
 	marked bool
@@ -59,6 +75,9 @@ func (m *monitor) nodeChanged(before, after *v1.Node) {
 	defer m.mu.Unlock()
 	node := cmp.Or(after, before)
 	m.observeNode(node.Name, after)
+	if after != nil {
+		m.records[after.Name].membership.place.noteEcho(after)
+	}
 	switch {
 	case !m.opts.ManageTaints: // These Events are the business of whoever keeps the taints.
 	case after == nil:
@@ -110,14 +129,14 @@ func (m *monitor) observeNode(name string, node *v1.Node) {
 	rec := m.records[name]
 	before := rec.node
 	rec.node = node
-	if before == nil || postedStatus(before, node) {
+	if before == nil || nodes.PostedStatus(before, node) {
 		m.hear(rec)
 		// The status of a Node that has a Lease says nothing of the Lease watch.
 		if before != nil && rec.lease == (informer.Beat{}) {
 			m.clock.postponeProbe(m.clock.quietLimit())
 		}
 	}
-	if isUnknown(node) && (before == nil || !isUnknown(before)) {
+	if nodes.IsUnknown(node) && (before == nil || !nodes.IsUnknown(before)) {
 		// Whoever wrote this may never get to the Pods.
 		rec.recovering = false
 		m.podLoop.Add(name)
@@ -125,17 +144,6 @@ func (m *monitor) observeNode(name string, node *v1.Node) {
 	m.countInZone(rec, node)
 	m.nodeLoop.Add(name)
 }
-
-// postedStatus reports whether the kubelet wrote Ready between two versions of a
-// Node. Only controllers write Unknown.
-func postedStatus(before, after *v1.Node) bool {
-	was, _ := GetCondition(before, v1.NodeReady)
-	is, _ := GetCondition(after, v1.NodeReady)
-	changed := is.Status != was.Status || !is.LastHeartbeatTime.Equal(&was.LastHeartbeatTime)
-	return changed && is.Status != v1.ConditionUnknown
-}
-
-func isUnknown(node *v1.Node) bool { return nodes.Readiness(node) == v1.ConditionUnknown }
 
 // hear ends a Node's silence. It needs m.mu.
 //
@@ -149,7 +157,7 @@ func (m *monitor) hear(rec *nodeRecord) {
 	if rec.marked {
 		m.nodeLoop.Add(rec.name)
 	}
-	rec.silence = silence{heard: m.clock.read(now), heardAt: now, recovering: isUnknown(rec.node)}
+	rec.silence = silence{heard: m.clock.read(now), heardAfter: now.Sub(m.began), recovering: nodes.IsUnknown(rec.node)}
 }
 
 // stopAsking needs m.mu.

@@ -37,6 +37,7 @@ var errOldEvidence = errors.New("the evidence is too old to act on")
 // monitor is one run of a Controller.
 type monitor struct {
 	*Controller
+	began  time.Time
 	log    klog.Logger
 	events events.Recorder
 	leases informer.Cache[*informer.Lease]
@@ -61,7 +62,10 @@ type monitor struct {
 }
 
 func newMonitor(ctx context.Context, c *Controller, recorder events.Recorder) *monitor {
-	m := &monitor{Controller: c, log: klog.FromContext(ctx), events: recorder, records: map[string]*nodeRecord{}}
+	m := &monitor{
+		Controller: c, began: time.Now(), log: klog.FromContext(ctx), events: recorder,
+		records: map[string]*nodeRecord{},
+	}
 	podWorkers := (c.opts.Workers + workersPerPodWorker - 1) / workersPerPodWorker
 	m.nodeLoop = m.newLoop("node_lifecycle_controller", c.opts.Workers, m.syncNode)
 	m.podLoop = m.newLoop("node_lifecycle_controller_pods", podWorkers, m.syncPods)
@@ -132,7 +136,7 @@ func (m *monitor) run(ctx context.Context) error {
 func (m *monitor) syncNode(ctx context.Context, rec *nodeRecord) error {
 	err := m.syncHealth(ctx, rec)
 	if m.opts.ManageTaints && !nodes.IsStale(err) {
-		err = errors.Join(err, m.syncTaints(ctx, rec))
+		err = errors.Join(err, m.syncTaints(ctx, rec), m.probeWatch(ctx, rec))
 	}
 	if nodes.IsStale(err) {
 		// The watch may be stalled, and never bring the newer version.

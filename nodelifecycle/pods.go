@@ -45,7 +45,7 @@ func (m *monitor) lacksKubelet(name string) bool {
 	if rec == nil || known.recovering || known.podsReported {
 		return false
 	}
-	return isUnknown(known.node) || m.opts.DryRun && known.marked
+	return nodes.IsUnknown(known.node) || m.opts.DryRun && known.marked
 }
 
 // syncPods marks the Pods of a Node that lacks a kubelet not ready.
@@ -54,8 +54,8 @@ func (m *monitor) syncPods(ctx context.Context, rec *nodeRecord) (err error) {
 	if len(pods) == 0 || !m.lacksKubelet(rec.name) {
 		return nil
 	}
-	// Only this key's work touches podWrites.
-	if wait := time.Until(rec.podWrites.NotBefore()); wait > 0 {
+	_, known := m.snapshot(rec.name)
+	if wait := time.Until(known.recentWrites().pods.NotBefore()); wait > 0 {
 		m.podLoop.AddAfter(rec.name, wait)
 		return nil
 	}
@@ -85,7 +85,9 @@ func (m *monitor) syncPods(ctx context.Context, rec *nodeRecord) (err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if wrote {
-		rec.podWrites = rec.podWrites.After(started)
+		w := rec.recentWrites()
+		w.pods = w.pods.After(started)
+		rec.rewrites = &w
 	}
 	rec.podsReported = m.opts.DryRun && stale == nil
 	return cmp.Or(failed, stale)

@@ -17,7 +17,7 @@ import (
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
-// probeAnnotation holds the time of a write that tested the API server. Nothing reads it.
+// probeAnnotation holds the time of a write that tested the API server or the Node watch.
 const probeAnnotation = "ccmkit.io/write-probe"
 
 // keepProbing tells a quiet cluster from a blind controller. Each run plans the next.
@@ -96,7 +96,7 @@ func (m *monitor) nodeToProbe() *v1.Node {
 		return nil
 	}
 	names := slices.Sorted(maps.Keys(m.records))
-	names = slices.DeleteFunc(names, func(name string) bool { return isUnknown(m.records[name].node) })
+	names = slices.DeleteFunc(names, func(name string) bool { return nodes.IsUnknown(m.records[name].node) })
 	if len(names) == 0 {
 		return nil
 	}
@@ -108,10 +108,7 @@ func (m *monitor) nodeToProbe() *v1.Node {
 // no heartbeat. The write must be real: a dry run, or one that changes nothing, never
 // gets as far as etcd.
 func (m *monitor) probeWrites(ctx context.Context, node *v1.Node) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`,
-		node.UID, probeAnnotation, time.Now().UTC().Format(time.RFC3339Nano))
-	client := m.client.CoreV1().Nodes()
-	written, err := client.Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	written, err := m.writeProbe(ctx, node, time.Now())
 	if nodes.IsStale(err) {
 		return cmp.Or(m.readNode(ctx, node.Name), err)
 	}
@@ -126,6 +123,52 @@ func (m *monitor) probeWrites(ctx context.Context, node *v1.Node) error {
 	return nil
 }
 
+// probeWatch writes to a Node whose turn for eviction has come. Once the watch has shown
+// that write, it has shown every change before it, so the zones' counts are no older.
+// A listing would show as much, at a cost that grows with the cluster.
+func (m *monitor) probeWatch(ctx context.Context, rec *nodeRecord) error {
+	m.mu.Lock()
+	now, node, member := time.Now(), rec.node, &rec.membership
+	turn, known := member.turn()
+	due := known && !turn.After(now) && !member.place.probedLately(now) && !m.opts.DryRun
+	if due {
+		member.place.probedAt, member.place.echoed = now, false
+		m.nodeLoop.AddAfter(rec.name, maxEvidenceAge)
+	}
+	m.mu.Unlock()
+	if !due {
+		return nil
+	}
+	_, err := m.writeProbe(ctx, node, now)
+	if err == nil || nodes.IsStale(err) {
+		return err
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if member.place != nil {
+		m.zones.endTurn(member, member.zone) // A Node that cannot be written must not block the line.
+	}
+	return fmt.Errorf("write to node %s ahead of its eviction: %w", rec.name, err)
+}
+
+func (p *place) probedLately(now time.Time) bool { return now.Sub(p.probedAt) < maxEvidenceAge }
+
+// noteEcho takes in a version of the Node from the watch. The place may be nil.
+func (p *place) noteEcho(node *v1.Node) {
+	if p != nil && node.Annotations[probeAnnotation] == probeValue(p.probedAt) {
+		p.echoed = true
+	}
+}
+
+func (m *monitor) writeProbe(ctx context.Context, node *v1.Node, at time.Time) (*v1.Node, error) {
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"annotations":{%q:%q}}}`,
+		node.UID, probeAnnotation, probeValue(at))
+	return m.client.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+}
+
+func probeValue(at time.Time) string { return at.UTC().Format(time.RFC3339Nano) }
+
 // goBlind takes note of a request that failed. It needs m.mu.
 func (m *monitor) goBlind(err error) {
 	if !m.clock.failed && !errors.Is(err, context.Canceled) {
@@ -139,6 +182,7 @@ func (m *monitor) goBlind(err error) {
 func (m *monitor) prove(now time.Time) {
 	if gap := m.clock.prove(now); gap > 0 {
 		m.metrics.blindSeconds.Add(gap.Seconds())
-		m.log.Info("Can see heartbeats again, and the gap does not count as silence", "gap", gap.Round(time.Millisecond))
+		m.log.Info("Can see heartbeats again, and the gap does not count as silence",
+			"gap", gap.Round(time.Millisecond))
 	}
 }

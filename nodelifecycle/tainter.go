@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ccmkit/ccmkit/internal/events"
+	"github.com/ccmkit/ccmkit/internal/loop"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 	"github.com/ccmkit/ccmkit/internal/timing"
 )
@@ -28,6 +29,8 @@ type taintUpdate struct {
 	changes       string
 	// evictsIn is the zone whose turn the write takes, or nil.
 	evictsIn *zone
+	// earlier are the recent writes that this one repeats.
+	earlier timing.Rewrites
 }
 
 // countInZone takes in a version of a Node, or nil if it is gone. It needs m.mu.
@@ -68,8 +71,8 @@ func (m *monitor) syncTaints(ctx context.Context, rec *nodeRecord) (err error) {
 	// A write that failed may have landed all the same, and a Node that cannot be
 	// written must not block the line. Only one that lost a race keeps its turn.
 	if update.evictsIn != nil && !nodes.IsStale(err) {
-		update.evictsIn.last, rec.membership.dryRunEvicted = time.Now(), m.opts.DryRun
-		m.zones.leaveLine(&rec.membership)
+		rec.membership.dryRunEvicted = m.opts.DryRun
+		m.zones.endTurn(&rec.membership, update.evictsIn)
 	}
 	if err != nil {
 		return fmt.Errorf("%s on node %s: %w", update.changes, rec.name, err)
@@ -86,7 +89,9 @@ func (m *monitor) syncTaints(ctx context.Context, rec *nodeRecord) (err error) {
 		m.metrics.evictions.WithLabelValues(update.evictsIn.key).Inc()
 	}
 	m.log.Info("Updated a Node's taints", "node", klog.KObj(update.node), "changes", update.changes)
-	rec.taintWrites = rec.taintWrites.After(time.Now())
+	w := rec.recentWrites()
+	w.wanted, w.taints = wantedTaints(update.node), update.earlier.After(time.Now())
+	rec.rewrites = &w
 	m.observeReply(update.node, written)
 	return nil
 }
@@ -107,6 +112,7 @@ func (m *monitor) decideTaints(rec *nodeRecord) *taintUpdate {
 		return nil
 	case eviction == evictionBegins:
 		update.evictsIn = rec.membership.zone
+		delete(update.planned.Annotations, probeAnnotation)
 	case m.opts.DryRun:
 		message := fmt.Sprintf("On Node %s: %s", rec.name, update.changes)
 		m.events.Note(rec.node, events.Notice{
@@ -115,10 +121,10 @@ func (m *monitor) decideTaints(rec *nodeRecord) *taintUpdate {
 		return nil
 	}
 	// Only a write that repeats the last one can be part of a fight with another writer.
-	if wanted := wantedTaints(rec.node); wanted != rec.taints {
-		rec.taints, rec.taintWrites = wanted, timing.Rewrites{}
+	if w := rec.recentWrites(); w.wanted == wantedTaints(rec.node) {
+		update.earlier = w.taints
 	}
-	if wait := rec.taintWrites.NotBefore().Sub(now); wait > 0 {
+	if wait := update.earlier.NotBefore().Sub(now); wait > 0 {
 		m.nodeLoop.AddAfter(rec.name, wait)
 		return nil
 	}
@@ -133,11 +139,16 @@ func (m *monitor) decideEviction(rec *nodeRecord, now time.Time) eviction {
 		m.zones.leaveLine(member)
 		member.dryRunEvicted = false
 	} else if !member.dryRunEvicted {
-		if at, known := member.turn(rec.name, now); known && at.After(now) {
+		member.joinLine(rec.name, now)
+		switch at, known := member.turn(); {
+		case !known:
+		case at.After(now):
 			m.nodeLoop.AddAfter(rec.name, at.Sub(now))
-		} else if known {
+		case m.opts.DryRun, member.place.echoed && member.place.probedLately(now):
 			m.events.Clear(rec.node, topicEviction)
 			return evictionBegins
+		case member.place.probedLately(now):
+			m.nodeLoop.AddAt(rec.name, member.place.probedAt.Add(maxEvidenceAge), loop.Normal)
 		}
 	}
 	m.reportHold(rec, now)
@@ -154,7 +165,7 @@ func (m *monitor) reportHold(rec *nodeRecord, now time.Time) {
 		m.events.Clear(rec.node, topicEviction)
 		return
 	}
-	if wait := member.joined.Add(evictionDelay).Sub(now); wait > 0 {
+	if wait := member.place.joined.Add(evictionDelay).Sub(now); wait > 0 {
 		m.nodeLoop.AddAfter(rec.name, wait)
 		return
 	}

@@ -59,17 +59,19 @@ func taintRules(node *v1.Node, e eviction) []taintRule {
 
 // wantedTaints names the NoSchedule taints that a Node's conditions call for.
 func wantedTaints(node *v1.Node) string {
-	return fmt.Sprint(slices.DeleteFunc(taintRules(node, evictionCalledOff), func(r taintRule) bool { return !r.wanted }))
+	rules := taintRules(node, evictionCalledOff)
+	return fmt.Sprint(slices.DeleteFunc(rules, func(r taintRule) bool { return !r.wanted }))
 }
 
 func beingEvicted(node *v1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool {
-		return t.Effect == v1.TaintEffectNoExecute && (t.Key == v1.TaintNodeNotReady || t.Key == v1.TaintNodeUnreachable)
+		return t.Effect == v1.TaintEffectNoExecute &&
+			(t.Key == v1.TaintNodeNotReady || t.Key == v1.TaintNodeUnreachable)
 	})
 }
 
 func awaitsEviction(node *v1.Node) bool {
-	return (isUnknown(node) || nodes.Readiness(node) == v1.ConditionFalse) && !beingEvicted(node)
+	return (nodes.IsUnknown(node) || nodes.Readiness(node) == v1.ConditionFalse) && !beingEvicted(node)
 }
 
 // planTaints returns the Node as it should be, and the changes in words, which

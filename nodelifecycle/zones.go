@@ -26,9 +26,13 @@ const (
 // tally counts the Nodes that are not excluded from disruption checks.
 type tally struct{ size, notReady int }
 
-func (t *tally) add(other tally, times int) {
-	t.size += times * other.size
-	t.notReady += times * other.notReady
+func (t *tally) add(node share, times int) {
+	if node.counted {
+		t.size += times
+	}
+	if node.notReady {
+		t.notReady += times
+	}
 }
 
 func (t *tally) down() bool { return t.size > 0 && t.notReady == t.size }
@@ -56,12 +60,25 @@ type zone struct {
 
 // membership is one Node's part in its zone.
 type membership struct {
-	zone   *zone
-	counts tally
-	place  *list.Element
-	joined time.Time
+	zone *zone
+	// place is nil unless the Node waits in the zone's line.
+	place  *place
+	counts share
 	// dryRunEvicted means that a dry run has given the Node its turn.
 	dryRunEvicted bool
+}
+
+// share is what one Node adds to a tally.
+type share struct{ counted, notReady bool }
+
+// place is where a Node stands in its zone's line.
+type place struct {
+	element *list.Element
+	joined  time.Time
+	// probedAt is when the Node was last written to test the watch, and echoed means that
+	// the watch has shown that write.
+	probedAt time.Time
+	echoed   bool
 }
 
 // allDown reports whether no zone has a Ready Node. The fault is then more
@@ -71,7 +88,7 @@ func (zs *zones) allDown() bool { return zs.total.down() }
 // count takes in a version of a Node, or nil if it is gone.
 func (zs *zones) count(member *membership, node *v1.Node, now time.Time) {
 	wasAllDown, from := zs.allDown(), member.zone
-	to, counts := zs.place(node)
+	to, counts := zs.zoneOf(node)
 	if to == from && counts == member.counts {
 		return
 	}
@@ -91,26 +108,20 @@ func (zs *zones) count(member *membership, node *v1.Node, now time.Time) {
 	}
 }
 
-// place returns a Node's zone, and what it adds to the zone's counts.
-func (zs *zones) place(node *v1.Node) (*zone, tally) {
+// zoneOf returns a Node's zone, and what it adds to the zone's counts.
+func (zs *zones) zoneOf(node *v1.Node) (*zone, share) {
 	if node == nil {
-		return nil, tally{}
+		return nil, share{}
 	}
 	key := topology.GetZoneKey(node)
 	if zs.byKey[key] == nil {
 		zs.byKey[key] = &zone{key: key, rate: zs.policy.Rate}
 	}
-	var counts tally
-	if _, excluded := node.Labels[labelExcludeDisruption]; !excluded {
-		counts.size = 1
-		if nodes.Readiness(node) != v1.ConditionTrue {
-			counts.notReady = 1
-		}
-	}
-	return zs.byKey[key], counts
+	_, excluded := node.Labels[labelExcludeDisruption]
+	return zs.byKey[key], share{counted: !excluded, notReady: !excluded && nodes.Readiness(node) != v1.ConditionTrue}
 }
 
-func (zs *zones) add(z *zone, counts tally, times int) {
+func (zs *zones) add(z *zone, counts share, times int) {
 	if z != nil {
 		z.members += times
 		z.add(counts, times)
@@ -144,8 +155,7 @@ func (zs *zones) review(z *zone, now time.Time) {
 }
 
 func (zs *zones) rateOf(z *zone) float64 {
-	share := float64(z.notReady) / float64(z.size)
-	unhealthy := z.notReady >= minUnhealthy && share >= zs.policy.UnhealthyZoneThreshold
+	unhealthy := z.notReady >= minUnhealthy && float64(z.notReady)/float64(z.size) >= zs.policy.UnhealthyZoneThreshold
 	switch {
 	case zs.allDown():
 		return 0
@@ -158,28 +168,37 @@ func (zs *zones) rateOf(z *zone) float64 {
 	return 0
 }
 
-// turn puts a Node in line, and returns when it may be tainted. If that is not known
-// yet, the Node is woken when it is.
-func (member *membership) turn(name string, now time.Time) (at time.Time, known bool) {
-	z := member.zone
+func (member *membership) joinLine(name string, now time.Time) {
 	if member.place == nil {
-		member.place, member.joined = z.line.PushBack(name), now
+		member.place = &place{element: member.zone.line.PushBack(name), joined: now}
 	}
-	if z.rate == 0 || z.line.Front() != member.place {
+}
+
+// turn returns when a Node may be tainted. If it is in line and that is not known yet,
+// the Node is woken when it is.
+func (member *membership) turn() (at time.Time, known bool) {
+	z := member.zone
+	if member.place == nil || z.rate == 0 || z.line.Front() != member.place.element {
 		return time.Time{}, false
 	}
 	interval := time.Duration(min(float64(time.Second)/z.rate, float64(forever)))
-	return timing.Later(member.joined.Add(evictionDelay), z.last.Add(interval)), true
+	return timing.Later(member.place.joined.Add(evictionDelay), z.last.Add(interval)), true
+}
+
+// endTurn has the next Node of a zone wait out its rate.
+func (zs *zones) endTurn(member *membership, z *zone) {
+	z.last = time.Now()
+	zs.leaveLine(member)
 }
 
 func (zs *zones) leaveLine(member *membership) {
 	if member.place == nil {
 		return
 	}
-	line := &member.zone.line
-	if next := member.place.Next(); next != nil && line.Front() == member.place {
+	line, element := &member.zone.line, member.place.element
+	if next := element.Next(); next != nil && line.Front() == element {
 		zs.wake(next.Value.(string))
 	}
-	line.Remove(member.place)
+	line.Remove(element)
 	member.place = nil
 }

@@ -3,6 +3,8 @@
 package nodes
 
 import (
+	"cmp"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 )
@@ -25,6 +27,18 @@ func Readiness(node *v1.Node) v1.ConditionStatus {
 		return c.Status
 	}
 	return ""
+}
+
+// IsUnknown reports whether a controller has marked the Node Unknown.
+func IsUnknown(node *v1.Node) bool { return Readiness(node) == v1.ConditionUnknown }
+
+// PostedStatus reports whether the kubelet wrote the Ready condition between two
+// versions of a Node. Only controllers write Unknown.
+func PostedStatus(before, after *v1.Node) bool {
+	none := &v1.NodeCondition{}
+	was, is := cmp.Or(Condition(before, v1.NodeReady), none), cmp.Or(Condition(after, v1.NodeReady), none)
+	changed := is.Status != was.Status || !is.LastHeartbeatTime.Equal(&was.LastHeartbeatTime)
+	return changed && is.Status != v1.ConditionUnknown
 }
 
 // Taint returns the Node's first taint with a key, or nil. The result points
