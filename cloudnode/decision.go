@@ -42,11 +42,8 @@ const (
 	// safety rule or a failure.
 	ActionHoldStop Action = "HoldStop"
 
-	// These add and remove doubtAnnotation. They are no Decision's action.
-	actionRecordDoubt Action = "RecordDoubt"
-	actionEndDoubt    Action = "EndDoubt"
-	// This removes the record of a stop, and is no Decision's action either.
-	actionClearStop Action = "ClearStop"
+	// actionAnnotate changes only annotations. It is no Decision's action.
+	actionAnnotate Action = "Annotate"
 )
 
 // Reason is the cause of a [Decision], and the reason label of the metrics. Later

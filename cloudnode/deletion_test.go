@@ -51,7 +51,8 @@ func TestGoneNodeIsDeletedOnTheSecondAnswer(t *testing.T) {
 		w.WantEvents(1)
 		w.WantEvents(1, "DeletingNode: Deleting node a because it does not exist in the cloud provider")
 		w.WantMetric(1, "ccmkit_node_deletions_total", tc.reason)
-		w.WantMetric(2, "cloud_node_lifecycle_controller_cloud_provider_calls_total", "instance_exists", "instance_not_found")
+		w.WantMetric(2, "cloud_node_lifecycle_controller_cloud_provider_calls_total", "instance_exists",
+			"instance_not_found")
 	})
 }
 
@@ -89,7 +90,10 @@ func TestErrorIsNeverAnAnswer(t *testing.T) {
 		says  string
 	}
 	playEach(t, map[string]row{
-		"denied":    {fake.Fault{Err: cloudprovider.WithKind(errors.New("no ec2:Describe"), cloudprovider.ErrDenied)}, "no ec2:Describe"},
+		"denied": {
+			fake.Fault{Err: cloudprovider.WithKind(errors.New("no ec2:Describe"), cloudprovider.ErrDenied)},
+			"no ec2:Describe",
+		},
 		"not found": {fake.Fault{Err: cloudprovider.ErrNotFound}, "not found"},
 		"throttled": {fake.Fault{Err: cloudprovider.ErrThrottled}, "throttled"},
 		"timeout":   {fake.Fault{Hang: true}, "got no answer in"},
@@ -219,7 +223,8 @@ func TestBacklogRechecksLeasesAndAnswers(t *testing.T) {
 		w.Cloud.Inject(fake.Fault{Target: "a", Latency: second, Times: 2})
 		w.startLifecycle(cloudnode.LifecycleOptions{Workers: 1})
 		w.Pass(2200 * time.Millisecond)
-		w.Cloud.Inject(fake.Fault{Target: "b", When: func(fake.Call) bool { return w.Cloud.CallCount() > 3 }, Latency: second, Times: 1})
+		afterThree := func(fake.Call) bool { return w.Cloud.CallCount() > 3 }
+		w.Cloud.Inject(fake.Fault{Target: "b", When: afterThree, Latency: second, Times: 1})
 		w.add("b", fake.Terminated)
 		w.Pass(20 * second)
 		w.Want("answers before the revival", w.Cloud.CallCount(), 4)
@@ -272,10 +277,11 @@ func TestSchemeIsOursByNameOptionOrDiscovery(t *testing.T) {
 		"a Node that is silent": {"robot://9", "robot://1", nil, silent},
 		"no Node has an ID":     {"", "", nil, ready},
 	}, func(w *world, tc row) {
-		w.addInstance(fake.Instance{Name: "sibling", ProviderID: tc.siblingID}, tc.sibling, providerID(tc.siblingID))
-		w.add("a", fake.Vanished, providerID(tc.id))
-		w.Cloud.Inject(fake.Fault{Target: "a", Answer: &maybeForeign})
 		w.startLifecycle(cloudnode.LifecycleOptions{ProviderIDSchemes: tc.schemes})
+		w.Pass(second) // A Node that waits at the start, with no witness, waits a minute.
+		w.addInstance(fake.Instance{Name: "sibling", ProviderID: tc.siblingID}, tc.sibling, providerID(tc.siblingID))
+		w.Cloud.Inject(fake.Fault{Target: "a", Answer: &maybeForeign})
+		w.add("a", fake.Vanished, providerID(tc.id))
 		w.deletedWithin(15*second, 17*second, "a")
 	})
 }
@@ -337,7 +343,9 @@ func TestWithoutWitnessesOneNodeGoesAMinute(t *testing.T) {
 		"another region's Nodes remain": func(w *world) {
 			w.addMany("far", 12, fake.Running, ready)
 			for _, far := range w.Cloud.Instances() {
-				w.Cloud.Inject(fake.Fault{Target: far.Name, Answer: &cloudprovider.InstanceStatus{State: cloudprovider.InstanceForeign}})
+				w.Cloud.Inject(fake.Fault{
+					Target: far.Name, Answer: &cloudprovider.InstanceStatus{State: cloudprovider.InstanceForeign},
+				})
 			}
 		},
 	}, func(w *world, others func(*world)) {
@@ -443,7 +451,9 @@ func TestFailedDeleteIsReportedAndRetried(t *testing.T) {
 }
 
 func TestWriteThatIsAlwaysRefusedCostsLittle(t *testing.T) {
-	playEach(t, map[string]fake.State{"delete": fake.Terminated, "taint": fake.Stopped}, func(w *world, state fake.State) {
+	playEach(t, map[string]fake.State{
+		"delete": fake.Terminated, "taint": fake.Stopped,
+	}, func(w *world, state fake.State) {
 		w.add("a", state)
 		w.Client.Inject(fake.APIFault{Verbs: fake.Writes(), Err: errForbidden})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
@@ -455,7 +465,9 @@ func TestWriteThatIsAlwaysRefusedCostsLittle(t *testing.T) {
 
 func TestNodeIsDeletedOnceThoughItLingers(t *testing.T) {
 	playEach(t, map[string]func(*world){
-		"finalizer": func(w *world) { w.EditNode("a", func(n *v1.Node) { n.Finalizers = []string{"example.com/wait"} }) },
+		"finalizer": func(w *world) {
+			w.EditNode("a", func(n *v1.Node) { n.Finalizers = []string{"example.com/wait"} })
+		},
 		"stalled watch": func(w *world) {
 			w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Watch}, Hang: true})
 		},

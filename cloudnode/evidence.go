@@ -1,6 +1,7 @@
 package cloudnode
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -20,22 +21,28 @@ type evidence struct {
 	// the one before it took.
 	askedAt, answeredAt time.Time
 	usualLatency        time.Duration
-	// spent says that the answer led to a hold or a write. What comes next needs another.
-	spent bool
+	// answerUsed says that the answer led to a hold or a write. What comes next needs another.
+	answerUsed bool
+	// recheck says that an answer is wanted although the Node is Ready.
+	recheck bool
 
 	// A streak is a series of equal answers with no sign of life in between. It began
-	// when the first arrived, and steady is the time from then to the latest's call.
-	streakBegan time.Time
-	steady      time.Duration
-	// silence is steady, except in a snapshot, which has no streak to measure it by.
-	silence time.Duration
+	// when the first arrived, and confirmedFor is the time from then to the latest's call.
+	streakBegan  time.Time
+	confirmedFor time.Duration
+	// silentFor is confirmedFor, except in a snapshot, which has no streak to measure it by.
+	silentFor time.Duration
 	// alive says that a sign of life ended the previous streak.
 	alive bool
-	// denied says that the cloud, when it last answered, said that the machine is gone.
-	denied, heardWhileDenied bool
-	// offAt is the last answer that the machine is stopped or gone, and runningSince the
-	// first one after it that the machine runs.
-	offAt, runningSince time.Time
+
+	// known is the machine's last known state. It outlasts errors and changes of the Node.
+	known knownState
+	// offAt is the last answer that the machine is stopped or gone.
+	offAt time.Time
+	// raisedDoubt is this process's own doubt about the provider ID.
+	raisedDoubt doubt
+	// movedAt is when the kubelet last reported another system UUID.
+	movedAt time.Time
 
 	stop stopProgress
 
@@ -46,6 +53,21 @@ type evidence struct {
 	drain  drain
 }
 
+// knownState is a state of a machine, and what was heard of its Node while the cloud
+// gave no other.
+type knownState struct {
+	state cloudprovider.InstanceState
+	since time.Time
+	// heardSince is when heartbeats began that have not ceased.
+	heardSince time.Time
+	// stoppedWhileHeard says that the cloud called the machine stopped long enough after
+	// heardSince that it was not just slow to notice a start.
+	stoppedWhileHeard bool
+}
+
+func (k knownState) gone() bool    { return k.state == cloudprovider.InstanceGone }
+func (k knownState) stopped() bool { return k.state == cloudprovider.InstanceStopped }
+
 // findings are the outcome of one round of questions about a Node.
 type findings struct {
 	machines.Answer
@@ -55,33 +77,44 @@ type findings struct {
 }
 
 // addFindings takes note of a round that ended at the given time.
-func (e *evidence) addFindings(f findings, now time.Time) {
+func (e *evidence) addFindings(f findings, now time.Time, opts *LifecycleOptions) {
+	if f.State == cloudprovider.InstanceStopped {
+		// It can lead only to a fence, which measures the Lease's silence by itself.
+		now = f.AnsweredAt
+	}
 	if !sameAnswer(f.InstanceStatus, e.status) {
 		e.endStreak()
 		e.alive = false
-		if !e.denied || f.State != cloudprovider.InstanceGone {
-			e.lease = leaseReading{}
-		}
 	}
 	if noAnswer(f.InstanceStatus) == nil {
-		gone := f.State == cloudprovider.InstanceGone
-		e.denied, e.heardWhileDenied = gone, e.heardWhileDenied && gone
-		e.usualLatency = e.answeredAt.Sub(e.askedAt)
+		e.addState(f.State, now)
+		e.addLease(f.lease, f.leaseErr)
 	}
-	switch {
-	case f.State == cloudprovider.InstanceStopped, f.State == cloudprovider.InstanceGone:
-		e.offAt, e.stop = now, stopProgress{}
-	case f.State == cloudprovider.InstancePresent && e.offAt.After(e.runningSince):
-		e.runningSince = now
-	}
-	e.addLease(f.lease, f.leaseErr)
 	if e.streakBegan.IsZero() {
 		e.streakBegan = now
 	}
-	e.steady = max(f.AskedAt.Sub(e.streakBegan), 0)
-	e.silence, e.sample = e.steady, f.sample
-	e.answered, e.status, e.spent = true, f.InstanceStatus, false
+	e.confirmedFor = max(f.AskedAt.Sub(e.streakBegan), 0)
+	e.silentFor, e.sample = e.confirmedFor, f.sample
+	e.answered, e.status, e.answerUsed = true, f.InstanceStatus, false
 	e.askedAt, e.answeredAt = f.AskedAt, now
+
+	switch k := &e.known; {
+	case e.confirmedFor >= opts.ConfirmAfter:
+		k.heardSince, k.stoppedWhileHeard = time.Time{}, false
+	case opts.fencesStopped(e.status) && !k.heardSince.IsZero():
+		k.stoppedWhileHeard = e.askedAt.Sub(k.heardSince) >= opts.ConfirmAfter
+	}
+}
+
+func (e *evidence) addState(state cloudprovider.InstanceState, now time.Time) {
+	e.usualLatency, e.recheck = e.answeredAt.Sub(e.askedAt), false
+	e.raisedDoubt = e.raisedDoubt.after(state)
+	if state != e.known.state {
+		e.known, e.lease = knownState{state: state, since: now}, leaseReading{}
+	}
+	if e.known.stopped() || e.known.gone() {
+		e.offAt, e.stop = now, stopProgress{}
+	}
 }
 
 // addLease takes note of a reading, which is zero if none was made or it failed.
@@ -92,7 +125,7 @@ func (e *evidence) addLease(reading leaseReading, err error) {
 		reading.since = e.lease.since
 	// Guard: a Lease that changes forbids deleting and fencing.
 	case both && reading.exists():
-		e.addSignOfLife()
+		e.addSignOfLife(reading.since)
 	// Guard: a Lease that changes forbids deleting and fencing.
 	case had || has || err != nil:
 		e.endStreak() // Answers count only between two readings.
@@ -101,12 +134,14 @@ func (e *evidence) addLease(reading leaseReading, err error) {
 }
 
 // addChange takes note of a new version of the Node.
-func (e *evidence) addChange(before, after *v1.Node) {
-	was, is := nodes.Readiness(before), nodes.Readiness(after)
-	if postedStatus(before, after) && (e.denied || e.status.State == cloudprovider.InstanceStopped) {
-		e.addSignOfLife()
+func (e *evidence) addChange(before, after *v1.Node, now time.Time) {
+	if nodes.PostedStatus(before, after) && (e.known.gone() || e.known.stopped()) {
+		e.addSignOfLife(now)
 	}
-	if is == was {
+	if differ(before.Status.NodeInfo.SystemUUID, after.Status.NodeInfo.SystemUUID) {
+		e.raisedDoubt, e.movedAt = untilRunning, now
+	}
+	if nodes.Readiness(before) == nodes.Readiness(after) {
 		return
 	}
 	e.drain, e.stop = drain{}, stopProgress{}
@@ -119,48 +154,41 @@ func (e *evidence) addChange(before, after *v1.Node) {
 	}
 }
 
-func (e *evidence) addSignOfLife() {
+// addSignOfLife takes note of a heartbeat that came after the latest answer.
+func (e *evidence) addSignOfLife(at time.Time) {
 	e.endStreak()
-	e.alive, e.heardWhileDenied = true, e.denied
+	e.alive = true
+	switch {
+	case e.known.gone():
+		e.raisedDoubt = max(e.raisedDoubt, untilFound)
+	case e.known.stoppedWhileHeard:
+		e.raisedDoubt = untilRunning
+	case e.known.heardSince.IsZero():
+		e.known.heardSince = at
+	}
 }
 
-func (e *evidence) endStreak() { e.streakBegan, e.steady, e.silence = time.Time{}, 0, 0 }
+func (e *evidence) endStreak() { e.streakBegan, e.confirmedFor, e.silentFor = time.Time{}, 0, 0 }
 
 func (e *evidence) forgetAnswers() {
 	e.endStreak()
 	e.answered, e.status, e.sample = false, cloudprovider.InstanceStatus{}, sample{}
 }
 
-// postedStatus reports whether a change to a Node is its kubelet's heartbeat.
-func postedStatus(before, after *v1.Node) bool {
-	was, is := nodes.Readiness(before), nodes.Readiness(after)
-	// Whoever marks a Node Unknown fills in a heartbeat time if it had none.
-	return is != v1.ConditionUnknown && (is != was || !lastHeartbeat(before).Equal(lastHeartbeat(after)))
-}
-
-func lastHeartbeat(node *v1.Node) time.Time {
-	if ready := nodes.Condition(node, v1.NodeReady); ready != nil {
-		return ready.LastHeartbeatTime.Time
-	}
-	return time.Time{}
-}
-
 // sameAnswer compares the parts of two answers that must repeat for a confirmation.
 func sameAnswer(a, b cloudprovider.InstanceStatus) bool {
 	a.Detail, a.Err, b.Detail, b.Err = "", nil, "", nil
-	a.MayBeForeign = b.MayBeForeign // It changes when a provider learns its scheme, which is no news of the machine.
+	// This changes when a provider learns its scheme, which is no news of the machine.
+	a.MayBeForeign = b.MayBeForeign
 	return a == b
-}
-
-func exists(status cloudprovider.InstanceStatus) bool {
-	return status.State == cloudprovider.InstancePresent || status.State == cloudprovider.InstanceStopped
 }
 
 // noAnswer returns why a status is no answer, or nil if it is one.
 func noAnswer(status cloudprovider.InstanceStatus) error {
-	known := exists(status) || status.State == cloudprovider.InstanceGone || status.State == cloudprovider.InstanceForeign
-	if known || status.Err != nil {
+	switch status.State { // The others are no answer.
+	case cloudprovider.InstancePresent, cloudprovider.InstanceStopped,
+		cloudprovider.InstanceGone, cloudprovider.InstanceForeign:
 		return status.Err
 	}
-	return fmt.Errorf("the provider gave the state %v and no error", status.State)
+	return cmp.Or(status.Err, fmt.Errorf("the provider gave the state %v and no error", status.State))
 }

@@ -33,7 +33,9 @@ func (w *world) unfencedWithin(latest time.Duration, name string) {
 
 // attach gives a Node a VolumeAttachment of the same name.
 func (w *world) attach(node string, leaving bool) (remove func()) {
-	attachment := &storagev1.VolumeAttachment{ObjectMeta: objectNamed(node, leaving), Spec: storagev1.VolumeAttachmentSpec{NodeName: node}}
+	attachment := &storagev1.VolumeAttachment{
+		ObjectMeta: objectNamed(node, leaving), Spec: storagev1.VolumeAttachmentSpec{NodeName: node},
+	}
 	w.Cluster.Add(attachment)
 	return func() {
 		_ = w.Cluster.StorageV1().VolumeAttachments().Delete(w.Context(), node, metav1.DeleteOptions{})
@@ -147,9 +149,10 @@ func TestRenewedLeaseForbidsFencing(t *testing.T) {
 		// Both answers fall between two renewals.
 		w.Pass(minute + second)
 		w.EditNode("a", silent)
-		w.Pass(10 * minute)
+		w.Pass(20 * second)
 		w.wantTaints("a", shutdown)
 		w.WantEvents(1, "Warning", "FencingHeld", "heartbeats")
+		// These heartbeats are too few to put the provider ID in doubt.
 		stop()
 		w.fencedWithin(14*second, 32*second, "a")
 	})
@@ -158,7 +161,9 @@ func TestRenewedLeaseForbidsFencing(t *testing.T) {
 func TestUnreadableLeaseForbidsFencing(t *testing.T) {
 	playEach(t, map[string]error{"outage": errServerDown, "rule taken away": errForbidden}, func(w *world, err error) {
 		w.startLifecycle(fencing)
-		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get, fake.List}, Resource: "leases", Err: err, For: minute})
+		w.Client.Inject(fake.APIFault{
+			Verbs: []fake.Verb{fake.Get, fake.List}, Resource: "leases", Err: err, For: minute,
+		})
 		w.add("a", fake.Stopped)
 		w.fencedWithin(minute+5*second, minute+22*second, "a")
 		w.WantEvents(1, "FencingHeld", "until its Lease can be read")
@@ -217,7 +222,9 @@ func lateAnswer(w *world) {
 func TestConflictDoesNotSlowFencing(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("a", fake.Terminated)
-		w.Before(fake.Patch, "nodes", func() { w.EditNode("a", tainted(v1.TaintNodeUnreachable, "", v1.TaintEffectNoExecute)) })
+		w.Before(fake.Patch, "nodes", func() {
+			w.EditNode("a", tainted(v1.TaintNodeUnreachable, "", v1.TaintEffectNoExecute))
+		})
 		w.startLifecycle(fencing)
 		w.fencedWithin(5*second, 7*second, "a")
 		w.wantTaints("a", v1.TaintNodeUnreachable, outOfService)
@@ -237,10 +244,12 @@ func TestFenceIsLiftedOnceTheNodeIsBackAndDrained(t *testing.T) {
 		block        func(*world) (unblock func())
 	}
 	playEach(t, map[string]row{
-		"an evicted Pod":               {true, pod},
-		"a detaching volume":           {true, attachment},
-		"with the option off":          {false, attachment},
-		"Pods cannot be read for once": {false, func(w *world) func() { return w.Client.Inject(fake.APIFault{Resource: "pods", Err: errServerDown}) }},
+		"an evicted Pod":      {true, pod},
+		"a detaching volume":  {true, attachment},
+		"with the option off": {false, attachment},
+		"Pods cannot be read for once": {false, func(w *world) func() {
+			return w.Client.Inject(fake.APIFault{Resource: "pods", Err: errServerDown})
+		}},
 		"with upstream's rules": {false, func(w *world) func() {
 			forbid(w, "pods", "volumeattachments", "leases")
 			w.EditNode("a", func(n *v1.Node) { n.Status.VolumesAttached = []v1.AttachedVolume{{Name: "disk"}} })
@@ -248,7 +257,9 @@ func TestFenceIsLiftedOnceTheNodeIsBackAndDrained(t *testing.T) {
 		}},
 	}, func(w *world, tc row) {
 		w.add("a", fake.Stopped)
-		w.schedule("a", "mirror", true, func(p *v1.Pod) { p.Annotations = map[string]string{v1.MirrorPodAnnotationKey: "x"} })
+		w.schedule("a", "mirror", true, func(p *v1.Pod) {
+			p.Annotations = map[string]string{v1.MirrorPodAnnotationKey: "x"}
+		})
 		w.schedule("b", "elsewhere", true, nil)
 		w.attach("b", true)
 		stop := w.startLifecycle(fencing)
@@ -275,7 +286,9 @@ func TestFenceIsLiftedOnceTheNodeIsBackAndDrained(t *testing.T) {
 
 func TestPersonsTaintIsNeverRemoved(t *testing.T) {
 	theirs := tainted(outOfService, "nodeshutdown", v1.TaintEffectNoExecute)
-	playEach(t, map[string]time.Duration{"set first": 0, "set in place of ours": minute}, func(w *world, after time.Duration) {
+	playEach(t, map[string]time.Duration{
+		"set first": 0, "set in place of ours": minute,
+	}, func(w *world, after time.Duration) {
 		w.add("a", fake.Stopped)
 		w.startLifecycle(fencing)
 		w.Pass(after)
@@ -354,7 +367,9 @@ func TestCapOnDrainingNodes(t *testing.T) {
 		for i := range 5 {
 			name := fmt.Sprint("a", i)
 			w.add(name, fake.Stopped)
-			w.schedule(name, "agent-"+name, false, func(p *v1.Pod) { p.Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}} })
+			w.schedule(name, "agent-"+name, false, func(p *v1.Pod) {
+				p.Spec.Tolerations = []v1.Toleration{{Operator: v1.TolerationOpExists}}
+			})
 			drain[name] = load(w, name)
 		}
 		// A fence whose reply is lost counts too.
@@ -436,7 +451,8 @@ func TestFencingRefusesToStartWithoutItsRules(t *testing.T) {
 			w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.List}, Resource: resource, Err: errForbidden})
 			nodes := informers.NewSharedInformerFactory(w.Client, 0).Core().V1().Nodes()
 			err := rig.Must(cloudnode.NewLifecycle(w.Client, nodes, w.Cloud, fencing)).Run(w.Context())
-			if want := fmt.Sprintf(`resources: [%q], verbs: ["list"]`, resource); err == nil || !strings.Contains(err.Error(), want) {
+			want := fmt.Sprintf(`resources: [%q], verbs: ["list"]`, resource)
+			if err == nil || !strings.Contains(err.Error(), want) {
 				w.Errorf("Run returned %v, want it to name %s", err, want)
 			}
 		})

@@ -64,6 +64,13 @@ type leaseReader struct {
 	warn    sync.Once
 	// listing is the latest snapshot of all Leases, while it may be reused.
 	listing atomic.Pointer[leaseSnapshot]
+	latest  atomic.Pointer[leaseRequest]
+}
+
+// leaseRequest says whose Lease was wanted, and when.
+type leaseRequest struct {
+	node string
+	at   time.Time
 }
 
 func newLeaseReader(client kubernetes.Interface) *leaseReader {
@@ -74,13 +81,20 @@ func newLeaseReader(client kubernetes.Interface) *leaseReader {
 
 // read returns the Lease as it is at some time after notBefore.
 func (r *leaseReader) read(ctx context.Context, node string, notBefore time.Time) (_ leaseReading, err error) {
+	// A read waits for others to share a listing only while others are being read.
+	do, previous := r.batch.Do, r.latest.Swap(&leaseRequest{node, time.Now()})
+	if previous == nil || previous.node == node || time.Since(previous.at) > leaseWindow {
+		do = r.batch.DoAlone
+	}
 	snapshot := r.listing.Load()
 	if snapshot == nil || !snapshot.began.After(notBefore) {
-		if snapshot, err = r.batch.Do(ctx, node); err != nil {
+		if snapshot, err = do(ctx, node); err != nil {
 			return leaseReading{}, err
 		}
 	}
-	reading := leaseReading{beat: snapshot.beats[node], since: snapshot.ended, at: snapshot.began, forbidden: snapshot.forbidden}
+	reading := leaseReading{
+		beat: snapshot.beats[node], since: snapshot.ended, at: snapshot.began, forbidden: snapshot.forbidden,
+	}
 	// A stale cache does no harm: what it saw counts only if the live read finds the same.
 	if r.watched != nil {
 		if lease := r.watched.Get(informer.LeaseKey(node)); lease != nil && lease.Beat == reading.beat {
@@ -104,8 +118,9 @@ func (r *leaseReader) readAll(ctx context.Context, names []string) ([]*leaseSnap
 	}
 	if apierrors.IsForbidden(err) && r.watched == nil {
 		r.warn.Do(func() {
-			klog.FromContext(ctx).Info("Judging Nodes without their Leases, so one that is not found stays until it is Unknown; "+
-				"allow get and list on leases in kube-node-lease", "err", err)
+			klog.FromContext(ctx).Info(
+				"Judging Nodes without their Leases, so one that is not found stays until it is Unknown; "+
+					"allow get and list on leases in kube-node-lease", "err", err)
 		})
 		snapshot.all, snapshot.forbidden, err = true, true, nil
 	}

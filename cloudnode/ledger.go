@@ -27,20 +27,20 @@ type stopEntry struct {
 	At         time.Time `json:"at"`
 }
 
-// ledger is one version of the list of recent stops. It is kept in a Lease of its own, so
+// stopLedger is one version of the list of recent stops. It is kept in a Lease of its own, so
 // that it outlasts both the process and the Nodes. Of two processes that have read one
 // version, only one can write the next.
-type ledger struct {
+type stopLedger struct {
 	client coordinationclient.LeaseInterface
 	// lease is nil until the first stop.
 	lease *coordinationv1.Lease
 	stops []stopEntry
 }
 
-func readLedger(ctx context.Context, client kubernetes.Interface) (*ledger, error) {
+func readLedger(ctx context.Context, client kubernetes.Interface) (*stopLedger, error) {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	l := &ledger{client: client.CoordinationV1().Leases(metav1.NamespaceSystem)}
+	l := &stopLedger{client: client.CoordinationV1().Leases(metav1.NamespaceSystem)}
 	lease, err := l.client.Get(ctx, access.StopLedger, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return l, nil
@@ -56,7 +56,7 @@ func readLedger(ctx context.Context, client kubernetes.Interface) (*ledger, erro
 	return l, nil
 }
 
-func (l *ledger) write(ctx context.Context, stops []stopEntry) error {
+func (l *stopLedger) write(ctx context.Context, stops []stopEntry) error {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	list, err := json.Marshal(stops)

@@ -31,7 +31,8 @@ type Lifecycle struct {
 // NewLifecycle returns a controller, and starts nothing. The cloud must have the
 // Instances capability. The caller starts the Node informer.
 func NewLifecycle(
-	client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cloudprovider.CloudProvider, opts LifecycleOptions,
+	client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cloudprovider.CloudProvider,
+	opts LifecycleOptions,
 ) (*Lifecycle, error) {
 	opts, err := opts.complete()
 	if err != nil {
@@ -42,12 +43,12 @@ func NewLifecycle(
 		return nil, err
 	}
 	if d.cloud.Capabilities().Instances == nil {
-		return nil, fmt.Errorf("provider %q lacks the Instances capability; run without the Node lifecycle controller: %w",
-			d.cloud.Name(), errors.ErrUnsupported)
+		return nil, fmt.Errorf("provider %q lacks the Instances capability; "+
+			"run without the Node lifecycle controller: %w", d.cloud.Name(), errors.ErrUnsupported)
 	}
 	if opts.StopSilentAfter > 0 && d.cloud.Capabilities().Power == nil {
-		return nil, fmt.Errorf("provider %q lacks the Power capability, and cannot stop machines; leave StopSilentAfter zero: %w",
-			d.cloud.Name(), errors.ErrUnsupported)
+		return nil, fmt.Errorf("provider %q lacks the Power capability, and cannot stop machines; "+
+			"leave StopSilentAfter zero: %w", d.cloud.Name(), errors.ErrUnsupported)
 	}
 	m, err := newLifecycleMetrics(opts.Registerer)
 	if err != nil {
@@ -76,12 +77,13 @@ func (c *Lifecycle) Run(ctx context.Context) error {
 		r.leases.watched = new(informer.Leases(w, c.client))
 	}
 	if c.opts.StopSilentAfter > 0 {
-		r.listener = newListener(c.nodes, *r.leases.watched, c.opts.ConfirmAfter)
+		r.silences = newSilenceMeter(c.nodes, *r.leases.watched, c.opts.ConfirmAfter)
 		r.reads.Add(read{kind: readCensus})
 	}
 	var stopEvents func()
 	r.events, stopEvents = events.Start(ctx, events.Config{
-		Recorder: c.opts.Recorder, Client: c.client, Component: "cloud-node-lifecycle-controller", DryRun: c.opts.DryRun,
+		Recorder: c.opts.Recorder, Client: c.client, Component: "cloud-node-lifecycle-controller",
+		DryRun: c.opts.DryRun,
 	})
 	defer stopEvents()
 	informer.OnChange(w, c.nodes, r.nodeChanged)
@@ -106,10 +108,10 @@ type lifecycleRun struct {
 	leases    *leaseReader
 	drains    *drainReader
 	finisher  *podFinisher
-	// listener is nil unless machines may be stopped.
-	listener *listener
-	// pretendedStops are a dry run's ledger. Only the stop that is under way uses them.
-	pretendedStops []stopEntry
+	// silences is nil unless machines may be stopped.
+	silences *silenceMeter
+	// dryRunStops are a dry run's ledger. Only the stop that is under way uses them.
+	dryRunStops []stopEntry
 
 	// mu guards the rest, and every suspect.
 	mu       sync.Mutex
@@ -134,6 +136,7 @@ func (c *Lifecycle) newRun() *lifecycleRun {
 		suspects:  map[string]*suspect{},
 		slots:     drainSlots{},
 	}
+	r.machines.ExtendYouth(c.opts.MinNodeAge)
 	r.owners = newOwnership(c.cloud.Name(), c.opts.ProviderIDSchemes, r.machines.FoundScheme)
 	r.witnesses = &witnesses{lifecycleRun: r, turn: semaphore.NewWeighted(1), latest: map[machines.Scheme]sample{}}
 	r.decisions = loop.New(loop.Options{
@@ -141,7 +144,9 @@ func (c *Lifecycle) newRun() *lifecycleRun {
 		FirstRetry: 100 * time.Millisecond, MaxRetry: 30 * time.Second,
 	}, r.sync)
 	r.reads = loop.New(loop.Options{}, r.read)
-	r.evictions = loop.New(loop.Options{FirstRetry: 200 * time.Millisecond, MaxRetry: 30 * time.Second}, r.finishEvicted)
+	r.evictions = loop.New(loop.Options{
+		FirstRetry: 200 * time.Millisecond, MaxRetry: 30 * time.Second,
+	}, r.finishEvicted)
 	return r
 }
 

@@ -43,7 +43,7 @@ func (r *lifecycleRun) report(ctx context.Context, s *suspect, now situation, d 
 	if d.Action.writes() || d.Action == ActionWait {
 		return
 	}
-	if _, due := now.recordDue(); !due {
+	if now.annotationsDue() == nil {
 		r.events.Clear(s.node, topicRefusal)
 	}
 	if d.Action == ActionNone {
@@ -51,7 +51,9 @@ func (r *lifecycleRun) report(ctx context.Context, s *suspect, now situation, d 
 		return
 	}
 
-	notice := events.Notice{Topic: topicDecision, Reason: eventReasons[d.Action], Message: d.Message, Cause: string(d.Reason)}
+	// Doubt is news even for a Node that was already held for its heartbeats.
+	cause := fmt.Sprint(d.Reason, d.Reason == ReasonHeartbeating && now.inDoubt())
+	notice := events.Notice{Topic: topicDecision, Reason: eventReasons[d.Action], Message: d.Message, Cause: cause}
 	tell := r.events.Raise
 	switch d.Reason { // The others need an operator.
 	case ReasonForeign, ReasonExempt, ReasonControlPlane:
@@ -81,14 +83,14 @@ func (r *lifecycleRun) reportSuccess(ctx context.Context, w *write) {
 
 func (r *lifecycleRun) reportRefusal(ctx context.Context, w *write, err error) {
 	node := w.basis.node
-	notice := events.Notice{Topic: topicRefusal, Reason: "TaintingNodeFailed", Cause: string(w.Action), Repeat: repeatRefusal}
+	notice := events.Notice{
+		Topic: topicRefusal, Reason: "TaintingNodeFailed", Cause: string(w.Action), Repeat: repeatRefusal,
+	}
 	switch w.Action { // The others change taints.
 	case ActionDelete:
 		notice.Reason, notice.Message = "DeletingNodeFailed", fmt.Sprintf("Failed deleting node %s: %v", node.Name, err)
-	case actionRecordDoubt, actionEndDoubt:
-		notice.Message = fmt.Sprintf("Failed to change the annotation %s of node %s: %v", doubtAnnotation, node.Name, err)
-	case actionClearStop:
-		notice.Message = fmt.Sprintf("Failed to remove the annotation %s of node %s: %v", StoppedAtAnnotation, node.Name, err)
+	case actionAnnotate:
+		notice.Message = fmt.Sprintf("Failed to change the annotations of node %s: %v", node.Name, err)
 	default:
 		notice.Message = fmt.Sprintf("Failed to change the taints of node %s: %v", node.Name, err)
 	}

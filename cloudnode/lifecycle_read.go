@@ -48,32 +48,15 @@ func (r *lifecycleRun) cancelRead(key read) {
 
 func (r *lifecycleRun) planLookup(s *suspect, now situation, v verdict) {
 	key := read{now.node.Name, readMachine}
-	if !s.inQuestion() || now.anonymous() {
+	if !now.inQuestion() {
 		r.reads.Cancel(key)
 		return
 	}
-	pause, priority := r.opts.StoppedPeriod, loop.Low
-	switch {
-	case !s.answered:
-		pause, priority = 0, loop.Normal
-	case noAnswer(s.status) != nil:
-		pause = 0
-	case isReady(now.node):
-		// Only a heartbeat is awaited, or that the cloud finds the machine again.
-		pause = min(max(now.now.Sub(s.since)/2, r.opts.ConfirmAfter), 5*r.opts.StoppedPeriod)
-	case v.Action == ActionWait:
-		pause, priority = v.remaining, loop.Normal
-	case v.Reason == ReasonRunning, v.Action == ActionHoldStop:
-		pause = min(max(s.steady/8, r.opts.Period), 4*r.opts.Period)
-	case v.Reason == ReasonForeign:
-		pause = min(max(s.steady, r.opts.ConfirmAfter), 5*r.opts.StoppedPeriod)
-	case v.Action == ActionHoldDeletion, v.Reason == ReasonHeartbeating, v.Reason == ReasonLeaseUnreadable:
-		pause = min(max(s.steady/4, r.opts.ConfirmAfter), r.opts.StoppedPeriod)
+	pause, urgent := now.nextLookup(v)
+	priority := loop.Low
+	if s.urgent = urgent; urgent {
+		priority = loop.Normal
 	}
-	if v.remaining > 0 {
-		pause = min(pause, v.remaining)
-	}
-	s.routine = priority == loop.Low
 	r.reads.Reschedule(key, timing.Later(s.answeredAt.Add(pause), s.retryAt), priority)
 }
 
@@ -145,7 +128,7 @@ func (r *lifecycleRun) read(ctx context.Context, key read) error {
 // and miss the sample. The Lease comes last, so that it vouches for the answer.
 func (r *lifecycleRun) ask(ctx context.Context, s *suspect, now situation) findings {
 	var f findings
-	if !isReady(now.node) && s.status.State == cloudprovider.InstanceGone && (!s.status.Terminated || now.mayBeForeign()) {
+	if now.needsSample() {
 		f.sample = r.witnesses.sampleSince(ctx, schemeOf(now.node), s.streakBegan)
 	}
 
@@ -153,34 +136,42 @@ func (r *lifecycleRun) ask(ctx context.Context, s *suspect, now situation) findi
 	switch {
 	case s.status.Err != nil && !errors.Is(s.status.Err, cloudprovider.ErrThrottled):
 		pacing.Class = call.Retry
-	case s.routine:
+	case !s.urgent:
 		pacing.Class = call.Background
 	}
-	since := time.Now()
-	if s.mayShare {
-		since = since.Add(-sharedAnswerLife)
+	switch paced := call.With(ctx, pacing); {
+	case s.mayShare:
+		f.Answer = r.machines.StatusSince(paced, now.node, time.Now().Add(-sharedAnswerLife))
+	case s.askedAlone && s.urgent && now.fenceable():
+		// Others are due now only if they shared the last call, and a failover is waiting.
+		f.Answer = r.machines.StatusAlone(paced, now.node)
+	default:
+		f.Answer = r.machines.Status(paced, now.node)
 	}
-	f.Answer = r.lookUp(call.With(ctx, pacing), now.node, since)
+	r.reportLookup(now.node, f.InstanceStatus)
 
-	mayFence := f.State == cloudprovider.InstanceStopped && r.opts.Fence && !hasTaint(now.node, fenceTaint())
-	if f.State == cloudprovider.InstanceGone || mayFence && !f.MayResume {
+	if now.needsLease(f.InstanceStatus) {
 		f.lease, f.leaseErr = r.leases.read(ctx, now.node.Name, time.Now())
 	}
 	return f
 }
 
-func (r *lifecycleRun) lookUp(ctx context.Context, node *v1.Node, since time.Time) machines.Answer {
-	answer := r.machines.StatusSince(ctx, node, since)
-	r.metrics.countLookup(answer.InstanceStatus)
+func (r *lifecycleRun) lookUp(ctx context.Context, node *v1.Node) cloudprovider.InstanceStatus {
+	status := r.machines.Status(ctx, node).InstanceStatus
+	r.reportLookup(node, status)
+	return status
+}
+
+func (r *lifecycleRun) reportLookup(node *v1.Node, answer cloudprovider.InstanceStatus) {
+	r.metrics.countLookup(answer)
 	if isReady(node) && cloudprovider.RetryAfter(answer.Err) >= call.LongPause {
 		r.events.Warning(node, reasonLookupFailed, "The cloud gave no answer: "+answer.Err.Error())
 	}
-	return answer
 }
 
 // noteFindings is called with r.mu held.
 func (r *lifecycleRun) noteFindings(s *suspect, f findings) {
-	s.mayShare = false
+	s.mayShare, s.askedAlone = false, f.Alone
 	if err := noAnswer(f.InstanceStatus); err != nil {
 		s.failures++
 		s.retryAt = time.Now().Add(timing.Backoff(s.failures, time.Second, r.opts.StoppedPeriod))
@@ -189,9 +180,9 @@ func (r *lifecycleRun) noteFindings(s *suspect, f findings) {
 			return
 		}
 	} else {
-		s.failures, s.recheck = 0, false
+		s.failures = 0
 	}
-	s.addFindings(f, time.Now())
+	s.addFindings(f, time.Now(), &r.opts)
 }
 
 var errNoWitnessFound = errors.New("the cloud finds no Ready Node")

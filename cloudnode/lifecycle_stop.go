@@ -70,7 +70,7 @@ func (r *lifecycleRun) stopMachine(ctx context.Context, w *write) error {
 		s.stop = stopProgress{accepted: true}
 		r.events.Clear(a.node, topicDecision)
 		if r.opts.DryRun {
-			s.pretended = append(s.pretended, step{Decision: w.Decision, at: time.Now()})
+			s.dryRunSteps = append(s.dryRunSteps, step{Decision: w.Decision, at: time.Now()})
 		}
 	case errors.Is(err, errStopHeld):
 		s.stop.hold, s.stop.retryAt = a.held.Decision, time.Now().Add(a.held.remaining)
@@ -89,12 +89,12 @@ func (a *stopAttempt) run(ctx context.Context) error {
 	if err := a.checkMachine(ctx); err != nil {
 		return err
 	}
-	book, err := readLedger(ctx, a.client)
+	ledger, err := readLedger(ctx, a.client)
 	if err != nil {
 		return err
 	}
 	// A repeat takes the place of the call whose outcome is unknown.
-	earlier := slices.Concat(book.stops, a.pretendedStops)
+	earlier := slices.Concat(ledger.stops, a.dryRunStops)
 	n := len(earlier)
 	repeat := a.basis.stop.unsure && n > 0 && earlier[n-1].UID == a.node.UID
 	if repeat {
@@ -109,15 +109,15 @@ func (a *stopAttempt) run(ctx context.Context) error {
 
 	entry := stopEntry{Node: a.node.Name, UID: a.node.UID, ProviderID: a.node.Spec.ProviderID, At: time.Now().UTC()}
 	if a.opts.DryRun {
-		a.pretendedStops = append(withinHour(a.pretendedStops, entry.At), entry)
+		a.dryRunStops = append(withinHour(a.dryRunStops, entry.At), entry)
 		return nil
 	}
-	before := book.stops
-	if err := book.write(ctx, append(withinHour(earlier, entry.At), entry)); err != nil {
+	before := ledger.stops
+	if err := ledger.write(ctx, append(withinHour(earlier, entry.At), entry)); err != nil {
 		return a.apiFailed(err)
 	}
 	if err = a.recordAndCall(ctx); err != nil && !a.mayLand {
-		a.takeBack(ctx, book, before)
+		a.takeBack(ctx, ledger, before)
 	}
 	return err
 }
@@ -140,7 +140,7 @@ func (a *stopAttempt) checkMachine(ctx context.Context) error {
 // checkEarlier applies the rules about earlier stops. The one before a repeat has ended.
 func (a *stopAttempt) checkEarlier(ctx context.Context, earlier []stopEntry, repeat bool) error {
 	var previous *v1.Node
-	off := repeat || len(earlier) == 0 || len(a.pretendedStops) > 0
+	off := repeat || len(earlier) == 0 || len(a.dryRunStops) > 0
 	if !off {
 		previous, off = a.outcomeOf(ctx, earlier[len(earlier)-1])
 	}
@@ -161,7 +161,7 @@ func (a *stopAttempt) outcomeOf(ctx context.Context, e stopEntry) (node *v1.Node
 		return nil, false
 	}
 	gone := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: e.Node}, Spec: v1.NodeSpec{ProviderID: e.ProviderID}}
-	state := a.lookUp(ctx, gone, time.Now()).State
+	state := a.lookUp(ctx, gone).State
 	return nil, state == cloudprovider.InstanceStopped || state == cloudprovider.InstanceGone
 }
 
@@ -179,8 +179,8 @@ func (a *stopAttempt) recordAndCall(ctx context.Context) error {
 		return a.apiFailed(fmt.Errorf("read the Node's Lease: %w", err))
 	}
 	// Guard: the Lease is read once more before a stop.
-	if lease.beat != a.basis.hearing.beat {
-		a.listener.startOver() // The watch may have missed other heartbeats too.
+	if lease.beat != a.basis.silence.beat {
+		a.silences.startOver() // The watch may have missed other heartbeats too.
 		return call.ErrUnwanted
 	}
 
@@ -200,7 +200,7 @@ func (a *stopAttempt) recordAndCall(ctx context.Context) error {
 
 // stillDue decides anew, on a new census.
 func (a *stopAttempt) stillDue() bool {
-	a.listener.count()
+	a.silences.count()
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	now := a.situationOf(a.suspect)
@@ -214,22 +214,23 @@ func (a *stopAttempt) apiFailed(err error) error {
 		return call.ErrUnwanted
 	}
 	if !apierrors.IsForbidden(err) {
-		a.listener.startOver()
+		a.silences.startOver()
 	}
 	return err
 }
 
 // takeBack removes the traces of a stop that was never made. If it fails, they only make
 // later stops wait.
-func (a *stopAttempt) takeBack(ctx context.Context, book *ledger, before []stopEntry) {
-	err := book.write(ctx, before)
+func (a *stopAttempt) takeBack(ctx context.Context, ledger *stopLedger, before []stopEntry) {
+	err := ledger.write(ctx, before)
 	if a.node != a.basis.node && !hasStopAnnotation(a.basis.node) {
-		cleared, clearErr := a.send(ctx, a.node, step{Decision: Decision{Action: actionClearStop}})
+		cleared, clearErr := a.send(ctx, a.node, step{annotations: noStopRecord()})
 		if err = errors.Join(err, clearErr); clearErr == nil {
 			a.node = cleared
 		}
 	}
 	if err != nil && ctx.Err() == nil {
-		klog.FromContext(ctx).Error(err, "Could not remove the record of a stop that was not made", "node", klog.KObj(a.node))
+		klog.FromContext(ctx).Error(err, "Could not remove the record of a stop that was not made",
+			"node", klog.KObj(a.node))
 	}
 }

@@ -20,12 +20,11 @@ type suspect struct {
 	// since is when the suspicion began, or the Node last turned Ready or ceased to be.
 	since time.Time
 
-	// recheck has the cloud asked about a Node although it is Ready.
-	recheck bool
 	// mayShare lets the next answer be one that another controller has just had.
 	mayShare bool
-	// routine says that no decision waits for the next answer.
-	routine bool
+	// urgent says that a decision waits for the next answer, and askedAlone that the last
+	// call was about no other Node.
+	urgent, askedAlone bool
 	// failures counts the lookups in a row that gave no answer.
 	failures int
 	retryAt  time.Time
@@ -38,14 +37,14 @@ type suspect struct {
 	rewrites  timing.Rewrites
 	// counted is the decision that is in the gauges.
 	counted Decision
-	// pretended are the steps of a dry run, so that it can go on to the next.
-	pretended []step
+	// dryRunSteps are the steps of a dry run, so that it can go on to the next.
+	dryRunSteps []step
 }
 
 func (r *lifecycleRun) nodeChanged(before, after *v1.Node) {
 	r.machines.NodeChanged(before, after)
-	if r.listener != nil {
-		r.listener.nodeChanged(before, after)
+	if r.silences != nil {
+		r.silences.nodeChanged(before, after)
 	}
 	if after != nil {
 		r.owners.see(after)
@@ -56,29 +55,29 @@ func (r *lifecycleRun) nodeChanged(before, after *v1.Node) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if before != nil && (after == nil || identityOf(before) != identityOf(after) || nodes.Excluded(r.opts.ExcludeNodes, after)) {
+	left := after == nil || nodes.Excluded(r.opts.ExcludeNodes, after)
+	if before != nil && (left || identityOf(before) != identityOf(after)) {
 		r.forget(before.Name)
 		before = nil
 	}
-	if after == nil || nodes.Excluded(r.opts.ExcludeNodes, after) {
+	if left {
 		return
 	}
-	// A kubelet that has booted may be another machine's, which took over the Node.
-	booted := before != nil && before.Status.NodeInfo.BootID != after.Status.NodeInfo.BootID && before.Status.NodeInfo.BootID != ""
-	if r.suspects[after.Name] == nil && !booted && isReady(after) && !hasOurMark(after) {
+	recheck := mayBeAdopted(before, after, r.opts.Fence)
+	if r.suspects[after.Name] == nil && !recheck && isReady(after) && !hasOurMark(after) {
 		return
 	}
 	s := r.suspectFor(after)
 	s.node = after
 	// The loop may never see this version, so its signs of life are noted here.
 	if before != nil {
-		s.addChange(before, after)
+		s.addChange(before, after, time.Now())
 	}
 	if before != nil && isReady(before) != isReady(after) {
-		s.since, s.pretended, s.mayShare, s.retryAt = time.Now(), nil, !isReady(after), time.Time{}
+		s.since, s.dryRunSteps, s.mayShare, s.retryAt = time.Now(), nil, !isReady(after), time.Time{}
 		r.cancelRead(read{after.Name, readMachine})
 	}
-	if booted && !s.denied {
+	if recheck && !s.known.gone() {
 		s.recheck, s.mayShare = true, false
 		r.cancelRead(read{after.Name, readMachine})
 		s.forgetAnswers()
@@ -99,7 +98,7 @@ func (r *lifecycleRun) machineMissing(name string) {
 		r.machines.Latest(node).State == cloudprovider.InstanceForeign {
 		return
 	}
-	if s := r.suspectFor(node); !s.denied {
+	if s := r.suspectFor(node); !s.known.gone() {
 		s.recheck = true
 		s.forgetAnswers()
 		r.decisions.Add(name)
@@ -159,26 +158,29 @@ func (r *lifecycleRun) plan(ctx context.Context, name string) *write {
 	r.report(ctx, s, now, v.Decision)
 	r.planFinishing(s)
 
-	next, due := v.Decision, v.Action.writes()
-	if record, ok := now.recordDue(); ok && !v.Action.destroys() {
-		next, due = record, true
+	next, due := step{Decision: v.Decision}, v.Action.writes()
+	if annotations := now.annotationsDue(); annotations != nil && !v.Action.destroys() {
+		next, due = step{Decision: Decision{Action: actionAnnotate}, annotations: annotations}, true
 	}
-	switch {
+	switch ready := isReady(s.node); {
 	case due && now.now.Before(s.rewrites.NotBefore()):
 		r.decisions.AddAt(name, s.rewrites.NotBefore(), loop.Normal)
 		return nil
 	case due:
 		r.cancelRead(read{name, readMachine})
-		w := &write{Decision: next, suspect: s, basis: now}
-		r.deletingUnwitnessed = r.deletingUnwitnessed || now.unwitnessed(next)
+		r.deletingUnwitnessed = r.deletingUnwitnessed || now.unwitnessed(next.Decision)
 		r.stopping = r.stopping || next.Action == ActionStop
-		return w
-	case v.Action.holds() && !isReady(now.node):
-		s.spent = true
-		r.decisions.AddAfter(name, r.opts.Period) // A hold can end with nothing but time.
-	case isReady(s.node) && hasStopAnnotation(s.node):
+		return &write{step: next, suspect: s, basis: now}
+	case v.Action.holds() && !ready:
+		s.answerUsed = true
+		if v.Reason != ReasonLookupFailed {
+			r.decisions.AddAfter(name, r.opts.Period) // The hold may end with nothing but time.
+		}
+	case ready && now.ownDoubt() > recordedDoubt(now.node):
+		r.decisions.AddAfter(name, r.opts.ConfirmAfter) // It may become credible.
+	case ready && hasStopAnnotation(s.node):
 		r.decisions.AddAfter(name, forgetAfter) // The record goes once no stop can land any more.
-	case isReady(s.node) && !hasOurMark(s.node) && !s.inQuestion():
+	case ready && !hasOurMark(s.node) && !now.inQuestion():
 		if s.rewrites.Settled(now.now) {
 			r.forget(name)
 			return nil
@@ -190,44 +192,44 @@ func (r *lifecycleRun) plan(ctx context.Context, name string) *write {
 	return nil
 }
 
-// inQuestion reports whether the cloud is to be asked about the Node.
-func (s *suspect) inQuestion() bool {
-	return !isReady(s.node) || s.recheck || s.denied || hasDoubtAnnotation(s.node)
-}
-
 // situationOf is called with r.mu held.
 func (r *lifecycleRun) situationOf(s *suspect) situation {
 	node := s.node
-	for _, step := range s.pretended {
+	for _, step := range s.dryRunSteps {
 		node = step.applied(node)
 	}
-	var heard hearing
-	if r.listener != nil {
-		heard = r.listener.hearingOf(node, s.since)
+	var heard silence
+	if r.silences != nil {
+		heard = r.silences.silenceOf(node, s.since)
 	}
 	return situation{
-		evidence: s.evidence, node: node, opts: &r.opts, now: time.Now(), hearing: heard, anotherStop: r.stopping,
+		evidence: s.evidence, node: node, opts: &r.opts, now: time.Now(), silence: heard, anotherStop: r.stopping,
 		// A creation time from a clock that runs ahead must not protect a Node for ever.
 		age:  max(time.Since(node.CreationTimestamp.Time), time.Since(s.since)),
 		ours: r.owners.owns(node), idsInUse: r.owners.idsInUse.Load(),
 		found: r.machines.WasFound(node), foundAny: r.machines.FoundAny(),
 		mayDrain: r.slots.hasRoomFor(node.Name, r.opts.MaxDraining),
-		tooSoon:  s.sample.result == sampleEmpty && r.pacing(s),
+		pace:     r.paceOf(s),
 	}
 }
 
-// pacing reports whether UnwitnessedInterval is running for a Node.
-func (r *lifecycleRun) pacing(s *suspect) bool {
-	// If several Nodes were waiting at the start, the previous leader may have just deleted another.
-	// Guard: a restart does not speed up deletions with no Ready Node.
-	if time.Since(r.began) < r.opts.UnwitnessedInterval {
-		for _, other := range r.suspects {
-			if other != s && other.denied && !other.since.After(r.began) {
-				return true
-			}
+// paceOf is called with r.mu held.
+func (r *lifecycleRun) paceOf(s *suspect) pace {
+	p := pace{lastAt: r.unwitnessedAt, startedAt: r.began}
+	if r.deletingUnwitnessed {
+		p.lastAt = time.Now()
+	}
+	if s.sample.result != sampleEmpty || time.Since(r.began) >= r.opts.UnwitnessedInterval {
+		return p // The rest would not matter.
+	}
+	for _, other := range r.suspects {
+		// This Node was not waiting if its machine has been found since.
+		if other.known.gone() && !other.since.After(r.began) && (other != s || !r.machines.WasFound(s.node)) {
+			p.inherited = true
+			break
 		}
 	}
-	return r.deletingUnwitnessed || time.Since(r.unwitnessedAt) < r.opts.UnwitnessedInterval
+	return p
 }
 
 // keepSlot counts a Node against MaxDraining from the decision to fence it until it has drained.

@@ -24,7 +24,8 @@ import (
 func TestHealthyClusterCostsOneLookup(t *testing.T) {
 	playEach(t, map[string]bool{"plain": false, "fencing": true}, func(w *world, fence bool) {
 		for range 3 {
-			rig.Must(fake.StartKubelet(w.Context(), w.Cluster, w.Cloud.AddInstance(fake.Instance{}).Node(), fake.KubeletOptions{}))
+			rig.Must(fake.StartKubelet(w.Context(), w.Cluster, w.Cloud.AddInstance(fake.Instance{}).Node(),
+				fake.KubeletOptions{}))
 		}
 		w.startLifecycle(cloudnode.LifecycleOptions{Fence: fence})
 		w.Pass(second)
@@ -67,12 +68,16 @@ func TestHungLookupHoldsUpOthersOnlyUntilItsDeadline(t *testing.T) {
 }
 
 func TestNodeThatFailsItsWholeCallHoldsUpNoOther(t *testing.T) {
-	playEach(t, map[string]edit{"silent too": silent, "in the sample": ready, "new too": fresh}, func(w *world, kind edit) {
+	playEach(t, map[string]edit{
+		"silent too": silent, "in the sample": ready, "new too": fresh,
+	}, func(w *world, kind edit) {
 		w.add("spoiler", fake.Running, kind)
 		w.add("witness", fake.Running, ready)
 		w.add("gone", fake.Vanished)
 		w.add("new", fake.Running, fresh)
-		w.Cloud.Inject(fake.Fault{Err: errors.New("malformed ID"), When: func(c fake.Call) bool { return slices.Contains(c.Targets, "spoiler") }})
+		w.Cloud.Inject(fake.Fault{Err: errors.New("malformed ID"), When: func(c fake.Call) bool {
+			return slices.Contains(c.Targets, "spoiler")
+		}})
 		w.startLifecycle(cloudnode.LifecycleOptions{})
 		w.startInitializer(cloudnode.InitializerOptions{})
 		w.deletedWithin(15*second, 90*second, "gone")
@@ -122,7 +127,8 @@ func TestDryRunReportsEachStepOnceAndWritesNothing(t *testing.T) {
 		w.Pass(hour)
 		w.Want("writes", w.Writes(), 0)
 		want := []string{
-			"Normal gone NodeFenced", "Normal gone DeletingNode", "Normal stopped InstanceStopped", "Normal stopped NodeFenced",
+			"Normal gone NodeFenced", "Normal gone DeletingNode", "Normal stopped InstanceStopped",
+			"Normal stopped NodeFenced",
 			"Normal back InstanceStarted", "Normal new Synced", "Normal moved Synced", "Normal moved AddressesChanged",
 		}
 		for _, event := range want {
@@ -148,13 +154,15 @@ func TestBothWorkOnThePlainFakeClientset(t *testing.T) {
 		w.StartWith(w.api, func(nodes rig.Nodes) (rig.Controller, error) {
 			return cloudnode.NewLifecycle(client, nodes, w.Cloud, cloudnode.LifecycleOptions{Fence: true})
 		})
-		w.Pass(minute)
+		w.Pass(70 * second)
 
 		left := rig.Must(client.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})).Items
-		if len(left) != 2 || has(uninitialized)(&left[0]) || len(left[0].Status.Addresses) != 2 || !has(outOfService)(&left[1]) {
+		if len(left) != 2 || has(uninitialized)(&left[0]) || len(left[0].Status.Addresses) != 2 ||
+			!has(outOfService)(&left[1]) {
 			w.Errorf("got %v, want one Node initialized and one fenced", left)
 		}
-		w.Want("Events through the client", len(rig.Must(client.CoreV1().Events("default").List(w.Context(), metav1.ListOptions{})).Items), 3)
+		w.Want("Events through the client",
+			len(rig.Must(client.CoreV1().Events("default").List(w.Context(), metav1.ListOptions{})).Items), 4)
 	})
 }
 
@@ -183,7 +191,8 @@ func TestRunSaysWhenTheInformerWasNeverStarted(t *testing.T) {
 func TestRunAfterShutdownIsNoError(t *testing.T) {
 	play(t, func(w *world) {
 		factory := informers.NewSharedInformerFactory(w.api, 0)
-		controller := rig.Must(cloudnode.NewLifecycle(w.api, factory.Core().V1().Nodes(), w.Provider, cloudnode.LifecycleOptions{}))
+		controller := rig.Must(cloudnode.NewLifecycle(w.api, factory.Core().V1().Nodes(), w.Provider,
+			cloudnode.LifecycleOptions{}))
 		ctx, cancel := context.WithCancel(w.Context())
 		factory.StartWithContext(ctx)
 		cancel()
@@ -213,9 +222,11 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 	_, noClient := cloudnode.NewLifecycle(nil, nodes, cloud, cloudnode.LifecycleOptions{})
 	_, badPlan := cloudnode.PlanLifecycle("fake", nil, cloudnode.LifecycleOptions{MinNodeAge: -second}, time.Now())
 	for want, err := range map[string]error{
-		"Period is -1s":                  lifecycle(cloud, cloudnode.LifecycleOptions{Period: -second}),
-		"MaxDraining is -1":              lifecycle(cloud, cloudnode.LifecycleOptions{MaxDraining: -1}),
-		`"aws://" in ProviderIDSchemes`:  lifecycle(cloud, cloudnode.LifecycleOptions{ProviderIDSchemes: []string{"aws://"}}),
+		"Period is -1s":     lifecycle(cloud, cloudnode.LifecycleOptions{Period: -second}),
+		"MaxDraining is -1": lifecycle(cloud, cloudnode.LifecycleOptions{MaxDraining: -1}),
+		`"aws://" in ProviderIDSchemes`: lifecycle(cloud, cloudnode.LifecycleOptions{
+			ProviderIDSchemes: []string{"aws://"},
+		}),
 		"provider is nil":                lifecycle(nil, cloudnode.LifecycleOptions{}),
 		"lacks the Instances capability": lifecycle(incapable{}, cloudnode.LifecycleOptions{}),
 		"lacks the Metadata capability":  initializer(incapable{}, cloudnode.InitializerOptions{}),
@@ -223,7 +234,8 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		"informer is nil":                noClient,
 		"MinNodeAge is -1s":              badPlan,
 	} {
-		if err == nil || !strings.Contains(err.Error(), want) || strings.HasPrefix(want, "lacks") != errors.Is(err, errors.ErrUnsupported) {
+		if err == nil || !strings.Contains(err.Error(), want) ||
+			strings.HasPrefix(want, "lacks") != errors.Is(err, errors.ErrUnsupported) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

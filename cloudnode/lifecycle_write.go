@@ -18,7 +18,7 @@ const destroyTimeout = 15 * time.Second
 
 // write is a decision that is ready to be carried out.
 type write struct {
-	Decision
+	step
 	suspect *suspect
 	basis   situation
 }
@@ -26,11 +26,11 @@ type write struct {
 func (r *lifecycleRun) carryOut(ctx context.Context, w *write) error {
 	s, node := w.suspect, w.basis.node
 	sent := r.stillWarranted(ctx, w)
-	done := step{Decision: w.Decision, at: time.Now()}
+	w.at = time.Now()
 	var written *v1.Node
 	var err error
 	if sent && !r.opts.DryRun {
-		written, err = r.send(ctx, node, done)
+		written, err = r.send(ctx, node, w.step)
 	}
 
 	r.mu.Lock()
@@ -45,13 +45,13 @@ func (r *lifecycleRun) carryOut(ctx context.Context, w *write) error {
 	}
 	switch {
 	case !sent || ctx.Err() != nil:
-		s.spent = true
+		s.answerUsed = true
 		r.decisions.Add(node.Name)
 		return loop.ErrPending
 	case err == nil:
-		r.succeeded(ctx, w, done, written)
+		r.succeeded(ctx, w, written)
 	case !nodes.IsStale(err):
-		s.spent = true
+		s.answerUsed = true
 		r.reportRefusal(ctx, w, err)
 	case w.Action == ActionDelete:
 		s.forgetAnswers()
@@ -99,13 +99,14 @@ func (r *lifecycleRun) send(ctx context.Context, node *v1.Node, s step) (*v1.Nod
 }
 
 // succeeded is called with r.mu held.
-func (r *lifecycleRun) succeeded(ctx context.Context, w *write, done step, written *v1.Node) {
+func (r *lifecycleRun) succeeded(ctx context.Context, w *write, written *v1.Node) {
 	s := w.suspect
-	s.rewrites = s.rewrites.After(done.at)
+	s.rewrites = s.rewrites.After(w.at)
 	r.reportSuccess(ctx, w)
 	switch {
 	case r.opts.DryRun:
-		s.pretended = append(slices.DeleteFunc(s.pretended, func(old step) bool { return old.Action == done.Action }), done)
+		s.dryRunSteps = slices.DeleteFunc(s.dryRunSteps, func(old step) bool { return old.Action == w.Action })
+		s.dryRunSteps = append(s.dryRunSteps, w.step)
 	case s.node == w.basis.node:
 		s.node = written // The watch may lag.
 	}

@@ -21,8 +21,7 @@ const (
 	StoppedAtAnnotation = "ccmkit.io/stopped-at"
 	// StoppedBecauseAnnotation says why, and comes and goes with StoppedAtAnnotation.
 	StoppedBecauseAnnotation = "ccmkit.io/stopped-because"
-	// doubtAnnotation records, in RFC 3339, when a Node was heard while the cloud
-	// denied its machine. Only its presence counts.
+	// doubtAnnotation records that a Node's provider ID is in doubt, and until when.
 	doubtAnnotation = "ccmkit.io/provider-id-in-doubt"
 )
 
@@ -52,8 +51,9 @@ func hasFenceAnnotation(node *v1.Node) bool {
 	return metav1.HasAnnotation(node.ObjectMeta, FencedAtAnnotation)
 }
 
-func hasDoubtAnnotation(node *v1.Node) bool {
-	return metav1.HasAnnotation(node.ObjectMeta, doubtAnnotation)
+// noStopRecord returns the change of annotations that removes the record of a stop.
+func noStopRecord() map[string]string {
+	return map[string]string{StoppedAtAnnotation: "", StoppedBecauseAnnotation: ""}
 }
 
 func hasStopAnnotation(node *v1.Node) bool {
@@ -68,7 +68,8 @@ func stoppedAt(node *v1.Node) (at time.Time, recorded bool) {
 
 // hasOurMark reports whether a Node has something that the controller may have to remove.
 func hasOurMark(node *v1.Node) bool {
-	return hasTaint(node, shutdownTaint()) || hasFenceAnnotation(node) || hasDoubtAnnotation(node) || hasStopAnnotation(node)
+	annotated := hasFenceAnnotation(node) || hasStopAnnotation(node) || recordedDoubt(node) != noDoubt
+	return annotated || hasTaint(node, shutdownTaint())
 }
 
 // fencedAt returns when the controller fenced the Node, if it still has that very taint.
@@ -92,9 +93,12 @@ func isFenced(node *v1.Node) bool {
 	return fenced
 }
 
-// step is a decision that was carried out at some time.
+// step is one change to a Node.
 type step struct {
 	Decision
+	// annotations are those of actionAnnotate.
+	annotations map[string]string
+	// at is when it is carried out.
 	at time.Time
 }
 
@@ -102,7 +106,7 @@ type step struct {
 func (s step) applied(node *v1.Node) *v1.Node {
 	node = node.DeepCopy()
 	at := metav1.NewTime(s.at.UTC().Truncate(time.Second)) // The API server keeps whole seconds.
-	if (s.Action == ActionTaint || s.Action == ActionFence) && s.Reason == ReasonStopped && !hasTaint(node, shutdownTaint()) {
+	if s.Reason == ReasonStopped && !hasTaint(node, shutdownTaint()) {
 		node.Spec.Taints = append(node.Spec.Taints, shutdownTaint())
 	}
 	switch {
@@ -118,18 +122,18 @@ func (s step) applied(node *v1.Node) *v1.Node {
 			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, like(fenceTaint()))
 		}
 		delete(node.Annotations, FencedAtAnnotation)
-	case s.Action == actionRecordDoubt:
-		metav1.SetMetaDataAnnotation(&node.ObjectMeta, doubtAnnotation, at.Format(time.RFC3339))
-	case s.Action == actionEndDoubt:
-		delete(node.Annotations, doubtAnnotation)
 	case s.Action == ActionStop:
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, StoppedAtAnnotation, at.Format(time.RFC3339))
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, StoppedBecauseAnnotation, s.Message)
-	case s.Action == actionClearStop:
-		delete(node.Annotations, StoppedAtAnnotation)
-		delete(node.Annotations, StoppedBecauseAnnotation)
 	case s.Action == ActionDelete:
 		node.DeletionTimestamp = &at
+	}
+	for key, value := range s.annotations {
+		if value == "" {
+			delete(node.Annotations, key)
+		} else {
+			metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value)
+		}
 	}
 	return node
 }

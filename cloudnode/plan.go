@@ -50,7 +50,7 @@ func PlanLifecycle(provider string, observed []Observation, opts LifecycleOption
 	situations, draining := make([]situation, len(observed)), 0
 	var counted census
 	for i, o := range observed {
-		counted.add(o.Node, nodes.Readiness(o.Node) == v1.ConditionUnknown || !o.Heartbeating && !o.LeaseUnread)
+		counted.add(o.Node, nodes.IsUnknown(o.Node) || !o.Heartbeating && !o.LeaseUnread)
 		s := o.confirmed(&opts, now)
 		owners.see(s.node)
 		if machines.Found(s.node, s.status) {
@@ -71,45 +71,49 @@ func PlanLifecycle(provider string, observed []Observation, opts LifecycleOption
 		}
 	}
 
-	decisions, tooSoon, stopping := make([]Decision, len(observed)), false, false
+	decisions, stopping := make([]Decision, len(observed)), false
+	var unwitnessedAt time.Time
 	for i, s := range situations {
 		s.ours, s.idsInUse, s.foundAny = owners.owns(s.node), owners.idsInUse.Load(), found.Len() > 0
 		s.sample = samples[schemeOf(s.node)]
 		s.sample.result = max(s.sample.result, sampleEmpty)
-		s.mayDrain, s.tooSoon = draining < opts.MaxDraining, tooSoon
-		s.hearing.partition, s.anotherStop = counted.partitionAround(s.node), stopping
+		s.mayDrain, s.pace.lastAt = draining < opts.MaxDraining, unwitnessedAt
+		s.silence.partition, s.anotherStop = counted.partitionAround(s.node), stopping
 		decisions[i] = s.decide().Decision
 		stopping = stopping || decisions[i].Action == ActionStop
 		if decisions[i].Action == ActionFence {
 			draining++
 		}
-		tooSoon = tooSoon || s.unwitnessed(decisions[i])
+		if s.unwitnessed(decisions[i]) {
+			unwitnessedAt = now
+		}
 	}
 	return decisions, nil
 }
 
 func (o Observation) confirmed(opts *LifecycleOptions, now time.Time) situation {
 	s := situation{node: o.Node, opts: opts, now: now, age: now.Sub(o.Node.CreationTimestamp.Time)}
-	s.answered, s.askedAt, s.status, s.alive = true, now, o.Instance, o.Heartbeating
+	s.answered, s.askedAt, s.status = true, now, o.Instance
 	if o.Instance.Err != nil {
 		s.status = cloudprovider.InstanceStatus{Err: o.Instance.Err}
 	}
-	s.heardWhileDenied = o.Heartbeating && s.status.State == cloudprovider.InstanceGone
+	s.known = knownState{state: s.status.State, stoppedWhileHeard: opts.fencesStopped(s.status)}
 	s.lease = leaseReading{at: now, forbidden: o.LeaseUnread}
-	if !o.Heartbeating {
-		s.steady = max(opts.ConfirmAfter, opts.FenceConfirmAfter)
+	if o.Heartbeating {
+		s.addSignOfLife(now)
+	} else {
+		s.confirmedFor = max(opts.ConfirmAfter, opts.FenceConfirmAfter)
 	}
 	ready := nodes.Condition(o.Node, v1.NodeReady)
 	if !o.Heartbeating && ready != nil && ready.Status == v1.ConditionUnknown && !ready.LastTransitionTime.IsZero() {
-		s.silence = now.Sub(ready.LastTransitionTime.Time)
+		s.silentFor = now.Sub(ready.LastTransitionTime.Time)
 	}
-	s.hearing.heardAt, s.stop.accepted = now.Add(-s.silence), hasStopAnnotation(o.Node)
+	s.silence.heardAt, s.stop.accepted = now.Add(-s.silentFor), hasStopAnnotation(o.Node)
 	if o.LeaseUnread {
-		s.hearing.since = now
+		s.silence.since = now
 	}
-	if exists(s.status) && hasDoubtAnnotation(o.Node) {
-		s.node = step{Decision: Decision{Action: actionEndDoubt}}.applied(o.Node)
+	s.drain = drain{
+		checked: true, podsChecked: true, attachments: o.Attachments, detaching: o.Detaching, evicted: o.EvictedPods,
 	}
-	s.drain = drain{checked: true, podsChecked: true, attachments: o.Attachments, detaching: o.Detaching, evicted: o.EvictedPods}
 	return s
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -25,6 +26,8 @@ const (
 	firstEvictionPoll = 100 * time.Millisecond
 	// nodeReadLife is how long one read of a Node vouches for writes to its Pods.
 	nodeReadLife = 2 * time.Second
+	// permissionLife is how long one check of the permissions serves.
+	permissionLife = time.Minute
 )
 
 var (
@@ -61,7 +64,7 @@ func (r *lifecycleRun) finishEvicted(ctx context.Context, name string) error {
 		klog.FromContext(ctx).V(2).Info("Could not finish the evicted Pods", "node", klog.KObj(node), "err", err)
 		return err
 	case more:
-		r.evictions.AddAfter(name, min(max(age/8, firstEvictionPoll), r.opts.Period))
+		r.evictions.AddAfter(name, clamp(age/16, firstEvictionPoll, r.opts.Period))
 	}
 	return nil
 }
@@ -74,6 +77,8 @@ func isOutOfService(node *v1.Node) bool { return isFenced(node) && !isReady(node
 type podFinisher struct {
 	client kubernetes.Interface
 	warn   sync.Once
+	// allowedAt is when the permissions were last seen granted.
+	allowedAt atomic.Pointer[time.Time]
 }
 
 // finishAll reports whether more Pods are yet to be evicted.
@@ -82,13 +87,17 @@ func (f *podFinisher) finishAll(ctx context.Context, node *v1.Node) (more bool, 
 	if err != nil {
 		return false, err
 	}
-	more = slices.ContainsFunc(pods, func(pod v1.Pod) bool { return awaitsEviction(ctx, &pod) })
-	if pods = slices.DeleteFunc(pods, func(pod v1.Pod) bool { return !needsFinishing(&pod) }); len(pods) == 0 {
-		return more, nil
+	pods = slices.DeleteFunc(pods, func(pod v1.Pod) bool { return !needsFinishing(&pod) && !awaitsEviction(ctx, &pod) })
+	if len(pods) == 0 {
+		return false, nil
 	}
+	// Asking while Kubernetes has yet to evict them costs the failover no time.
 	if allowed, err := f.allowed(ctx, pods[0].Namespace); !allowed {
 		return false, err
 	}
+	leaving := len(pods)
+	pods = slices.DeleteFunc(pods, func(pod v1.Pod) bool { return !needsFinishing(&pod) })
+	more = len(pods) < leaving
 
 	// The client's rate is limited, and it is disks that others wait for.
 	slices.SortStableFunc(pods, func(a, b v1.Pod) int { return cmp.Compare(claimsOf(&b), claimsOf(&a)) })
@@ -108,15 +117,22 @@ func (f *podFinisher) finishAll(ctx context.Context, node *v1.Node) (more bool, 
 // allowed asks before the first write, so that no Pod is marked Failed by a controller
 // that may not delete it.
 func (f *podFinisher) allowed(ctx context.Context, namespace string) (bool, error) {
+	if at := f.allowedAt.Load(); at != nil && time.Since(*at) < permissionLife {
+		return true, nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	err := access.Check(ctx, access.PodFinishingRules(f.client, namespace)...)
+	if err == nil {
+		f.allowedAt.Store(new(time.Now()))
+	}
 	if !apierrors.IsForbidden(err) {
 		return err == nil, err
 	}
 	f.warn.Do(func() {
-		klog.FromContext(ctx).Info("Leaving the evicted Pods of fenced Nodes to Kubernetes, which takes up to 20 seconds more; "+
-			"to spare that, allow delete on pods and patch on pods/status", "err", err)
+		klog.FromContext(ctx).Info(
+			"Leaving the evicted Pods of fenced Nodes to Kubernetes, which takes up to 20 seconds more; "+
+				"to spare that, allow delete on pods and patch on pods/status", "err", err)
 	})
 	return false, nil
 }
@@ -131,7 +147,8 @@ func (f *podFinisher) finish(ctx context.Context, pod *v1.Pod, fence *fenceCheck
 			return err
 		}
 		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"status":{"phase":%q}}`, pod.UID, v1.PodFailed)
-		if _, err := pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status"); err != nil {
+		_, err := pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+		if err != nil {
 			return err
 		}
 	}

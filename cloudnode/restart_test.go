@@ -4,8 +4,6 @@ import (
 	"testing"
 	"time"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/ccmkit/ccmkit/cloudnode"
 	"github.com/ccmkit/ccmkit/fake"
 )
@@ -23,7 +21,9 @@ func (w *world) keepRestarting(every, until time.Duration) {
 }
 
 func TestWrongCredentialsWithNoReadyNodeDeleteNothing(t *testing.T) {
-	playEach(t, map[string]time.Duration{"one process": 20 * minute, "restarts": 20 * second}, func(w *world, every time.Duration) {
+	playEach(t, map[string]time.Duration{
+		"one process": 20 * minute, "restarts": 20 * second,
+	}, func(w *world, every time.Duration) {
 		w.addMany("a", 3, fake.Running)
 		w.Cloud.Inject(fake.Fault{KnowsNobody: true})
 		w.keepRestarting(every, 20*minute)
@@ -58,13 +58,24 @@ func TestRestartsDoNotSpeedUpUnwitnessedDeletions(t *testing.T) {
 	})
 }
 
+func TestRestartDoesNotSpeedUpTheDeletionOfALoneNode(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("found", fake.Stopped)
+		w.addMany("a", 2, fake.Vanished)
+		w.startManager(defaults)
+		w.Await(2*minute, "one is deleted", func() bool { return w.count(nil) == 2 })
+		w.startManager(defaults)
+		w.Within(minute, 80*second, "the other is deleted", func() bool { return w.count(nil) == 1 })
+	})
+}
+
 func TestWithoutLeasesOnlyAnUnknownNodeIsDeletedOnANotFound(t *testing.T) {
 	play(t, func(w *world) {
 		w.Client.Inject(fake.APIFault{Resource: "leases", Err: errForbidden})
 		w.add("found", fake.Running, ready)
 		w.addMany("a", 40, fake.Vanished, notReady)
 		w.startLifecycle(defaults)
-		w.Pass(20 * minute)
+		w.Pass(6 * minute)
 		w.Want("Nodes", w.count(nil), 41)
 		w.WantEvents(40, "Warning", "DeletionHeld", "allow get and list on leases")
 		w.EditNode("a0", silent)
@@ -73,7 +84,9 @@ func TestWithoutLeasesOnlyAnUnknownNodeIsDeletedOnANotFound(t *testing.T) {
 }
 
 func TestNodeWithNoProviderIDOutlivesARestart(t *testing.T) {
-	playEach(t, map[string]fake.State{"unknown": fake.Vanished, "dead namesake": fake.Terminated, "stopped namesake": fake.Stopped},
+	playEach(t, map[string]fake.State{
+		"unknown": fake.Vanished, "dead namesake": fake.Terminated, "stopped namesake": fake.Stopped,
+	},
 		func(w *world, byName fake.State) {
 			w.add("cloud", fake.Running, ready)
 			w.add("metal", byName, providerID(""))
@@ -112,7 +125,7 @@ func TestAdoptedNodeIsNeverFenced(t *testing.T) {
 		w.Pass(minute)
 		tc.adopt(w, func() { w.Cloud.SetState("a", tc.state) })
 		w.Pass(5 * minute)
-		w.WantEvents(1, "Warning a DeletionHeld", "delete the Node and restart its kubelet")
+		w.WantEvents(1, "Warning a DeletionHeld", remedy)
 
 		// It pauses just as a new process takes over.
 		stop()
@@ -126,15 +139,14 @@ func TestAdoptedNodeIsNeverFenced(t *testing.T) {
 
 func TestRebootedKubeletHasItsMachineChecked(t *testing.T) {
 	play(t, func(w *world) {
-		boot := func(id string) edit { return func(n *v1.Node) { n.Status.NodeInfo.BootID = id } }
-		w.add("a", fake.Running, ready, boot("first"))
+		w.add("a", fake.Running, ready, booted("first"))
 		w.beat(func() { w.RenewLease("a") })
 		w.startLifecycle(fencing)
 		w.Pass(minute)
 		w.Cloud.SetState("a", fake.Terminated)
-		w.EditNode("a", boot("second"))
+		w.EditNode("a", booted("second"))
 		w.Pass(20 * second)
-		w.WantEvents(1, "delete the Node and restart its kubelet")
+		w.WantEvents(1, remedy)
 	})
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/ccmkit/ccmkit/internal/text"
 )
 
-// This file, rules_delete.go, rules_fence.go and rules_stop.go hold every rule by which
-// a Node is tainted, fenced or deleted, or its machine stopped. They are pure.
+// The files rules*.go hold every rule by which a Node is asked about, tainted, fenced or
+// deleted, or its machine stopped. They are pure.
 
 const (
 	// answerLife and fenceAnswerLife are how long an answer may be acted on, counted
@@ -40,9 +40,8 @@ type situation struct {
 	found, foundAny bool
 	// mayDrain says that MaxDraining leaves room for this Node.
 	mayDrain bool
-	// tooSoon says that UnwitnessedInterval is running.
-	tooSoon bool
-	hearing hearing
+	pace     pace
+	silence  silence
 	// anotherStop says that this process is busy stopping another machine.
 	anotherStop bool
 }
@@ -108,7 +107,7 @@ func (s situation) decideReady() verdict {
 		return decided(ActionUntaint, ReasonReady, "The Node is Ready again, and loses the shutdown taint")
 	case isFenced(s.node):
 		return s.decideUnfence()
-	case s.doubtIsCredible():
+	case s.doubtIsWorthTelling():
 		return s.holdForDoubt()
 	}
 	return decided(ActionNone, ReasonReady, "The Node is Ready")
@@ -118,6 +117,8 @@ func (s situation) decideStopped() verdict {
 	v := decided(ActionNone, ReasonStopped, "The machine is %s", s.fate())
 	if s.fenceable() {
 		v = s.decideFence()
+	} else if s.opts.Fence && s.inDoubt() {
+		v = s.holdForDoubt()
 	}
 	if v.Action != ActionFence && !hasTaint(s.node, shutdownTaint()) {
 		return decided(ActionTaint, ReasonStopped, "The machine is %s, so the Node gets the shutdown taint", s.fate())
@@ -125,26 +126,32 @@ func (s situation) decideStopped() verdict {
 	return v
 }
 
-// recordDue returns the change to the Node's annotations that is due, if any.
-func (s situation) recordDue() (d Decision, due bool) {
+// annotationsDue returns the annotations that are to change, with "" for those that are to go.
+func (s situation) annotationsDue() map[string]string {
 	if s.stopRecordIsOver() && !s.opts.DryRun {
-		return Decision{Action: actionClearStop}, true
+		return noStopRecord()
 	}
-	return s.recordDoubt()
+	if d := s.doubtToRecord(); d != recordedDoubt(s.node) {
+		return map[string]string{doubtAnnotation: d.String()}
+	}
+	return nil
 }
+
+func (s situation) answerIsRecent() bool { return s.now.Sub(s.askedAt) <= answerLife+s.usualLatency }
 
 // answerIsFresh reports whether the latest answer is recent enough for a write.
 func (s situation) answerIsFresh(d Decision) bool {
-	age := s.now.Sub(s.askedAt)
 	switch {
 	case d.Action == ActionFence:
-		return !s.spent && age <= fenceAnswerLife+min(s.usualLatency, slowestFenceLookup)
+		return !s.answerUsed && s.now.Sub(s.askedAt) <= fenceAnswerLife+min(s.usualLatency, slowestFenceLookup)
 	case d.Action == ActionDelete:
-		return !s.spent && age <= answerLife+s.usualLatency
-	case d.Action == ActionUnfence, d.Action == actionRecordDoubt, d.Action == actionClearStop, d.Reason == ReasonReady:
+		return !s.answerUsed && s.answerIsRecent()
+	case d.Action == actionAnnotate:
+		return s.annotationsDue() != nil
+	case d.Action == ActionUnfence, d.Reason == ReasonReady:
 		return true // They rest on no answer.
 	}
-	return age <= answerLife+s.usualLatency
+	return s.answerIsRecent()
 }
 
 // maySend is the last check before a write leaves. The process may have been frozen
@@ -160,14 +167,17 @@ func (s situation) maySend(d Decision) bool {
 func (s situation) holdForSignsOfLife(hold Action, fate string) (v verdict, held bool) {
 	switch {
 	case s.leaseErr != nil:
-		return decided(hold, ReasonLeaseUnreadable, "The Node is not %s until its Lease can be read: %v", fate, s.leaseErr), true
-	case s.alive && s.steady < s.opts.ConfirmAfter:
+		return decided(hold, ReasonLeaseUnreadable,
+			"The Node is not %s until its Lease can be read: %v", fate, s.leaseErr), true
+	case s.justHeard():
 		return decided(hold, ReasonHeartbeating,
 			"The Node is not %s: the cloud says that its machine is %v, but its kubelet still sends heartbeats",
 			fate, s.status.State), true
 	}
 	return verdict{}, false
 }
+
+func (s situation) justHeard() bool { return s.alive && s.confirmedFor < s.opts.ConfirmAfter }
 
 // anonymous reports whether the Node has no provider ID and is not ours to look up by name.
 func (s situation) anonymous() bool {

@@ -6,19 +6,33 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ccmkit/ccmkit/internal/nodes"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
-// doubtSilence is how long a Node whose provider ID is in doubt must be silent before
-// it is deleted. The cloud cannot say that its real machine has gone.
-const doubtSilence = 10 * time.Minute
+// pace is what a process knows of earlier deletions that had no witness.
+type pace struct {
+	// lastAt is when it last made one, and startedAt when it started.
+	lastAt, startedAt time.Time
+	// inherited says that some Node was already waiting for its deletion at the start.
+	inherited bool
+}
+
+// latest returns the last time at which this process or the one before may have made one.
+func (p pace) latest() time.Time {
+	// Guard: a restart does not speed up deletions with no Ready Node.
+	if p.inherited {
+		return timing.Later(p.lastAt, p.startedAt)
+	}
+	return p.lastAt
+}
 
 func (s situation) decideGone() verdict {
 	if s.mayBeForeign() {
 		return s.decideMayBeForeign()
 	}
 	// Guard: a Node whose provider ID is in doubt is deleted only after 10 minutes of silence.
-	if s.inDoubt() && s.leaseErr == nil && (s.silence < doubtSilence || !s.knownSilent()) {
-		return verdict{s.holdForDoubt().Decision, doubtSilence - s.silence}
+	if s.inDoubt() && s.leaseErr == nil && (s.silentFor < doubtSilence || !s.knownSilent()) {
+		return verdict{s.holdForDoubt().Decision, doubtSilence - s.silentFor}
 	}
 	if v, held := s.holdForSignsOfLife(ActionHoldDeletion, "deleted"); held {
 		return v
@@ -30,8 +44,8 @@ func (s situation) decideGone() verdict {
 	case s.node.DeletionTimestamp != nil:
 		return decided(ActionNone, s.cause(), "The Node is being deleted")
 	// Guard: a deletion takes two answers.
-	case s.steady < s.opts.ConfirmAfter:
-		return waiting(s.opts.ConfirmAfter - s.steady)
+	case s.confirmedFor < s.opts.ConfirmAfter:
+		return waiting(s.opts.ConfirmAfter - s.confirmedFor)
 	case s.withinDrainTimeout() && s.drain.mayHoldDisks():
 		return decided(ActionHoldDeletion, ReasonDraining,
 			"The machine is gone, but the Node stays for up to %v after fencing while %v", s.opts.DrainTimeout, s.drain)
@@ -44,7 +58,8 @@ func (s situation) decideGone() verdict {
 			return v
 		}
 	}
-	return decided(ActionDelete, s.cause(), "Deleting node %s because it does not exist in the cloud provider", s.node.Name)
+	return decided(ActionDelete, s.cause(),
+		"Deleting node %s because it does not exist in the cloud provider", s.node.Name)
 }
 
 func (s situation) decideMayBeForeign() verdict {
@@ -52,8 +67,9 @@ func (s situation) decideMayBeForeign() verdict {
 	case s.sample.result == sampleNotTaken: // It may show that such Nodes are ours.
 		return waiting(s.opts.ConfirmAfter)
 	case s.node.Spec.ProviderID == "":
-		return decided(ActionSkip, ReasonForeign, "The Node is left alone: it has no provider ID, and the cloud has found "+
-			"no running machine by a Node's name; if its machine is gone, delete the Node yourself")
+		return decided(ActionSkip, ReasonForeign,
+			"The Node is left alone: it has no provider ID, and the cloud has found "+
+				"no running machine by a Node's name; if its machine is gone, delete the Node yourself")
 	}
 	return decided(ActionSkip, ReasonForeign, "The Node is left alone: the cloud does not find it, but may not know "+
 		"provider IDs like %q; if they are this provider's, add their scheme to the option ProviderIDSchemes",
@@ -87,11 +103,14 @@ func (s situation) holdForWeakEvidence() (v verdict, held bool) {
 			"check the account and region of the cloud credentials", s.sample.witness.Name)
 	// Guard: with no Ready Node, the cloud must have found some machine.
 	case s.sample.result == sampleEmpty && !s.foundAny:
-		return hold(ReasonReadyNodesNotFound, ": it has found none of the cluster's machines since the controller started; "+
-			"check the account and region of the cloud credentials, or delete the Node yourself if its machine is gone")
+		return hold(ReasonReadyNodesNotFound,
+			": it has found none of the cluster's machines since the controller started; "+
+				"check the account and region of the cloud credentials, "+
+				"or delete the Node yourself if its machine is gone")
 	// Guard: with no Ready Node, one goes a minute.
-	case s.sample.result == sampleEmpty && s.tooSoon:
-		return hold(ReasonUnwitnessed, " yet: with no Ready Node to check the cloud against, at most one Node goes every %v",
+	case s.sample.result == sampleEmpty && s.now.Sub(s.pace.latest()) < s.opts.UnwitnessedInterval:
+		return hold(ReasonUnwitnessed,
+			" yet: with no Ready Node to check the cloud against, at most one Node goes every %v",
 			s.opts.UnwitnessedInterval)
 	}
 	return verdict{}, false
@@ -105,41 +124,5 @@ func (s situation) unwitnessed(d Decision) bool {
 // knownSilent reports whether a heartbeat would have been noticed. A kubelet that says
 // Ready=False posts its status only every five minutes.
 func (s situation) knownSilent() bool {
-	return !s.lease.forbidden || nodes.Readiness(s.node) == v1.ConditionUnknown
-}
-
-// inDoubt reports whether the Node was heard while the cloud denied its machine. Its
-// kubelet may then run on another, of which the provider ID says nothing.
-func (s situation) inDoubt() bool {
-	return hasDoubtAnnotation(s.node) || s.heardWhileDenied && s.node.Spec.ProviderID != "" && !s.mayBeForeign()
-}
-
-// doubtIsCredible rules out a cloud that has never found a machine, or has yet to list a new one.
-func (s situation) doubtIsCredible() bool {
-	listed := s.found || s.age >= s.opts.MinNodeAge
-	return hasDoubtAnnotation(s.node) || s.inDoubt() && (s.status.Terminated || s.foundAny && listed)
-}
-
-func (s situation) holdForDoubt() verdict {
-	heard := "sent heartbeats"
-	if s.alive && s.steady < s.opts.ConfirmAfter || isReady(s.node) {
-		heard = "still sends heartbeats"
-	}
-	return decided(ActionHoldDeletion, ReasonHeartbeating, "The kubelet %s after the cloud said that the machine %s does "+
-		"not exist, so the Node is never fenced, and is deleted only after %v of silence; "+
-		"if a new machine has taken over the Node, delete the Node and restart its kubelet, "+
-		"and if not, check the account and region of the cloud credentials", heard, s.node.Spec.ProviderID, doubtSilence)
-}
-
-// recordDoubt returns the write, if one is due, that makes a doubt outlast this process
-// or ends it.
-func (s situation) recordDoubt() (d Decision, due bool) {
-	switch recorded := hasDoubtAnnotation(s.node); {
-	// Guard: doubt about a provider ID is recorded on the Node.
-	case !recorded && s.doubtIsCredible():
-		return Decision{Action: actionRecordDoubt}, s.node.DeletionTimestamp == nil
-	case recorded && exists(s.status):
-		return Decision{Action: actionEndDoubt}, s.answerIsFresh(d)
-	}
-	return Decision{}, false
+	return !s.lease.forbidden || nodes.IsUnknown(s.node)
 }

@@ -1,8 +1,7 @@
 package cloudnode
 
 import (
-	v1 "k8s.io/api/core/v1"
-
+	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 	"github.com/ccmkit/ccmkit/internal/text"
 )
@@ -10,7 +9,7 @@ import (
 // fenceable reports whether fencing is in question at all.
 func (s situation) fenceable() bool {
 	// Guard: a fence takes a Node that is Unknown.
-	if nodes.Readiness(s.node) != v1.ConditionUnknown {
+	if !nodes.IsUnknown(s.node) {
 		return false
 	}
 	return s.fenceableOnceUnknown()
@@ -31,22 +30,29 @@ func (s situation) fenceableOnceUnknown() bool {
 	return false
 }
 
+// fencesStopped reports whether an answer shows a machine stopped in a way that leads to a fence.
+func (o *LifecycleOptions) fencesStopped(status cloudprovider.InstanceStatus) bool {
+	return o.Fence && status.State == cloudprovider.InstanceStopped && !status.MayResume
+}
+
 func (s situation) decideFence() verdict {
 	switch {
 	// Guard: a label exempts a Node from fencing.
 	case isFenceExempt(s.node):
-		return decided(ActionHoldFence, ReasonExempt, "The Node is not fenced, because it has the label %s", FenceExemptLabel)
+		return decided(ActionHoldFence, ReasonExempt,
+			"The Node is not fenced, because it has the label %s", FenceExemptLabel)
 	// Guard: a suspended machine is never fenced.
 	case s.status.MayResume:
 		return decided(ActionHoldFence, ReasonMayResume,
-			"The Node is not fenced, because its machine may go on %s; if it never will, add the out-of-service taint yourself",
+			"The Node is not fenced, because its machine may go on %s; "+
+				"if it never will, add the out-of-service taint yourself",
 			text.Gloss("where it left off", s.status.Detail))
 	}
 	if v, held := s.holdForSignsOfLife(ActionHoldFence, "fenced"); held {
 		return v
 	}
 	// Two answers fit between two renewals, so the Lease must be quiet for longer.
-	forAnswers, forLease := s.opts.FenceConfirmAfter-s.steady, s.opts.ConfirmAfter-s.lease.quiet()
+	forAnswers, forLease := s.opts.FenceConfirmAfter-s.confirmedFor, s.opts.ConfirmAfter-s.lease.quiet()
 	switch {
 	// Guard: a fence takes two answers.
 	case forAnswers > 0:
@@ -66,7 +72,7 @@ func (s situation) decideFence() verdict {
 // wait. It gives up in the end, so that a fence that cannot be had keeps no Node.
 func (s situation) fenceBeforeDeleting() (v verdict, first bool) {
 	switch {
-	case !s.fenceableOnceUnknown() || isFenceExempt(s.node) || s.steady >= s.opts.ConfirmAfter+s.opts.DrainTimeout:
+	case !s.fenceableOnceUnknown() || isFenceExempt(s.node) || s.deletionIsOverdue():
 		return verdict{}, false
 	case !s.fenceable():
 		// A kubelet's last word is often Ready=False, which takes a while to turn Unknown.
@@ -83,7 +89,8 @@ func (s situation) decideUnfence() verdict {
 	case !s.drain.checked:
 		return waiting(0)
 	case s.drain.inProgress():
-		return decided(ActionHoldUnfence, ReasonDraining, "The Node is Ready, but stays out of service while %v", s.drain)
+		return decided(ActionHoldUnfence, ReasonDraining,
+			"The Node is Ready, but stays out of service while %v", s.drain)
 	}
 	return decided(ActionUnfence, ReasonReady, "The Node is Ready and has drained, and loses the out-of-service taint")
 }
@@ -97,5 +104,10 @@ func (s situation) withinDrainTimeout() bool {
 // person's out-of-service taint away before Kubernetes has acted on it.
 func (s situation) drainsUnderAnothersTaint() bool {
 	return s.opts.Fence && hasTaint(s.node, fenceTaint()) && !isFenced(s.node) &&
-		len(s.node.Status.VolumesAttached) > 0 && s.steady < s.opts.ConfirmAfter+s.opts.DrainTimeout
+		len(s.node.Status.VolumesAttached) > 0 && !s.deletionIsOverdue()
+}
+
+// deletionIsOverdue reports whether a deletion has waited for the Node's disks as long as it may.
+func (s situation) deletionIsOverdue() bool {
+	return s.confirmedFor >= s.opts.ConfirmAfter+s.opts.DrainTimeout
 }

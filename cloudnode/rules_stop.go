@@ -43,7 +43,7 @@ func (s situation) decideRunning() verdict {
 		return s.awaitStop(requestedAt)
 	}
 	// Guard: a stop takes a long silence.
-	if v.remaining = s.silenceToGo(s.hearing.heardAt); v.remaining > 0 {
+	if v.remaining = s.silenceToGo(s.silence.heardAt); v.remaining > 0 {
 		return v
 	}
 	switch {
@@ -59,12 +59,12 @@ func (s situation) decideRunning() verdict {
 		return v
 	}
 	// Guard: a partition stops nothing.
-	if s.hearing.partition != "" {
-		return s.holdStop(ReasonPartition, "%s, which may be a partition; if their machines are off for good, delete those Nodes",
-			s.hearing.partition)
+	if s.silence.partition != "" {
+		return s.holdStop(ReasonPartition,
+			"%s, which may be a partition; if their machines are off for good, delete those Nodes", s.silence.partition)
 	}
 	// Guard: silence counts only while heartbeats could be heard.
-	if v.remaining = s.silenceToGo(s.hearing.since); v.remaining > 0 {
+	if v.remaining = s.silenceToGo(s.silence.since); v.remaining > 0 {
 		return v
 	}
 	switch {
@@ -73,9 +73,10 @@ func (s situation) decideRunning() verdict {
 	case s.anotherStop:
 		return s.holdStop(ReasonStopInFlight, "another machine is being stopped")
 	}
-	return decided(ActionStop, ReasonSilent, "The Node has been silent for %v and holds a volume, so its machine %s is being "+
-		"powered off; nothing will start it again, so start it in the cloud when you want the Node back",
-		s.now.Sub(s.hearing.heardAt).Truncate(time.Second), s.node.Spec.ProviderID)
+	return decided(ActionStop, ReasonSilent,
+		"The Node has been silent for %v and holds a volume, so its machine %s is being powered off; "+
+			"nothing will start it again, so start it in the cloud when you want the Node back",
+		s.now.Sub(s.silence.heardAt).Truncate(time.Second), s.node.Spec.ProviderID)
 }
 
 // stoppable reports whether stopping is in question at all.
@@ -83,8 +84,8 @@ func (s situation) stoppable() bool {
 	switch {
 	// Guard: stopping is opt-in.
 	case s.opts.StopSilentAfter == 0:
-	case s.status.State != cloudprovider.InstancePresent, nodes.Readiness(s.node) != v1.ConditionUnknown:
-	case s.node.Spec.ProviderID == "", s.inDoubt():
+	case s.status.State != cloudprovider.InstancePresent, !nodes.IsUnknown(s.node):
+	case s.node.Spec.ProviderID == "", s.justMoved():
 	case hasTaint(s.node, fenceTaint()): // Its disks are free to move, and its machine may be booting.
 	default:
 		return true
@@ -97,8 +98,9 @@ func (s situation) awaitStop(requestedAt time.Time) verdict {
 	if s.now.Sub(requestedAt) < stopPatience || s.opts.DryRun {
 		return decided(ActionNone, ReasonRunning, "The machine is being stopped")
 	}
-	return decided(ActionHoldStop, ReasonStopStuck, "The cloud was asked to stop the machine at %s, and %s; the Node is not "+
-		"fenced until it has stopped, so stop or terminate it in the cloud",
+	return decided(ActionHoldStop, ReasonStopStuck,
+		"The cloud was asked to stop the machine at %s, and %s; "+
+			"the Node is not fenced until it has stopped, so stop or terminate it in the cloud",
 		requestedAt.Format(time.RFC3339), text.Gloss("it may still be running", s.status.Detail))
 }
 
@@ -106,14 +108,17 @@ func (s situation) awaitStop(requestedAt time.Time) verdict {
 func (s situation) silenceToGo(from time.Time) time.Duration {
 	// With less, the other Nodes behind the same partition would not count as silent yet.
 	needed := max(s.opts.StopSilentAfter, 2*s.opts.ConfirmAfter)
-	return max(needed-s.now.Sub(timing.Later(from, s.runningSince)), 0)
+	if !s.offAt.IsZero() {
+		from = timing.Later(from, s.known.since) // It has been started since.
+	}
+	return max(needed-s.now.Sub(from), 0)
 }
 
 func (s situation) holdsVolume() bool { return len(s.node.Status.VolumesAttached) > 0 }
 
 // needsAttachments reports whether only VolumeAttachments can show that a stop is worthwhile.
 func (s situation) needsAttachments() bool {
-	return s.stoppable() && !s.holdsVolume() && s.silenceToGo(s.hearing.heardAt) == 0
+	return s.stoppable() && !s.holdsVolume() && s.silenceToGo(s.silence.heardAt) == 0
 }
 
 func (s situation) holdStopForNode() (v verdict, held bool) {
@@ -153,14 +158,16 @@ func (s situation) holdStopForLedger(stops []stopEntry, previous *v1.Node, off b
 	stuck := previous != nil && hasStopAnnotation(previous) && !isReady(previous)
 	// Guard: one stop is in flight at a time.
 	if last.UID != s.node.UID && !off && (stuck || s.now.Sub(last.At) < stopPatience) {
-		v = s.holdStop(ReasonStopInFlight, "the machine of node %s has yet to stop; if it never does, terminate it", last.Node)
+		v = s.holdStop(ReasonStopInFlight,
+			"the machine of node %s has yet to stop; if it never does, terminate it", last.Node)
 		v.remaining = min(max(s.now.Sub(last.At)/4, time.Second), s.opts.StoppedPeriod)
 		return v, true
 	}
 	// Guard: stops have an hourly budget.
 	if recent := withinHour(stops, s.now); len(recent) >= s.opts.MaxStopsPerHour {
-		v = s.holdStop(ReasonTooManyStops, "%d others were stopped in the last hour; stop it yourself, or raise the option "+
-			"MaxStopsPerHour", len(recent))
+		v = s.holdStop(ReasonTooManyStops,
+			"%d others were stopped in the last hour; stop it yourself, or raise the option MaxStopsPerHour",
+			len(recent))
 		v.remaining = min(recent[0].At.Add(time.Hour).Sub(s.now), s.opts.StoppedPeriod)
 		return v, true
 	}

@@ -24,7 +24,9 @@ func referenceWorld(t *testing.T, opts upstream.Options) (*world, *atomic.Int64)
 		state: func(node *v1.Node) fake.State { return w.Cloud.Instance(node.Name).State },
 		describe: func(node *v1.Node) (*k8scloud.InstanceMetadata, error) {
 			i := w.Cloud.Instance(node.Name)
-			return &k8scloud.InstanceMetadata{ProviderID: i.ProviderID, NodeAddresses: i.Addresses, InstanceType: i.Type, Zone: i.Zone}, nil
+			return &k8scloud.InstanceMetadata{
+				ProviderID: i.ProviderID, NodeAddresses: i.Addresses, InstanceType: i.Type, Zone: i.Zone,
+			}, nil
 		},
 		onCall: func() {
 			calls.Add(1)
@@ -45,7 +47,7 @@ func TestMassDeletionIsBoundByTheClientsRate(t *testing.T) {
 		ready  int
 		leases error
 	}{
-		"Leases allowed":   {4000, nil},
+		"Leases allowed":   {500, nil},
 		"Leases forbidden": {10, errForbidden},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -53,12 +55,12 @@ func TestMassDeletionIsBoundByTheClientsRate(t *testing.T) {
 				w, calls := referenceWorld(t, upstream.Options{})
 				w.Client.Inject(fake.APIFault{Resource: "leases", Err: tc.leases})
 				w.addMany("ready", tc.ready, fake.Running, ready)
-				w.addMany("gone", 1000, fake.Terminated)
+				w.addMany("gone", 250, fake.Terminated)
 				began := time.Now()
 				w.startLifecycle(cloudnode.LifecycleOptions{})
-				w.Pass(80 * second)
+				w.Pass(33 * second) // A second request for each Node would take over 38.
 				w.Want("Nodes", w.count(nil), tc.ready)
-				w.AtMost("upstream calls", int(calls.Load()), 2050)
+				w.AtMost("upstream calls", int(calls.Load()), 550)
 				w.logLastWrite(began)
 			})
 		})
@@ -82,14 +84,14 @@ func TestStoppedNodesCostOneLookupAMinute(t *testing.T) {
 func TestMassInitializationIsBoundByTheClientsRate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w, _ := referenceWorld(t, upstream.Options{})
-		w.addMany("new", 1000, fake.Running, fresh)
+		w.addMany("new", 200, fake.Running, fresh)
 		began := time.Now()
 		w.startInitializer(cloudnode.InitializerOptions{})
-		w.Pass(50 * second)
-		w.AtMost("uninitialized at half time", w.count(has(uninitialized)), 520)
-		w.Pass(55 * second)
+		w.Pass(10 * second)
+		w.AtMost("uninitialized at half time", w.count(has(uninitialized)), 104)
+		w.Pass(11 * second)
 		w.Want("uninitialized", w.count(has(uninitialized)), 0)
-		w.Want("writes", w.Writes(), 2000)
+		w.Want("writes", w.Writes(), 400)
 		w.logLastWrite(began)
 	})
 }

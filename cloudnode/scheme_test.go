@@ -14,9 +14,10 @@ import (
 func TestSchemeThatIsLearntBetweenTheAnswersDelaysNoDeletion(t *testing.T) {
 	play(t, func(w *world) {
 		w.add("witness", fake.Running)
-		w.add("a", fake.Running, readiness(v1.ConditionUnknown))
-		w.answer("a", maybeForeign, notFound)
 		w.startLifecycle(cloudnode.LifecycleOptions{})
+		w.Pass(time.Second)
+		w.answer("a", maybeForeign, notFound)
+		w.add("a", fake.Running, readiness(v1.ConditionUnknown))
 		w.deletedWithin(15*time.Second, 17*time.Second, "a")
 	})
 }

@@ -26,8 +26,8 @@ const (
 	silentShare = 5
 )
 
-// hearing is what is known of one Node's silence.
-type hearing struct {
+// silence is what is known of one Node's silence.
+type silence struct {
 	// heardAt is its last heartbeat, and beat the version of its Lease by then.
 	heardAt time.Time
 	beat    informer.Beat
@@ -53,6 +53,8 @@ func (t tally) partitioned() bool { return t.silent > 1 && t.silent*silentShare 
 type census struct {
 	cluster tally
 	zones   map[string]tally
+	// anyHeard says that some Node's last heartbeat is recent.
+	anyHeard bool
 }
 
 func (c *census) add(node *v1.Node, silent bool) {
@@ -80,9 +82,9 @@ func zoneOf(node *v1.Node) string {
 	return cmp.Or(node.Labels[v1.LabelTopologyZone], node.Labels[v1.LabelFailureDomainBetaZone])
 }
 
-// listener measures the Nodes' silence on this process's own clock. An outage of the API
+// silenceMeter measures the Nodes' silence on this process's own clock. An outage of the API
 // server or a stalled watch silences every Node, and so counts as a partition.
-type listener struct {
+type silenceMeter struct {
 	nodes  informer.Cache[*v1.Node]
 	leases informer.Cache[*informer.Lease]
 	// quietAfter is the silence after which a Node has missed a heartbeat.
@@ -93,107 +95,100 @@ type listener struct {
 	postedAt  map[string]time.Time
 	census    census
 	countedAt time.Time
-	// deafAt is the last time at which no Node could be relied on to be heard, and
-	// zoneDeafAt the same for each zone.
-	deafAt     time.Time
-	zoneDeafAt map[string]time.Time
+	// unheardAt is the last time at which no Node could be relied on to be heard, and
+	// zoneUnheardAt the same for each zone.
+	unheardAt     time.Time
+	zoneUnheardAt map[string]time.Time
 }
 
-func newListener(nodes informer.Cache[*v1.Node], leases informer.Cache[*informer.Lease], quietAfter time.Duration) *listener {
-	return &listener{
+func newSilenceMeter(
+	nodes informer.Cache[*v1.Node], leases informer.Cache[*informer.Lease], quietAfter time.Duration,
+) *silenceMeter {
+	return &silenceMeter{
 		nodes: nodes, leases: leases, quietAfter: quietAfter,
-		postedAt: map[string]time.Time{}, zoneDeafAt: map[string]time.Time{},
+		postedAt: map[string]time.Time{}, zoneUnheardAt: map[string]time.Time{},
 	}
 }
 
-func (l *listener) nodeChanged(before, after *v1.Node) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (m *silenceMeter) nodeChanged(before, after *v1.Node) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	switch {
 	case after == nil:
-		delete(l.postedAt, before.Name)
-	case before != nil && (before.UID != after.UID || postedStatus(before, after)):
-		l.postedAt[after.Name] = time.Now()
+		delete(m.postedAt, before.Name)
+	case before != nil && (before.UID != after.UID || nodes.PostedStatus(before, after)):
+		m.postedAt[after.Name] = time.Now()
 	}
 }
 
-// count takes a census. The first one starts the hearing.
-func (l *listener) count() tally {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+// count takes a census. Silence counts from the first one.
+func (m *silenceMeter) count() census {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	now, counted := time.Now(), census{}
-	for _, node := range l.nodes.List() {
-		heardAt := l.heardAt(node)
+	for _, node := range m.nodes.List() {
+		heardAt := m.heardAt(node)
+		counted.anyHeard = counted.anyHeard || now.Sub(heardAt) <= m.quietAfter
 		// Guard: a Node that has missed a heartbeat counts towards a partition.
-		if !heardAt.IsZero() && now.Sub(heardAt) > l.quietAfter {
+		if !heardAt.IsZero() && now.Sub(heardAt) > m.quietAfter {
 			counted.add(node, true)
 			continue
 		}
-		counted.add(node, nodes.Readiness(node) == v1.ConditionUnknown)
+		counted.add(node, nodes.IsUnknown(node))
 	}
-	// The hearing starts anew with the first census that shows no partition.
-	if now.Sub(l.countedAt) > maxCensusGap || counted.cluster.partitioned() || l.census.cluster.partitioned() {
-		l.deafAt = now
+	// Silence counts anew from the first census that shows no partition.
+	if now.Sub(m.countedAt) > maxCensusGap || counted.cluster.partitioned() || m.census.cluster.partitioned() {
+		m.unheardAt = now
 	}
 	for zone, t := range counted.zones {
-		if t.partitioned() || l.census.zones[zone].partitioned() {
-			l.zoneDeafAt[zone] = now
+		if t.partitioned() || m.census.zones[zone].partitioned() {
+			m.zoneUnheardAt[zone] = now
 		}
 	}
-	maps.DeleteFunc(l.zoneDeafAt, func(zone string, _ time.Time) bool { return counted.zones[zone].nodes == 0 })
-	l.census, l.countedAt = counted, now
-	return counted.cluster
+	maps.DeleteFunc(m.zoneUnheardAt, func(zone string, _ time.Time) bool { return counted.zones[zone].nodes == 0 })
+	m.census, m.countedAt = counted, now
+	return counted
 }
 
-// heardAt is zero for a Node with no Lease that has not been seen to post. The caller holds l.mu.
-func (l *listener) heardAt(node *v1.Node) time.Time {
-	if lease := l.leases.Get(informer.LeaseKey(node.Name)); lease != nil {
-		return timing.Later(lease.SeenAt, l.postedAt[node.Name])
+// heardAt is zero for a Node with no Lease that has not been seen to post. The caller holds m.mu.
+func (m *silenceMeter) heardAt(node *v1.Node) time.Time {
+	if lease := m.leases.Get(informer.LeaseKey(node.Name)); lease != nil {
+		return timing.Later(lease.SeenAt, m.postedAt[node.Name])
 	}
-	return l.postedAt[node.Name]
+	return m.postedAt[node.Name]
 }
 
-// hearingOf takes a Node that was never heard to have been silent since the given time.
-func (l *listener) hearingOf(node *v1.Node, suspected time.Time) hearing {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	h := hearing{beat: informer.CachedBeat(l.leases, node.Name), partition: l.census.partitionAround(node)}
-	h.heardAt = cmp.Or(l.heardAt(node), suspected)
-	h.since = timing.Later(l.deafAt, l.zoneDeafAt[zoneOf(node)])
-	if time.Since(l.countedAt) > maxCensusGap {
+// silenceOf takes a Node that was never heard to have been silent since the given time.
+func (m *silenceMeter) silenceOf(node *v1.Node, suspected time.Time) silence {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	h := silence{beat: informer.CachedBeat(m.leases, node.Name), partition: m.census.partitionAround(node)}
+	h.heardAt = cmp.Or(m.heardAt(node), suspected)
+	h.since = timing.Later(m.unheardAt, m.zoneUnheardAt[zoneOf(node)])
+	if time.Since(m.countedAt) > maxCensusGap {
 		h.since = time.Now()
 	}
 	return h
 }
 
 // startOver voids all silence until now.
-func (l *listener) startOver() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.deafAt = time.Now()
+func (m *silenceMeter) startOver() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.unheardAt = time.Now()
 }
 
 // takeCensus is the periodic work of a controller that may stop machines.
 func (r *lifecycleRun) takeCensus(ctx context.Context) {
 	defer r.reads.AddAfter(read{kind: readCensus}, censusPeriod)
-	if r.listener.count().silent != 1 || r.listener.hearsAnyone() {
+	if counted := r.silences.count(); counted.cluster.silent != 1 || counted.anyHeard {
 		return
 	}
 	// No other Node is there to show an outage by falling silent too.
 	ctx, cancel := context.WithTimeout(ctx, leaseLife)
 	defer cancel()
-	if _, err := r.leases.client.Get(ctx, access.Nobody, metav1.GetOptions{}); err != nil && !apierrors.IsNotFound(err) {
-		r.listener.startOver()
+	_, err := r.leases.client.Get(ctx, access.Nobody, metav1.GetOptions{})
+	if err != nil && !apierrors.IsNotFound(err) {
+		r.silences.startOver()
 	}
-}
-
-func (l *listener) hearsAnyone() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, node := range l.nodes.List() {
-		if time.Since(l.heardAt(node)) <= l.quietAfter {
-			return true
-		}
-	}
-	return false
 }

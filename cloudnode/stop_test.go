@@ -87,9 +87,10 @@ func TestAHungMachineIsStoppedAndThenFenced(t *testing.T) {
 		w.Pass(minute)
 		f.hang("n0")
 		w.stoppedWithin(10*second, 11*second, "n0")
-		w.fencedWithin(5*second, 6*second, "n0")
+		w.fencedWithin(4*second, 5*second, "n0") // That is 15 to 16 s after the hang.
 		record := w.Node("n0").Annotations
-		if record[cloudnode.StoppedAtAnnotation] == "" || !strings.Contains(record[cloudnode.StoppedBecauseAnnotation], "silent for 1m0s") {
+		if record[cloudnode.StoppedAtAnnotation] == "" ||
+			!strings.Contains(record[cloudnode.StoppedBecauseAnnotation], "silent for 1m0s") {
 			w.Errorf("the annotations are %v", record)
 		}
 		w.WantEvents(1, "n0 StoppingInstance", "start it in the cloud")
@@ -242,10 +243,11 @@ func TestAProcessFrozenAfterItsLastReadStopsNothing(t *testing.T) {
 	play(t, func(w *world) {
 		f := w.addFleet(3)
 		w.startLifecycle(stopping)
-		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get}, Resource: "leases", Name: "n0", When: func(fake.Request) bool {
-			w.Freeze()
-			return false
-		}})
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Get}, Resource: "leases", Name: "n0",
+			When: func(fake.Request) bool {
+				w.Freeze()
+				return false
+			}})
 		f.hang("n0")
 		w.Await(minute, "the process is frozen", w.Frozen)
 		w.Pass(6 * second)
@@ -292,7 +294,8 @@ func TestAStuckStopFencesNothingAndHoldsTheNext(t *testing.T) {
 		w.startLifecycle(stopping)
 		w.Pass(10 * minute)
 		w.WantMetric(1, "ccmkit_node_stops_held", "StopStuck")
-		if slices.ContainsFunc(w.Cloud.Calls(fake.StopInstance), func(c fake.Call) bool { return c.Targets[0] == "n1" }) {
+		ofSecond := func(c fake.Call) bool { return c.Targets[0] == "n1" }
+		if slices.ContainsFunc(w.Cloud.Calls(fake.StopInstance), ofSecond) {
 			w.Error("a second stop began")
 		}
 		w.Cloud.SetState("n0", fake.Stopped)
@@ -301,7 +304,9 @@ func TestAStuckStopFencesNothingAndHoldsTheNext(t *testing.T) {
 }
 
 func TestAFailedStopIsReportedAndCostsNoBudget(t *testing.T) {
-	playEach(t, map[string]error{"denied": cloudprovider.ErrDenied, "unknown outcome": errors.New("reset")}, func(w *world, err error) {
+	playEach(t, map[string]error{
+		"denied": cloudprovider.ErrDenied, "unknown outcome": errors.New("reset"),
+	}, func(w *world, err error) {
 		f, opts := w.addFleet(3), stopping
 		opts.MaxStopsPerHour = 1
 		mend := w.Cloud.Inject(fake.Fault{Operations: []fake.Operation{fake.StopInstance}, Err: err})
@@ -312,7 +317,8 @@ func TestAFailedStopIsReportedAndCostsNoBudget(t *testing.T) {
 		w.WantEvents(1, "Warning n0 StoppingFailed", err.Error())
 		w.WantMetric(1, "ccmkit_node_stops_held", "StopFailed")
 		w.AtMost("calls", w.Cloud.CallCount(fake.StopInstance), 10)
-		if _, recorded := w.Node("n0").Annotations[cloudnode.StoppedAtAnnotation]; recorded == errors.Is(err, cloudprovider.ErrDenied) {
+		_, recorded := w.Node("n0").Annotations[cloudnode.StoppedAtAnnotation]
+		if recorded == errors.Is(err, cloudprovider.ErrDenied) {
 			w.Errorf("the Node has the record of a stop: %t", recorded)
 		}
 		mend()
@@ -323,7 +329,9 @@ func TestAFailedStopIsReportedAndCostsNoBudget(t *testing.T) {
 func TestAStopWhoseReplyIsLostIsReported(t *testing.T) {
 	play(t, func(w *world) {
 		f := w.addFleet(3)
-		w.Cloud.Inject(fake.Fault{Operations: []fake.Operation{fake.StopInstance}, Err: errors.New("reset"), AfterEffect: true})
+		w.Cloud.Inject(fake.Fault{
+			Operations: []fake.Operation{fake.StopInstance}, Err: errors.New("reset"), AfterEffect: true,
+		})
 		w.startLifecycle(stopping)
 		f.hang("n0")
 		w.fencedWithin(15*second, 17*second, "n0")

@@ -15,6 +15,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	k8scloud "k8s.io/cloud-provider"
 	stock "k8s.io/cloud-provider/controllers/node"
@@ -62,7 +63,8 @@ func oneOf[T any](g generator, values ...T) T { return values[g.IntN(len(values)
 
 func (g generator) addresses(atLeast int) []v1.NodeAddress {
 	pool := []v1.NodeAddress{
-		internalIP("10.0.0.1"), internalIP("10.0.0.2"), internalIP("fd00:0::1"), externalIP("10.0.0.1"), externalIP("192.0.2.1"),
+		internalIP("10.0.0.1"), internalIP("10.0.0.2"), internalIP("fd00:0::1"), externalIP("10.0.0.1"),
+		externalIP("192.0.2.1"),
 		hostname("one"), hostname("two"), {Type: v1.NodeInternalDNS, Address: "one.internal"},
 	}
 	g.Shuffle(len(pool), func(i, j int) { pool[i], pool[j] = pool[j], pool[i] })
@@ -87,13 +89,17 @@ func (g generator) labels() map[string]string {
 func (g generator) node(name string) *v1.Node {
 	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: g.labels()}}
 	node.Spec.ProviderID, node.Status.Addresses = oneOf(g, "", "kubelet://"+name), g.addresses(0)
-	for _, effect := range []v1.TaintEffect{v1.TaintEffectNoSchedule, v1.TaintEffectNoExecute, v1.TaintEffectPreferNoSchedule} {
+	for _, effect := range []v1.TaintEffect{
+		v1.TaintEffectNoSchedule, v1.TaintEffectNoExecute, v1.TaintEffectPreferNoSchedule,
+	} {
 		if key := oneOf(g, uninitialized, "other", ""); key != "" {
 			tainted(key, oneOf(g, "true", ""), effect)(node)
 		}
 	}
 	if g.IntN(2) == 0 {
-		nodeIP(oneOf(g, "10.0.0.1", "10.0.0.2", "fd00::1", "fd00::1,10.0.0.1", "10.0.0.1,10.0.0.2", "10.9.9.9", "", "nonsense"))(node)
+		nodeIP(oneOf(g,
+			"10.0.0.1", "10.0.0.2", "fd00::1", "fd00::1,10.0.0.1", "10.0.0.1,10.0.0.2", "10.9.9.9", "", "nonsense",
+		))(node)
 	}
 	return node
 }
@@ -101,8 +107,9 @@ func (g generator) node(name string) *v1.Node {
 // metadata leaves out the deliberate differences: no addresses, repeated ones and invalid labels.
 func (g generator) metadata(name string) *k8scloud.InstanceMetadata {
 	return &k8scloud.InstanceMetadata{
-		ProviderID: oneOf(g, "", "fake://"+name, "fake://"+name, "fake://"+name), NodeAddresses: g.addresses(1), AdditionalLabels: g.labels(),
-		InstanceType: oneOf(g, "", "big"), Zone: oneOf(g, "", "z1"), Region: oneOf(g, "", "r1"),
+		ProviderID: oneOf(g, "", "fake://"+name, "fake://"+name, "fake://"+name), NodeAddresses: g.addresses(1),
+		AdditionalLabels: g.labels(),
+		InstanceType:     oneOf(g, "", "big"), Zone: oneOf(g, "", "z1"), Region: oneOf(g, "", "r1"),
 	}
 }
 
@@ -141,15 +148,20 @@ func outcomes(t *testing.T, start func(*world, k8scloud.Interface)) (stages [2][
 				return nil, errors.New("no such machine")
 			}
 			described := *machine
-			described.NodeAddresses, described.AdditionalLabels = slices.Clone(machine.NodeAddresses), maps.Clone(machine.AdditionalLabels)
+			described.NodeAddresses = slices.Clone(machine.NodeAddresses)
+			described.AdditionalLabels = maps.Clone(machine.AdditionalLabels)
 			return &described, nil
 		}})
 		for i, wait := range []time.Duration{change - second, 16 * minute} {
 			w.Pass(wait)
 			stages[i] = rig.Must(w.Cluster.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})).Items
 			// Upstream's patch gathers addresses by type, and ours keeps the cloud's order.
-			for _, node := range stages[i] {
-				slices.SortStableFunc(node.Status.Addresses, func(a, b v1.NodeAddress) int { return strings.Compare(string(a.Type), string(b.Type)) })
+			for j := range stages[i] {
+				node := &stages[i][j]
+				node.UID, node.ResourceVersion = "", ""
+				slices.SortStableFunc(node.Status.Addresses, func(a, b v1.NodeAddress) int {
+					return strings.Compare(string(a.Type), string(b.Type))
+				})
 			}
 		}
 	})
@@ -161,12 +173,14 @@ func TestInitializerAgreesWithUpstreams(t *testing.T) {
 	for stage := range want {
 		kept := 0
 		for i := range want[stage] {
-			if diff := cmp.Diff(want[stage][i], got[stage][i], cmpopts.EquateEmpty(), cmpopts.IgnoreFields(metav1.ObjectMeta{}, "UID", "ResourceVersion")); diff != "" {
-				t.Errorf("stage %d, %s (-upstream +ours):\n%s", stage, want[stage][i].Name, diff)
-			}
 			if has(uninitialized)(&want[stage][i]) {
 				kept++
 			}
+			if equality.Semantic.DeepEqual(want[stage][i], got[stage][i]) {
+				continue
+			}
+			t.Errorf("stage %d, %s (-upstream +ours):\n%s", stage, want[stage][i].Name,
+				cmp.Diff(want[stage][i], got[stage][i], cmpopts.EquateEmpty()))
 		}
 		if kept < 20 || kept > len(want[stage])/2 {
 			t.Errorf("stage %d: %d Nodes kept the taint, so the generator misses one of the outcomes", stage, kept)

@@ -106,7 +106,7 @@ func (w *witnesses) take(ctx context.Context, scheme machines.Scheme) sample {
 		var lookups sync.WaitGroup
 		for _, node := range w.pick(scheme) {
 			lookups.Go(func() {
-				status := w.lookUp(ctx, node, time.Now()).InstanceStatus
+				status := w.lookUp(ctx, node)
 				if status.Err != nil {
 					w.machines.Isolate(node) // Samples are too rare to wait for its fifth failure.
 				}

@@ -55,7 +55,9 @@ type trouble struct {
 	failsAlone bool
 }
 
-func newLookups[A any](nodes informer.Store[*v1.Node], maxBatch, maxInFlight int, fn batch.Func[*v1.Node, A], errorOf func(A) error) *lookups[A] {
+func newLookups[A any](
+	nodes informer.Store[*v1.Node], maxBatch, maxInFlight int, fn batch.Func[*v1.Node, A], errorOf func(A) error,
+) *lookups[A] {
 	return &lookups[A]{
 		nodes: nodes, errorOf: errorOf, batched: maxBatch > 1, aloneEvery: defaultAloneEvery,
 		batches: batch.New(batch.Options{MaxSize: maxBatch, MaxInFlight: maxInFlight}, fn),
@@ -63,8 +65,9 @@ func newLookups[A any](nodes informer.Store[*v1.Node], maxBatch, maxInFlight int
 }
 
 // ask returns a Node's answer, and when its call began.
-func (l *lookups[A]) ask(ctx context.Context, node *v1.Node) (answer A, askedAt time.Time, err error) {
-	timeout, alone := l.plan(node)
+func (l *lookups[A]) ask(ctx context.Context, node *v1.Node, alone bool) (answer A, askedAt time.Time, err error) {
+	timeout, isolated := l.plan(node)
+	alone = (alone || isolated) && l.batched
 	do := l.batches.Do
 	if alone {
 		do = l.batches.DoAlone
@@ -102,7 +105,7 @@ func (l *lookups[A]) plan(node *v1.Node) (timeout time.Duration, alone bool) {
 	// It is the cause if it fails alone while others succeed.
 	isCause := t.failsAlone && !l.succeededAt.Before(t.sharedAt)
 	alone = t.timedOut || isCause || t.failures > 0 && t.failures%l.aloneEvery == 0
-	return min(max(2*t.took.Round(time.Second), firstTimeout), maxTimeout), alone && l.batched
+	return min(max(2*t.took.Round(time.Second), firstTimeout), maxTimeout), alone
 }
 
 func (l *lookups[A]) note(node *v1.Node, err error, began time.Time, alone bool) {
@@ -117,7 +120,8 @@ func (l *lookups[A]) note(node *v1.Node, err error, began time.Time, alone bool)
 		unset(&l.troubled, key)
 	case err == nil:
 		set(&l.troubled, key, trouble{took: took})
-	case errors.Is(err, cloudprovider.ErrThrottled), errors.Is(err, cloudprovider.ErrDenied), errors.Is(err, call.ErrUnwanted):
+	case errors.Is(err, cloudprovider.ErrThrottled), errors.Is(err, cloudprovider.ErrDenied),
+		errors.Is(err, call.ErrUnwanted):
 		// No Node causes these.
 	default:
 		t := l.troubled[key]

@@ -23,6 +23,10 @@ type Answer struct {
 	// AskedAt is when the call began, after its wait for the limiter. The machine
 	// may have changed at any time since.
 	AskedAt time.Time
+	// AnsweredAt is when the call ended.
+	AnsweredAt time.Time
+	// Alone means that the call was about no other Node.
+	Alone bool
 }
 
 // Found reports whether a status shows that the cloud knows a Node's machine, dead
@@ -33,14 +37,16 @@ func Found(node *v1.Node, status cloudprovider.InstanceStatus) bool {
 	return status.State == cloudprovider.InstancePresent || dead && node.Spec.ProviderID != ""
 }
 
+type metadata = cloudprovider.InstanceMetadata
+
 // Client makes one controller's lookups. It has goroutines only while a caller
 // waits. The context of a lookup may carry call.Options.
 type Client struct {
 	*Memory
 	nodes        informer.Store[*v1.Node]
-	statuses     *lookups[cloudprovider.InstanceStatus]
-	descriptions *lookups[cloudprovider.InstanceMetadata]
-	addresses    *lookups[cloudprovider.InstanceMetadata]
+	statuses     *lookups[Answer]
+	descriptions *lookups[metadata]
+	addresses    *lookups[metadata]
 }
 
 // New returns a client for a provider that cloudprovider.Wrap returned. At most
@@ -54,17 +60,21 @@ type Client struct {
 func New(wrapped cloudprovider.CloudProvider, nodes informer.Store[*v1.Node], maxInFlight int) *Client {
 	can := wrapped.Capabilities()
 	c := &Client{Memory: memoryOf(wrapped), nodes: nodes}
-	c.statuses = newLookups(nodes, can.MaxBatch, maxInFlight,
-		func(ctx context.Context, nodes []*v1.Node) ([]cloudprovider.InstanceStatus, error) {
-			return can.Instances.LookupInstances(ctx, cloudprovider.LookupInstancesRequest{Nodes: nodes})
-		},
-		func(s cloudprovider.InstanceStatus) error { return s.Err })
-	describe := func(addressesOnly bool, maxInFlight int) *lookups[cloudprovider.InstanceMetadata] {
-		return newLookups(nodes, can.MaxBatch, maxInFlight,
-			func(ctx context.Context, nodes []*v1.Node) ([]cloudprovider.InstanceMetadata, error) {
-				return can.Metadata.LookupMetadata(ctx, cloudprovider.LookupMetadataRequest{Nodes: nodes, AddressesOnly: addressesOnly})
-			},
-			func(m cloudprovider.InstanceMetadata) error { return m.Err })
+	status := func(ctx context.Context, nodes []*v1.Node) ([]Answer, error) {
+		statuses, err := can.Instances.LookupInstances(ctx, cloudprovider.LookupInstancesRequest{Nodes: nodes})
+		answers := make([]Answer, len(statuses))
+		for i, status := range statuses {
+			answers[i] = Answer{InstanceStatus: status, Alone: len(nodes) == 1}
+		}
+		return answers, err
+	}
+	c.statuses = newLookups(nodes, can.MaxBatch, maxInFlight, status, func(a Answer) error { return a.Err })
+	describe := func(addressesOnly bool, maxInFlight int) *lookups[metadata] {
+		lookUp := func(ctx context.Context, nodes []*v1.Node) ([]metadata, error) {
+			req := cloudprovider.LookupMetadataRequest{Nodes: nodes, AddressesOnly: addressesOnly}
+			return can.Metadata.LookupMetadata(ctx, req)
+		}
+		return newLookups(nodes, can.MaxBatch, maxInFlight, lookUp, func(m metadata) error { return m.Err })
 	}
 	c.descriptions, c.addresses = describe(false, maxInFlight), describe(true, 0)
 	c.addresses.aloneEvery = 2 // Its tries are minutes apart.
@@ -72,15 +82,23 @@ func New(wrapped cloudprovider.CloudProvider, nodes informer.Store[*v1.Node], ma
 }
 
 // Status asks what became of a Node's machine.
-func (c *Client) Status(ctx context.Context, node *v1.Node) Answer {
-	status, askedAt, err := c.statuses.ask(ctx, node)
+func (c *Client) Status(ctx context.Context, node *v1.Node) Answer { return c.status(ctx, node, false) }
+
+// StatusAlone is Status without the wait for other Nodes to share the call.
+func (c *Client) StatusAlone(ctx context.Context, node *v1.Node) Answer {
+	return c.status(ctx, node, true)
+}
+
+func (c *Client) status(ctx context.Context, node *v1.Node, alone bool) Answer {
+	answer, askedAt, err := c.statuses.ask(ctx, node, alone)
+	answer.AskedAt, answer.AnsweredAt = askedAt, time.Now()
 	if err != nil {
-		return Answer{cloudprovider.InstanceStatus{Err: err}, askedAt}
+		answer.InstanceStatus = cloudprovider.InstanceStatus{Err: err}
+		return answer
 	}
-	answer := Answer{status, askedAt}
 	c.learn(c.nodes, node, sighting{
 		providerID: node.Spec.ProviderID, answer: answer,
-		found: Found(node, status), missing: status.State == cloudprovider.InstanceGone,
+		found: Found(node, answer.InstanceStatus), missing: answer.State == cloudprovider.InstanceGone,
 	})
 	return answer
 }
@@ -107,24 +125,24 @@ func (c *Client) Addresses(ctx context.Context, node *v1.Node) cloudprovider.Ins
 	return c.describe(ctx, c.addresses, node)
 }
 
-func (c *Client) describe(ctx context.Context, from *lookups[cloudprovider.InstanceMetadata], node *v1.Node) cloudprovider.InstanceMetadata {
-	metadata, _, err := from.ask(ctx, node)
+func (c *Client) describe(ctx context.Context, from *lookups[metadata], node *v1.Node) metadata {
+	machine, _, err := from.ask(ctx, node, false)
 	if errors.Is(err, cloudprovider.ErrNotFound) {
 		c.learn(c.nodes, node, sighting{providerID: node.Spec.ProviderID, missing: true})
 	}
 	if err != nil {
-		return cloudprovider.InstanceMetadata{Err: err}
+		return metadata{Err: err}
 	}
 	// Of a Node that it does not manage, a provider may give nothing but the Node's own ID.
-	if !metadata.Foreign && len(metadata.Addresses) > 0 {
+	if !machine.Foreign && len(machine.Addresses) > 0 {
 		// An ID of another scheme is a machine that was found by name.
 		id := node.Spec.ProviderID
-		if metadata.ProviderID != "" && SchemeOf(metadata.ProviderID) != SchemeOf(id) {
-			id = metadata.ProviderID
+		if machine.ProviderID != "" && SchemeOf(machine.ProviderID) != SchemeOf(id) {
+			id = machine.ProviderID
 		}
 		c.learn(c.nodes, node, sighting{providerID: id, found: true})
 	}
-	return metadata
+	return machine
 }
 
 // NodeChanged takes the events of the Node informer, as informer.OnChange passes them.
@@ -143,6 +161,6 @@ func memoryOf(wrapped cloudprovider.CloudProvider) *Memory {
 	if !ok {
 		panic(fmt.Sprintf("machines: the provider %T is not wrapped", wrapped))
 	}
-	memory, _ := holder.Shared().LoadOrStore(memoryKey{}, &Memory{})
+	memory, _ := holder.Shared().LoadOrStore(memoryKey{}, &Memory{youth: defaultYouth})
 	return memory.(*Memory)
 }

@@ -29,7 +29,10 @@ type world struct {
 
 func play(t *testing.T, story func(w world)) {
 	rig.Play(t, fake.CloudOptions{}, func(r *rig.Rig) {
-		w := world{Rig: r, a: r.Cloud.AddInstance(fake.Instance{Name: "a"}).Node(), b: r.Cloud.AddInstance(fake.Instance{Name: "b"}).Node()}
+		w := world{
+			Rig: r, a: r.Cloud.AddInstance(fake.Instance{Name: "a"}).Node(),
+			b: r.Cloud.AddInstance(fake.Instance{Name: "b"}).Node(),
+		}
 		w.a.CreationTimestamp, w.b.CreationTimestamp = metav1.Now(), metav1.Now()
 		wrapped, store := rig.Must(cloudprovider.Wrap(r.Cloud, cloudprovider.WrapOptions{})), informer.StoreOf(w.a, w.b)
 		w.one, w.two = machines.New(wrapped, store, 0), machines.New(wrapped, store, 0)
@@ -58,7 +61,8 @@ func TestAnswersShareACallAndAreDatedFromItsStart(t *testing.T) {
 		w.Cloud.Inject(fake.Fault{Latency: 5 * time.Second})
 		answer := w.askBoth()
 		w.WantCalls(1)
-		w.want("it is 5 s old on arrival", answer.State == cloudprovider.InstancePresent && time.Since(answer.AskedAt) == 5*time.Second)
+		w.want("it is 5 s old on arrival",
+			answer.State == cloudprovider.InstancePresent && time.Since(answer.AskedAt) == 5*time.Second)
 	})
 }
 
@@ -90,9 +94,18 @@ func TestMemoryIsOfOneNodeAndOneMachine(t *testing.T) {
 func TestNothingIsKeptOfAHealthyOldNode(t *testing.T) {
 	play(t, func(w world) {
 		w.one.Status(w.Context(), w.a)
-		w.Pass(2 * time.Hour)
+		w.Pass(6 * time.Minute)
 		w.two.Addresses(w.Context(), w.a)
 		w.want("no record is left", !w.one.WasFound(w.a) && w.one.Latest(w.a) == machines.Answer{})
+	})
+}
+
+func TestAFindingIsKeptForAsLongAsAControllerNeedsIt(t *testing.T) {
+	play(t, func(w world) {
+		w.one.ExtendYouth(time.Hour)
+		w.Pass(50 * time.Minute)
+		w.two.Addresses(w.Context(), w.a)
+		w.want("a was found", w.one.WasFound(w.a))
 	})
 }
 
@@ -122,7 +135,9 @@ func TestListenerHearsOfEveryKindOfLookup(t *testing.T) {
 
 func TestNodeThatSpoilsItsCallIsIsolated(t *testing.T) {
 	namesB := func(c fake.Call) bool { return slices.Contains(c.Targets, "b") }
-	for tries, fault := range map[int]fake.Fault{1: {Hang: true, When: namesB}, 5: {Err: errors.New("malformed ID"), When: namesB}} {
+	for tries, fault := range map[int]fake.Fault{
+		1: {Hang: true, When: namesB}, 5: {Err: errors.New("malformed ID"), When: namesB},
+	} {
 		play(t, func(w world) {
 			w.Cloud.Inject(fault)
 			for range tries {
@@ -138,7 +153,9 @@ func TestNodeThatSpoilsItsCallIsIsolated(t *testing.T) {
 func TestDeadlineGrowsForASlowProvider(t *testing.T) {
 	play(t, func(w world) {
 		w.Cloud.Inject(fake.Fault{Latency: 45 * time.Second})
-		w.Takes(30*time.Second, 31*time.Second, func() { w.WantError(w.one.Status(w.Context(), w.a).Err, context.DeadlineExceeded) })
+		w.Takes(30*time.Second, 31*time.Second, func() {
+			w.WantError(w.one.Status(w.Context(), w.a).Err, context.DeadlineExceeded)
+		})
 		w.Check(w.one.Status(w.Context(), w.a).Err)
 		w.Check(w.one.Status(w.Context(), w.a).Err)
 	})

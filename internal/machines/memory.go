@@ -14,7 +14,7 @@ import (
 const (
 	// That a Node's machine was found matters only while clouds may be slow to list
 	// it. Forgetting it afterwards leaves nothing to keep of a healthy Node.
-	youth = time.Hour
+	defaultYouth = 5 * time.Minute
 	// An answer older than this is of no use to another controller.
 	answerKept = time.Minute
 )
@@ -41,6 +41,8 @@ func isCached(nodes informer.Store[*v1.Node], node *v1.Node) bool {
 type Memory struct {
 	mu      sync.Mutex
 	records map[nodeKey]*record
+	// youth is the age up to which the finding of a Node's machine is remembered.
+	youth time.Duration
 	// schemes are those of the machines that were found. They outlast their Nodes.
 	schemes   map[Scheme]bool
 	listeners map[*func(node string)]bool
@@ -59,8 +61,15 @@ type record struct {
 func (m *Memory) Latest(node *v1.Node) Answer { return m.recordOf(node).latest }
 
 // WasFound reports whether the cloud has found the machine of a new Node. It may
-// have forgotten once the Node is an hour old.
+// have forgotten once the Node is 5 minutes old, unless [Memory.ExtendYouth] was called.
 func (m *Memory) WasFound(node *v1.Node) bool { return m.recordOf(node).found }
+
+// ExtendYouth has WasFound remember Nodes up to that age at least.
+func (m *Memory) ExtendYouth(age time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.youth = max(m.youth, age)
+}
 
 func (m *Memory) recordOf(node *v1.Node) record {
 	m.mu.Lock()
@@ -145,7 +154,7 @@ func (m *Memory) store(nodes informer.Store[*v1.Node], node *v1.Node, s sighting
 
 	unremarkable := r.latest.State == cloudprovider.InstanceUnknown ||
 		r.latest.State == cloudprovider.InstancePresent && time.Since(r.latest.AskedAt) > answerKept
-	if unremarkable && !r.missing && time.Since(node.CreationTimestamp.Time) > youth {
+	if unremarkable && !r.missing && time.Since(node.CreationTimestamp.Time) > m.youth {
 		unset(&m.records, key)
 	} else {
 		set(&m.records, key, &r)

@@ -6,6 +6,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/ccmkit/ccmkit/fake"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
@@ -15,6 +16,8 @@ import (
 // learnWithin is how long an undisturbed process may take, once the cloud has denied a
 // machine, to hear its Node and to put that on record.
 const learnWithin = 45 * time.Second
+
+const doubtAnnotation = "ccmkit.io/provider-id-in-doubt"
 
 // adopt is up to the controllers only where they can see heartbeats.
 func (w *world) adopt(old *machine) bool {
@@ -26,10 +29,15 @@ func (w *world) adopt(old *machine) bool {
 	w.end(old)
 	m := w.launch(adopter, old.name)
 	w.note("machine", "%v adopts the Node of %v", m, old)
-	m.kubelet = kubelet{noLease: old.noLease, exempt: old.exempt, lease: old.lease, beats: old.beats, posted: old.posted}
+	m.kubelet = kubelet{
+		noLease: old.noLease, exempt: old.exempt, lease: old.lease, beats: old.beats, posted: old.posted,
+	}
 	m.predecessor, m.ambiguous, m.readinessChanged = old, true, old.readinessChanged
 	m.uid, old.uid, w.byUID[node.UID] = node.UID, "adopted", m
-	w.toldOfAdoption.Delete(m.name)
+	// After a lie about the old machine, the Event that names the remedy may stand already.
+	if node.Annotations[doubtAnnotation] == "" {
+		w.toldOfAdoption.Delete(m.name)
+	}
 	for _, pod := range w.podsOn(m.name) {
 		w.deletePod(pod.Name)
 	}
@@ -103,4 +111,12 @@ func hasAdoptionRemedy(message string) bool {
 	message = strings.ToLower(message)
 	return strings.Contains(message, "delete") && strings.Contains(message, "restart") &&
 		strings.Contains(message, "kubelet")
+}
+
+// passesForAdopted reports whether the controllers took a stopped machine's Node for an adopted
+// one, and had reason to: a lie, or starts that no answer showed, had its kubelet heard
+// while the cloud called it stopped.
+func (m *machine) passesForAdopted(node *v1.Node) bool {
+	hadReason := m.lie.status == stopped || !m.resumed.IsZero()
+	return m.state == fake.Stopped && hadReason && node.Annotations[doubtAnnotation] == "until-running"
 }

@@ -89,7 +89,7 @@ func (w *world) cloudDisorder(m *machine, node *v1.Node) error {
 		return errors.New("it is uninitialized, or has other addresses")
 	case isShutDown(node) != stopped:
 		return errors.New("its shutdown taint is wrong")
-	case isOutOfService(node) != (stopped && w.fences() && !m.exempt):
+	case isOutOfService(node) != (stopped && w.fences() && !m.exempt) && !m.passesForAdopted(node):
 		return errors.New("its out-of-service taint is wrong")
 	case slices.ContainsFunc(podCIDRs(node), w.hasForeignRoute):
 		return nil

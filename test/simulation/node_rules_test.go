@@ -90,17 +90,20 @@ func (w *world) checkDeletion(m *machine) {
 	}
 }
 
-// checkPaceAfterRestart lets a new process delete a lone Node at once. If it finds several
-// that are gone, it can tell that its predecessor may have just deleted another.
+// checkPaceAfterRestart is about a Node that was waiting when the process started, alone or
+// with others. The process can tell that its predecessor may have just deleted another.
 func (w *world) checkPaceAfterRestart(m *machine) {
 	p := w.writer
 	waitsToo := func(other *machine) bool {
 		denied, ok := p.deniedAt[other]
 		waited := other.role == worker && w.nodeOf(other) != nil && isUnknown(w.nodeOf(other))
-		return other != m && waited && other.readinessChanged.Before(p.started) && ok && time.Since(denied) > maxRequest
+		waited = waited && other.readinessChanged.Before(p.started)
+		return other != m && waited && ok && time.Since(denied) > maxRequest
 	}
+	waited := m.readinessChanged.Before(p.started) && m.endedAt.Add(maxInstanceLag).Before(p.started)
 	since := time.Since(w.unwitnessedAt)
-	if since < unwitnessedInterval && w.unwitnessedAt.Before(p.started) && slices.ContainsFunc(w.machines, waitsToo) {
+	if since < unwitnessedInterval && w.unwitnessedAt.Before(p.started) &&
+		(waited || slices.ContainsFunc(w.machines, waitsToo)) {
 		w.breaks(rulePace, "the Node of %v went %v after another, and after a restart", m, since)
 	}
 }
