@@ -62,6 +62,7 @@ func cheapest(t trial, samples, steps int, step func()) {
 func TestCostOfAJoin(t *testing.T) {
 	forSizes(t, []int{500, 50_000}, func(t *testing.T, size int) {
 		compareIn(t, func(t trial, w *model.World) {
+			w.UnlimitedAPI = true
 			w.Flags.NodeStatusUpdateFrequency.Duration = never
 			w.Flags.NodeLifecycleController.NodeMonitorPeriod.Duration = never
 			w.Flags.NodeController.ConcurrentNodeStatusUpdates = 200 // So that the first refresh ends soon.

@@ -24,6 +24,7 @@ import (
 type heapRig struct {
 	*model.World
 	residents []*model.Node
+	beaten    time.Time
 	base      float64
 }
 
@@ -63,6 +64,13 @@ func (r *heapRig) beat() {
 	for _, n := range r.residents {
 		r.PostReady(n, v1.ConditionTrue)
 	}
+	r.beaten = time.Now()
+}
+
+func (r *heapRig) beatIfDue() {
+	if time.Since(r.beaten) > beatPeriod {
+		r.beat()
+	}
 }
 
 func (r *heapRig) heap() float64 {
@@ -85,11 +93,18 @@ func (r *heapRig) bytesPerNode() float64 {
 	return r.weigh()
 }
 
+// awaitEndOfRound returns once no addresses are being refreshed.
+func (r *heapRig) awaitEndOfRound() {
+	for refreshing := true; refreshing; refreshing = r.Cloud.TakeCalls().Descriptions > 0 {
+		time.Sleep(10 * time.Second)
+		r.beatIfDue()
+	}
+}
+
 func (r *heapRig) weigh() float64 { return (r.heap() - r.base) / float64(len(r.residents)) }
 
 // churn has Nodes with new names and CIDRs join, lose their machines and be deleted.
 func (r *heapRig) churn(count int) {
-	beaten := time.Now()
 	for wave := min(count, 1000); count > 0; count -= wave {
 		visitors := r.AddMany(wave, model.Spec{Uninitialized: true})
 		r.Await(model.Initialized, visitors...)
@@ -100,10 +115,7 @@ func (r *heapRig) churn(count int) {
 		}
 		r.Await(model.Deleted, visitors...)
 		r.Tidy()
-		if time.Since(beaten) > beatPeriod {
-			r.beat()
-			beaten = time.Now()
-		}
+		r.beatIfDue()
 	}
 	r.beat()
 }
@@ -120,10 +132,10 @@ func TestHeap(t *testing.T) {
 				if calls := w.Cloud.TakeCalls(); calls.Listings == 0 || calls.Writes+calls.Lookups > 0 {
 					t.Errorf("the calls were %+v, want those of a healthy cluster", calls)
 				}
-				for refreshing := true; refreshing; refreshing = w.Cloud.TakeCalls().Descriptions > 0 {
-					time.Sleep(10 * time.Second)
+				if size <= 5000 { // A round of 50,000 takes hours.
+					r.awaitEndOfRound()
+					t.report("bytes-per-node-between-rounds", r.weigh())
 				}
-				t.report("bytes-per-node-between-rounds", r.weigh())
 			})
 		})
 	})
