@@ -77,6 +77,8 @@ type Loop[K comparable] struct {
 // job is a key that has a plan, runs, or has failures to remember.
 type job[K comparable] struct {
 	key K
+	// canceled means that the outcome of the current run does not count.
+	canceled bool
 	// planned means that the key is to run at the given time and priority.
 	planned  bool
 	priority Priority
@@ -88,8 +90,6 @@ type job[K comparable] struct {
 	place    fair.Place
 	// interrupt is set while the job runs.
 	interrupt context.CancelFunc
-	// canceled means that the outcome of the current run does not count.
-	canceled bool
 }
 
 // New returns a loop, and starts nothing. Keys may be added before Run.
