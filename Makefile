@@ -6,40 +6,37 @@ LIBRARY := github.com/ccmkit/ccmkit
 
 # -cpu=1 keeps the race detector from crashing in virtual time: see docs/testing.md.
 # Vetting is left to `make vet`, which would analyze every dependency again.
-TESTFLAGS := -race -cpu=1 -vet=off -timeout=20m
-
-# The race detector shuffles goroutines, so under it a seed would not repeat. It also finds
-# a race inside stock's service controller, which the model runs.
-SEEDED := $(LIBRARY)/test/simulation $(LIBRARY)/test/model
-RACED = $(filter-out $(SEEDED),$(shell go list -C test ./...))
+TESTFLAGS := -cpu=1 -vet=off -timeout=20m
 
 # These lean most on k8s.io, so their tests run on both minors.
 NEAR_UPSTREAM := $(addprefix $(LIBRARY)/,ccm cloudprovider/upstream internal/informer internal/loop)
 
-# The tests in test/ build programs from files that the test cache does not track.
+# Kubernetes is compiled twice: the older minor with the race detector, and the newer without.
+# The detector would shuffle the simulation's goroutines, and finds a race in stock's service
+# controller. The programs that test/ builds from the library's module still have it.
+# The test cache does not track their files, hence -count=1.
 test: tools ## Run every test.
-	go test $(TESTFLAGS) ./...
-	go test -C test $(TESTFLAGS) -count=1 -p=3 -parallel=4 $(RACED) $(NEAR_UPSTREAM)
-	go test -C test $(filter-out -race,$(TESTFLAGS)) -count=1 $(SEEDED)
+	go test -race $(TESTFLAGS) ./...
+	go test -C test $(TESTFLAGS) -count=1 -p=4 -parallel=4 ./... $(NEAR_UPSTREAM)
 
 test-newest: ## Run all of the library's tests on the newest k8s.io minor.
-	go test -C test -cpu=1 -vet=off $$(go list ./...)
+	go test -C test $(TESTFLAGS) $$(go list ./...)
 
 tools: ## Install the pinned test servers and tools into .tools.
 	hack/install-tools.sh
 
-# Both checks use -race so that they share one build with the tests. They see the two modules
-# as one workspace, so that only one minor of Kubernetes is analyzed.
+# Both checks see the two modules as one workspace, so that only one minor of Kubernetes is analyzed.
 WORKSPACE := $(CURDIR)/.tools/go.work
 
 $(WORKSPACE): go.mod test/go.mod
 	mkdir -p $(@D) && rm -f $@ && GOWORK=$@ go work init . test
 
 vet: $(WORKSPACE) ## Type-check all code.
-	GOWORK=$(WORKSPACE) go vet -race ./... ./test/...
+	GOWORK=$(WORKSPACE) go vet ./... ./test/...
 
+# The linter's cache names files by their full path, so two checkouts cannot share it.
 lint: tools $(WORKSPACE) ## Run golangci-lint on all code, tests included.
-	GOWORK=$(WORKSPACE) GOFLAGS="$$(go env GOFLAGS) -race" .tools/env/bin/golangci-lint run ./... ./test/...
+	GOWORK=$(WORKSPACE) GOLANGCI_LINT_CACHE=$(CURDIR)/.tools/lint-cache .tools/env/bin/golangci-lint run ./... ./test/...
 
 .PHONY: api
 api: ## Record additions to the API, and rewrite docs/reference.md. It refuses a break.

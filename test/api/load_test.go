@@ -34,7 +34,7 @@ func load(t *testing.T) []*packages.Package {
 	t.Helper()
 	loaded.once.Do(func() {
 		loaded.packages, loaded.err = packages.Load(&packages.Config{
-			Mode: packages.LoadSyntax, Dir: process.Root(t), BuildFlags: process.BuildFlags(),
+			Mode: packages.LoadSyntax, Dir: process.Root(t), BuildFlags: process.LibraryFlags(t),
 		}, "./...")
 		if loaded.err == nil && packages.PrintErrors(loaded.packages) > 0 {
 			loaded.err = errors.New("the module does not compile")

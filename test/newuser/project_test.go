@@ -78,5 +78,5 @@ func (p project) get(url string) {
 // goBuild runs a go command that compiles, and lets it complete go.mod.
 func (p project) goBuild(command string, args ...string) string {
 	p.t.Helper()
-	return p.run(nil, "go", slices.Concat([]string{command, "-mod=mod", "-ldflags=-s -w"}, process.BuildFlags(), args)...)
+	return p.run(nil, "go", slices.Concat([]string{command, "-mod=mod", "-ldflags=-s -w"}, process.LibraryFlags(p.t), args)...)
 }

@@ -5,8 +5,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -36,31 +34,35 @@ func Tool(t testing.TB, name string) string {
 	return path
 }
 
-// BuildFlags returns the flags that make the go command share the test's own
-// build, which is -race or nothing.
-func BuildFlags() []string {
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return []string{"-race"}
+// LibraryFlags returns the build flags for code on the library's own dependencies.
+// A test gets the race detector, and so shares the build of the library's tests.
+func LibraryFlags(t testing.TB) []string {
+	if _, measuring := t.(*testing.B); measuring {
+		return nil
 	}
-	return nil
+	return []string{"-race"}
 }
 
 // built holds the binaries that this process has brought up to date.
 var built sync.Map
 
-// Example builds examples/name, as by [Build].
+// Example builds examples/name with [LibraryFlags], and returns its path.
 func Example(t testing.TB, name string) string {
 	t.Helper()
-	return Build(t, ".", "examples/"+name)
+	return build(t, ".", "examples/"+name, LibraryFlags(t))
 }
 
-// Build builds a command of the module in the given folder, with the race detector
-// if the test has it, and returns its path. The binary is kept, so that it is linked
-// once for all tests.
-func Build(t testing.TB, module, command string) string {
+// Build builds a command of the test module, and returns its path.
+func Build(t testing.TB, command string) string {
 	t.Helper()
-	dir := filepath.Join(Root(t), ".tools", "examples"+strings.Join(BuildFlags(), ""))
-	args := append([]string{"build", "-ldflags=-s -w"}, BuildFlags()...)
+	return build(t, "test", command, nil)
+}
+
+// build keeps the binary, so that it is linked once for all tests.
+func build(t testing.TB, module, command string, flags []string) string {
+	t.Helper()
+	dir := filepath.Join(Root(t), ".tools", "examples"+strings.Join(flags, ""))
+	args := append([]string{"build", "-ldflags=-s -w"}, flags...)
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		t.Fatal(err)
 	}
@@ -79,9 +81,9 @@ func Build(t testing.TB, module, command string) string {
 	if _, done := built.Load(path); done {
 		return path
 	}
-	build := exec.CommandContext(t.Context(), "go", append(args, "-o", path, "./"+command)...)
-	build.Dir = filepath.Join(Root(t), module)
-	if out, err := build.CombinedOutput(); err != nil {
+	cmd := exec.CommandContext(t.Context(), "go", append(args, "-o", path, "./"+command)...)
+	cmd.Dir = filepath.Join(Root(t), module)
+	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("build %s: %v\n%s", command, err, out)
 	}
 	built.Store(path, true)

@@ -52,7 +52,7 @@ func StartAWS(t testing.TB) *AWS {
 	return c
 }
 
-func manager(t testing.TB) string { return process.Build(t, "test", "vendors/awsmanager") }
+func manager(t testing.TB) string { return process.Build(t, "vendors/awsmanager") }
 
 // StartManager runs the manager without leader election, so stop the last one first.
 // Each controller has only Kubernetes' built-in role for its ServiceAccount.
