@@ -2,7 +2,7 @@
 # and test/, with its heavy dependencies, is on the newest.
 LIBRARY := github.com/ccmkit/ccmkit
 
-.PHONY: test test-newest tools vet lint
+.PHONY: test test-newest upgrade tools vet lint
 
 # -cpu=1 keeps the race detector from crashing in virtual time: see docs/testing.md.
 # Vetting is left to `make vet`, which would analyze every dependency again.
@@ -22,6 +22,9 @@ test: tools ## Run every test.
 test-newest: ## Run all of the library's tests on the newest k8s.io minor.
 	go test -C test $(TESTFLAGS) $$(go list ./...)
 
+upgrade: tools ## Build the first release's programs, and take over from its manager.
+	go test -C test $(TESTFLAGS) -count=1 -parallel=4 -tags=upgrade ./upgrade
+
 tools: ## Install the pinned test servers and tools into .tools.
 	hack/install-tools.sh
 
@@ -32,11 +35,11 @@ $(WORKSPACE): go.mod test/go.mod
 	mkdir -p $(@D) && rm -f $@ && GOWORK=$@ go work init . test
 
 vet: $(WORKSPACE) ## Type-check all code.
-	GOWORK=$(WORKSPACE) go vet ./... ./test/...
+	GOWORK=$(WORKSPACE) go vet -tags=upgrade ./... ./test/...
 
 # The linter's cache names files by their full path, so two checkouts cannot share it.
 lint: tools $(WORKSPACE) ## Run golangci-lint on all code, tests included.
-	GOWORK=$(WORKSPACE) GOLANGCI_LINT_CACHE=$(CURDIR)/.tools/lint-cache .tools/env/bin/golangci-lint run ./... ./test/...
+	GOWORK=$(WORKSPACE) GOLANGCI_LINT_CACHE=$(CURDIR)/.tools/lint-cache .tools/env/bin/golangci-lint run --build-tags=upgrade ./... ./test/...
 
 .PHONY: api
 api: ## Record additions to the API, and rewrite docs/reference.md. It refuses a break.

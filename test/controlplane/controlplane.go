@@ -28,6 +28,8 @@ type Plane struct {
 	Client kubernetes.Interface
 	// Kubeconfig is the path of an administrator's kubeconfig.
 	Kubeconfig string
+	// Manager, if set, is the program that StartManager runs in place of the example.
+	Manager string
 
 	servers *envtest.ControlPlane
 }

@@ -54,7 +54,11 @@ func (p *Plane) StartManager(t testing.TB, env []string, flags ...string) *proce
 func (p *Plane) StartDeployedManager(t testing.TB, env []string, flags ...string) *process.Process {
 	t.Helper()
 	_, kubeconfig := p.User(t, "system:serviceaccount:kube-system:ccmkit", "system:serviceaccounts")
-	return process.Start(t, env, process.Example(t, "cloud-controller-manager"), append([]string{
+	program := p.Manager
+	if program == "" {
+		program = process.Example(t, "cloud-controller-manager")
+	}
+	return process.Start(t, env, program, append([]string{
 		"--kubeconfig=" + kubeconfig, "--leader-elect=false", "--secure-port=0", "--bind-address=127.0.0.1",
 	}, flags...)...)
 }

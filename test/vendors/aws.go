@@ -58,12 +58,7 @@ func manager(t testing.TB) string { return process.Build(t, "vendors/awsmanager"
 // Each controller has only Kubernetes' built-in role for its ServiceAccount.
 func (c *AWS) StartManager(t testing.TB, mode Mode, flags ...string) *process.Process {
 	t.Helper()
-	env := append(c.Moto.Env(), "SWITCH="+string(mode))
-	if mode == Stock {
-		// Stock's service controller has a data race of its own, which must not fail our tests.
-		env = append(env, "GORACE=exitcode=0 log_path="+filepath.Join(t.TempDir(), "races"))
-	}
-	return process.Start(t, env, manager(t), append([]string{
+	return process.Start(t, append(c.Moto.Env(), "SWITCH="+string(mode)), manager(t), append([]string{
 		"--kubeconfig=" + c.Plane.Kubeconfig, "--use-service-account-credentials", "--leader-elect=false", "--secure-port=0",
 		"--cloud-provider=aws", "--cloud-config=" + c.config, "--cluster-cidr=10.244.0.0/16",
 	}, flags...)...)
