@@ -1,6 +1,7 @@
 package providertest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,7 +40,13 @@ func (s *suite) try(ctx context.Context, p probe, situation string, kind error) 
 	if whole, ok := errors.AsType[*callError](err); ok {
 		err = whole.cause
 	}
-	s.seen.refusal(kind, err)
+	// A call that ran out of time did not pass the refusal on.
+	if kind != nil && err != nil && cloudprovider.KindOf(err) == nil && ctx.Err() == nil {
+		s.seen.kindless = cmp.Or(s.seen.kindless, err)
+		if s.ErrorsLackKinds {
+			s.note("Some errors had no kind, which Harness.ErrorsLackKinds excuses.")
+		}
+	}
 	switch got := cloudprovider.KindOf(err); {
 	case err == nil && lie != "":
 		if p.ofBalancer {
@@ -51,7 +58,11 @@ func (s *suite) try(ctx context.Context, p probe, situation string, kind error) 
 	case kind == nil && got != nil:
 		return fmt.Errorf("%s returns the kind %q when %s: %w; give it no kind, since the outcome is unknown", p.method, got.Error(), situation, err)
 	case kind != nil && !s.hasKind(err, kind):
-		return fmt.Errorf("%s does not return the kind %q when %s: %w; give it that kind with cloudprovider.WithKind", p.method, kind.Error(), situation, err)
+		remedy := "give it that kind with cloudprovider.WithKind"
+		if s.origin != nil {
+			remedy = "give it that kind in upstream.Options.Classify, or set Harness.ErrorsLackKinds"
+		}
+		return fmt.Errorf("%s does not return the kind %q when %s: %w; %s", p.method, kind.Error(), situation, err, remedy)
 	}
 	return nil
 }

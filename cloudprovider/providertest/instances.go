@@ -130,8 +130,12 @@ func (s *suite) mayRunAgain(ctx context.Context, name string, act func(context.C
 	if err != nil || status.State == cloudprovider.InstancePresent || status.State == cloudprovider.InstanceStopped && status.MayResume {
 		return err
 	}
-	return fmt.Errorf("after %s, LookupInstances says that %s is %v, which lets its disks be taken away; report InstancePresent, or InstanceStopped with MayResume",
-		name, m.Name, status.State)
+	remedy := "report InstancePresent, or InstanceStopped with MayResume"
+	if s.origin != nil && s.origin.TrustShutdown && status.State == cloudprovider.InstanceStopped {
+		remedy = "unset TrustShutdown, or set MayResume in Refine"
+	}
+	return fmt.Errorf("after %s, LookupInstances says that %s is %v, which lets its disks be taken away; %s",
+		name, m.Name, status.State, remedy)
 }
 
 func (s *suite) terminatedIsGone(ctx context.Context) error {

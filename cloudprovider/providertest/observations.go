@@ -3,15 +3,12 @@ package providertest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"strings"
 	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
 // observations are what the checks learn about a provider, on which the advice rests.
@@ -21,15 +18,15 @@ type observations struct {
 	launchLag, terminationLag time.Duration
 	// cachedReads are the methods whose lag has been traced to a cache.
 	cachedReads sets.Set[string]
+	// kindless is an error of throttling or denial that came with no kind.
+	kindless error
 
 	// mu guards the rest, which calls that run at once may write.
 	mu sync.Mutex
 	// schemes are those of the provider IDs whose machines the provider found.
 	schemes sets.Set[string]
 	// shutdownDoubt and balancerDoubt are the first reasons not to rely on those calls.
-	shutdownDoubt, balancerDoubt string
-	// kindless is an error of throttling or denial that came with no kind.
-	kindless                      error
+	shutdownDoubt, balancerDoubt  string
 	slowestRoute, slowestBalancer time.Duration
 }
 
@@ -58,16 +55,6 @@ func (o *observations) doubtBalancers(reason string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.balancerDoubt = cmp.Or(o.balancerDoubt, reason)
-}
-
-// refusal records the provider's error for the cloud's refusal of a kind.
-func (o *observations) refusal(kind, err error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	// A call that ran out of time did not pass the refusal on.
-	if kind != nil && o.kindless == nil && cloudprovider.KindOf(err) == nil && !errors.Is(err, context.DeadlineExceeded) {
-		o.kindless = err
-	}
 }
 
 // timeCall raises slowest, which is one of the fields, to the time since start.

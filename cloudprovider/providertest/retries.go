@@ -75,7 +75,11 @@ func (s *suite) isNotRepeated(ctx context.Context, p probe) (judged bool, _ erro
 			return false, nil
 		}
 		if r.took >= s.Patience {
-			return true, fmt.Errorf("on %s, %s went on for %v; %s", r.answer, p.method, s.Patience, doNotRetry)
+			sign := fmt.Sprint("went on for ", s.Patience)
+			if sent := r.totalRequests(); sent > 1 {
+				sign += fmt.Sprintf(", and sent %d requests", sent)
+			}
+			return true, fmt.Errorf("on %s, %s %s; %s", r.answer, p.method, sign, doNotRetry)
 		}
 	}
 	t := trial{suite: s, probe: p, denial: refusals[0].cost, success: s.measure(ctx, p)}

@@ -173,6 +173,15 @@ func TestAStaleAnswerThatFencesIsABreach(t *testing.T) {
 	wantFailure(t, refined, start, "clear MayResume in Refine only on a fresh answer")
 }
 
+func TestAnUpstreamProviderIsGivenRemediesThatItHas(t *testing.T) {
+	hasty := vendor{opts: upstream.Options{TrustShutdown: true}, alsoDown: []string{"stopping"}}
+	wantFailure(t, hasty, "a stopping machine may still write", "unset TrustShutdown")
+	kindless := vendor{base: flawed{err: withoutKind}}
+	wantFailure(t, kindless, "a denial has its kind", "or set Harness.ErrorsLackKinds")
+	report, _ := check(t, kindless, func(h *providertest.Harness) { h.ErrorsLackKinds = true })
+	wantInReport(t, report, "ok    a denial has its kind\n        Some errors had no kind")
+}
+
 func TestAnUpstreamProvidersRetriesAreFoundInEachMethod(t *testing.T) {
 	sdk := retrying(cp.ErrThrottled, 6, time.Second)
 	wantFailure(t, vendor{shutdown: sdk}, notRepeated, "InstanceShutdown took 5s", uncounted)
