@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	k8scloud "k8s.io/cloud-provider"
@@ -41,26 +40,28 @@ func ExampleCheck() {
 func ExampleCheck_upstream() {
 	cloud := fake.NewCloud(fake.CloudOptions{})
 	vendor := struct{ k8scloud.Interface }{upstream.To(cloud)} // Yours, after Initialize.
+	launch := func(context.Context) (*v1.Node, error) { return cloud.AddInstance(fake.Instance{}).Node(), nil }
+	terminate := func(_ context.Context, node *v1.Node) error {
+		cloud.SetState(node.Spec.ProviderID, fake.Terminated)
+		return nil
+	}
 
 	var report strings.Builder // In a test, use t.Output().
-	_ = providertest.Check(context.Background(), upstream.From(vendor, upstream.Options{LoadBalancers: true}), providertest.Harness{
-		Launch: func(context.Context) (*v1.Node, error) {
-			return cloud.AddInstance(fake.Instance{}).Node(), nil
-		},
-		Terminate: func(_ context.Context, node *v1.Node) error {
-			cloud.SetState(node.Name, fake.Terminated)
-			return nil
-		},
+	provider := upstream.From(vendor, upstream.Options{LoadBalancers: true})
+	err := providertest.Check(context.Background(), provider, providertest.Harness{
+		Launch:          launch,
+		Terminate:       terminate,
 		ErrorsLackKinds: true,
-		Patience:        100 * time.Millisecond,
 		Report:          &report,
 	})
+	fmt.Println(err)
 	for line := range strings.Lines(report.String()) {
 		if strings.Contains(line, "TrustShutdown") || strings.Contains(line, "LoadBalancers:") {
 			fmt.Println(strings.TrimSpace(line))
 		}
 	}
 	// Output:
+	// <nil>
 	// // Leave Upstream.TrustShutdown off, since it was not shown to be safe:
 	// LoadBalancers: true,
 }
