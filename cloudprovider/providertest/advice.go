@@ -70,10 +70,14 @@ func (s *suite) adviseShutdown() []string {
 	if s.seen.shutdownDoubt != "" {
 		return []string{comment("Leave Upstream.TrustShutdown off: %s.", s.seen.shutdownDoubt)}
 	}
-	if reasons := s.unproven(ruleStopped, ruleStopping, ruleSuspended, ruleStopShows, ruleStartShows, ruleStoppedNotCached); len(reasons) > 0 {
-		return append([]string{comment("Leave Upstream.TrustShutdown off, since it was not shown to be safe:")}, reasons...)
+	rules := []string{ruleStopped, ruleStopping, ruleSuspended, ruleStopShows, ruleStartShows, ruleStoppedNotCached}
+	if reasons := s.unproven(rules...); len(reasons) > 0 {
+		return append([]string{comment("Leave Upstream.TrustShutdown off, since it was not shown to be safe:")},
+			reasons...)
 	}
-	return []string{comment("InstanceShutdown is fresh, and true only for a machine that has stopped."), "TrustShutdown: true,"}
+	return []string{
+		comment("InstanceShutdown is fresh, and true only for a machine that has stopped."), "TrustShutdown: true,",
+	}
 }
 
 // adviseHooks can only comment, since the hooks are the user's code.
@@ -94,7 +98,8 @@ func (s *suite) adviseHooks() (lines []string) {
 		return lines
 	}
 	if reasons := s.unproven(rulesOf(powerChecks())...); len(reasons) > 0 {
-		return slices.Concat(lines, []string{comment("Leave Upstream.Power out, since it was not shown to be safe:")}, reasons)
+		return slices.Concat(lines, []string{comment("Leave Upstream.Power out, since it was not shown to be safe:")},
+			reasons)
 	}
 	return append(lines, comment("Keep your Upstream.Power."))
 }
@@ -124,7 +129,9 @@ func (s *suite) adviseSchemes(name string) []string {
 func (s *suite) adviseBalancers() []string {
 	switch {
 	case !s.origin.LoadBalancers:
-		return []string{comment("LoadBalancers was not tried. To try it, set upstream.Options.LoadBalancers for this run.")}
+		return []string{
+			comment("LoadBalancers was not tried. To try it, set upstream.Options.LoadBalancers for this run."),
+		}
 	case s.caps.LoadBalancers == nil:
 		return nil
 	case s.seen.balancerDoubt != "":
@@ -150,11 +157,14 @@ func (s *suite) adviseRoutes() []string {
 
 func (s *suite) adviseDelays() []string {
 	if reasons := s.unproven(ruleExistenceShows); len(reasons) > 0 {
-		return append([]string{comment("ConfirmAfter and MinNodeAge must be above the lag of lookups, which is not known:")}, reasons...)
+		return append([]string{
+			comment("ConfirmAfter and MinNodeAge must be above the lag of lookups, which is not known:"),
+		}, reasons...)
 	}
 	lag := max(s.seen.launchLag, s.seen.terminationLag)
 	return slices.Concat(
-		raised("ConfirmAfter", defaultConfirmAfter, lag, "Lookups lagged by %v, and the two answers that delete a Node must be independent."),
+		raised("ConfirmAfter", defaultConfirmAfter, lag,
+			"Lookups lagged by %v, and the two answers that delete a Node must be independent."),
 		raised("MinNodeAge", defaultMinNodeAge, s.seen.launchLag, "A new machine was not found for %v."),
 	)
 }
@@ -162,7 +172,8 @@ func (s *suite) adviseDelays() []string {
 func (s *suite) adviseTimeouts() []string {
 	return slices.Concat(
 		raised("CallTimeout", defaultCallTimeout, s.seen.slowestRoute, "Creating a route took %v."),
-		raised("LoadBalancerTimeout", defaultBalancerTimeout, s.seen.slowestBalancer, "A call about a load balancer took %v."),
+		raised("LoadBalancerTimeout", defaultBalancerTimeout, s.seen.slowestBalancer,
+			"A call about a load balancer took %v."),
 	)
 }
 

@@ -134,21 +134,29 @@ func lookupFlaws() []flaw {
 		{running, "find a machine by its Node's provider ID", calling("running", gone)},
 		{running, "changed its request", flawed{nodes: func(nodes []*v1.Node) { nodes[0].Labels = nil }}},
 		{running, "panic: oops; return an error instead", flawed{nodes: func([]*v1.Node) { panic("oops") }}},
-		{"a stopped machine is not gone", "is Gone, want Stopped; a machine that is powered off still exists", calling("stopped", gone)},
+		{"a stopped machine is not gone", "is Gone, want Stopped; a machine that is powered off still exists",
+			calling("stopped", gone)},
 		{"a stopping machine may still write", "after BeginStop, LookupInstances says", calling("stopping", stopped)},
 		{"a suspended machine may resume", "or InstanceStopped with MayResume", calling("suspended", stopped)},
 		{"a terminated machine is gone", "even while the cloud still lists it", calling("terminated", stopped)},
-		{separate, "never existed is Terminated", calling("not found", cp.InstanceStatus{State: cp.InstanceGone, Terminated: true})},
+		{separate, "never existed is Terminated",
+			calling("not found", cp.InstanceStatus{State: cp.InstanceGone, Terminated: true})},
 		{separate, "report InstanceForeign, or set MayBeForeign", calling("Foreign", gone)},
-		{separate, "answer in the request's order", flawed{statuses: func(s []cp.InstanceStatus, err error) ([]cp.InstanceStatus, error) {
-			slices.Reverse(s)
-			return s, err
+		{separate, "answer in the request's order",
+			flawed{statuses: func(s []cp.InstanceStatus, err error) ([]cp.InstanceStatus, error) {
+				slices.Reverse(s)
+				return s, err
+			}}},
+		{separate, "gave 4 answers about 5 Nodes",
+			flawed{statuses: func(s []cp.InstanceStatus, err error) ([]cp.InstanceStatus, error) {
+				return slices.DeleteFunc(s, func(s cp.InstanceStatus) bool { return s.Detail == "not found" }), err
+			}}},
+		{usable, "has no addresses", flawed{metadata: func(_ cp.LookupMetadataRequest, m *cp.InstanceMetadata) {
+			m.Addresses = nil
 		}}},
-		{separate, "gave 4 answers about 5 Nodes", flawed{statuses: func(s []cp.InstanceStatus, err error) ([]cp.InstanceStatus, error) {
-			return slices.DeleteFunc(s, func(s cp.InstanceStatus) bool { return s.Detail == "not found" }), err
+		{usable, "would refuse the labels", flawed{metadata: func(_ cp.LookupMetadataRequest, m *cp.InstanceMetadata) {
+			m.Zone = "zones/a"
 		}}},
-		{usable, "has no addresses", flawed{metadata: func(_ cp.LookupMetadataRequest, m *cp.InstanceMetadata) { m.Addresses = nil }}},
-		{usable, "would refuse the labels", flawed{metadata: func(_ cp.LookupMetadataRequest, m *cp.InstanceMetadata) { m.Zone = "zones/a" }}},
 		{usable, "in the same order", flawed{metadata: func(req cp.LookupMetadataRequest, m *cp.InstanceMetadata) {
 			if req.AddressesOnly {
 				slices.Reverse(m.Addresses)
@@ -171,28 +179,44 @@ func routeFlaws() []flaw {
 		return func() {}
 	}}
 	return []flaw{
-		{roundTrip, "list every page and IP family", listing(func(r *cp.Route) bool { return r.Destination.Addr().Is4() })},
-		{roundTrip, "list the target's provider ID or Node name", listing(func(r *cp.Route) bool { r.Target = cp.RouteTarget{}; return true })},
-		{roundTrip, "put all that a delete needs into the handle", listing(func(r *cp.Route) bool { r.Handle = cp.RouteName("x"); return true })},
+		{roundTrip, "list every page and IP family", listing(func(r *cp.Route) bool {
+			return r.Destination.Addr().Is4()
+		})},
+		{roundTrip, "list the target's provider ID or Node name", listing(func(r *cp.Route) bool {
+			r.Target = cp.RouteTarget{}
+			return true
+		})},
+		{roundTrip, "put all that a delete needs into the handle", listing(func(r *cp.Route) bool {
+			r.Handle = cp.RouteName("x")
+			return true
+		})},
 		{roundTrip, "for a route that is gone, return nil or ErrNotFound", flawed{deleted: withoutKind}},
-		{"a route can be deleted as it was created", "describe the route as a listing would", flawed{created: func(r cp.Route, err error) (cp.Route, error) {
-			return cp.Route{Handle: r.Handle}, err
-		}}},
-		{"a Node with no provider ID can be routed", "find a target that has no provider ID", flawed{create: func(_ *fake.Cloud, req *cp.CreateRouteRequest) func() {
-			req.Target.NodeName = ""
-			return func() {}
-		}}},
-		{"creating a route twice is harmless", "for a route that exists, return nil or ErrAlreadyExists", flawed{err: withoutKind}},
-		{"a taken destination is no false success", "return ErrAlreadyExists if another target has the destination", takenIsSuccess},
+		{"a route can be deleted as it was created", "describe the route as a listing would",
+			flawed{created: func(r cp.Route, err error) (cp.Route, error) {
+				return cp.Route{Handle: r.Handle}, err
+			}}},
+		{"a Node with no provider ID can be routed", "find a target that has no provider ID",
+			flawed{create: func(_ *fake.Cloud, req *cp.CreateRouteRequest) func() {
+				req.Target.NodeName = ""
+				return func() {}
+			}}},
+		{"creating a route twice is harmless", "for a route that exists, return nil or ErrAlreadyExists",
+			flawed{err: withoutKind}},
+		{"a taken destination is no false success", "return ErrAlreadyExists if another target has the destination",
+			takenIsSuccess},
 		{"a route is kept on request", "CreateRoute with KeepExisting succeeded", deletesFirst},
 		{"a route is not given up for a machine that is gone", "is not listed", deletesFirst},
-		{"a route is not given up for a machine that is gone", "check the target before the destination", flawed{created: func(r cp.Route, err error) (cp.Route, error) {
-			return r, cp.WithKind(err, cp.ErrAlreadyExists)
-		}}},
-		{"a unique handle deletes no later route", "whose UniqueHandle was set", flawed{delete: func(cloud *fake.Cloud, r cp.Route) {
-			cloud.RemoveRoutes(r.Destination)
-		}}},
-		{"a route outlives its machine", "or it is never deleted", listing(func(r *cp.Route) bool { return !r.Blackhole })},
+		{"a route is not given up for a machine that is gone", "check the target before the destination",
+			flawed{created: func(r cp.Route, err error) (cp.Route, error) {
+				return r, cp.WithKind(err, cp.ErrAlreadyExists)
+			}}},
+		{"a unique handle deletes no later route", "whose UniqueHandle was set",
+			flawed{delete: func(cloud *fake.Cloud, r cp.Route) {
+				cloud.RemoveRoutes(r.Destination)
+			}}},
+		{"a route outlives its machine", "or it is never deleted", listing(func(r *cp.Route) bool {
+			return !r.Blackhole
+		})},
 		{"calls may run at once", "of which none may undo another", flawed{create: rewriteTable}},
 	}
 }
@@ -206,15 +230,20 @@ func failureFlaws() []flaw {
 		return s, nil
 	}}
 	return []flaw{
-		{cancelled, "ListRoutes leaves out a route that exists", flawed{listed: func(r []cp.Route, _ error) ([]cp.Route, error) { return r, nil }}},
-		{"a call returns when its context ends", "LookupInstances was still running 30s after its deadline", flawed{ctx: context.WithoutCancel}},
+		{cancelled, "ListRoutes leaves out a route that exists",
+			flawed{listed: func(r []cp.Route, _ error) ([]cp.Route, error) { return r, nil }}},
+		{"a call returns when its context ends", "LookupInstances was still running 30s after its deadline",
+			flawed{ctx: context.WithoutCancel}},
 		{throttled, "says that a running machine is Gone although the cloud refuses it", errorIsGone},
-		{throttled, "DeleteRoute reports success although the cloud refuses it", flawed{deleted: func(error) error { return nil }}},
+		{throttled, "DeleteRoute reports success although the cloud refuses it", flawed{deleted: func(error) error {
+			return nil
+		}}},
 		{throttled, `does not return the kind "throttled"`, flawed{err: withoutKind}},
 		{"a denial has its kind", `does not return the kind "denied"`, flawed{err: withoutKind}},
-		{"an internal error has no kind", "give it no kind, since the outcome is unknown", flawed{deleted: func(err error) error {
-			return cp.WithKind(err, cp.ErrNotFound)
-		}}},
+		{"an internal error has no kind", "give it no kind, since the outcome is unknown",
+			flawed{deleted: func(err error) error {
+				return cp.WithKind(err, cp.ErrNotFound)
+			}}},
 	}
 }
 

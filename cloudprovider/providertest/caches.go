@@ -110,7 +110,8 @@ func (s *suite) stoppedIsNotCached(ctx context.Context) error {
 	// A count cannot tell which answer was given.
 	if status, _ := s.lookupInstance(ctx, m.Node); cached && allowsFencing(status) {
 		return fmt.Errorf("LookupInstances says without the cloud that %s is stopped; "+
-			"ask each time or set MayResume, or the disks of a machine that has started again can be taken away", m.Name)
+			"ask each time or set MayResume, or the disks of a machine that has started again can be taken away",
+			m.Name)
 	}
 	return err
 }

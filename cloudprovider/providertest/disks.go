@@ -52,10 +52,12 @@ func (s *suite) heldDiskStays(ctx context.Context) error {
 		return wrongKind("AttachDisk of a disk that the instance holds", err, "ErrInUse")
 	}
 	if err := s.detachDisk(ctx, rival); err != nil && !s.hasKind(err, cloudprovider.ErrNotFound) {
-		return fmt.Errorf("DetachDisk from an instance that does not hold the disk failed: %w; return nil or ErrNotFound", err)
+		return fmt.Errorf("DetachDisk from an instance that does not hold the disk failed: %w; "+
+			"return nil or ErrNotFound", err)
 	}
 	if _, err := s.awaitAttached(ctx, held); err != nil {
-		return fmt.Errorf("a call that named another instance disturbed the holder (%w); always tell the cloud the instance", err)
+		return fmt.Errorf("a call that named another instance disturbed the holder (%w); "+
+			"always tell the cloud the instance", err)
 	}
 	return nil
 }
@@ -111,7 +113,8 @@ func (s *suite) mixedDiskLookup(ctx context.Context) error {
 			return err
 		}
 		if got := describeDisks(report.Disks); !slices.Equal(got, want) {
-			return fmt.Errorf("LookupDisks calls disks that are %q %q; answer for each in order, and let no missing disk fail the others", want, got)
+			return fmt.Errorf("LookupDisks calls disks that are %q %q; "+
+				"answer for each in order, and let no missing disk fail the others", want, got)
 		}
 		return nil
 	})
@@ -126,7 +129,8 @@ func (s *suite) mixedDiskLookup(ctx context.Context) error {
 		return fmt.Errorf("DetachDisk of a deleted disk failed: %w; return nil or ErrNotFound", err)
 	}
 	if report, err := s.lookupDisks(ctx, cloudprovider.LookupDisksRequest{}); err != nil {
-		return fmt.Errorf("a lookup of nothing returned %v and %w; return an empty report, or grant what ErrDenied names", report, err)
+		return fmt.Errorf("a lookup of nothing returned %v and %w; "+
+			"return an empty report, or grant what ErrDenied names", report, err)
 	}
 	return nil
 }
@@ -206,9 +210,12 @@ func (s *suite) diskProbes(ctx context.Context) ([]probe, error) {
 	return []probe{
 		readProbe("LookupDisks", func(ctx context.Context) (string, error) {
 			disk, instance, err := s.lookupPair(ctx, held)
-			return lieIf(len(disk.Attachments) == 0 || instance.Status.State != cloudprovider.InstancePresent, "does not show an attachment that exists"), err
+			return lieIf(len(disk.Attachments) == 0 || instance.Status.State != cloudprovider.InstancePresent,
+				"does not show an attachment that exists"), err
 		}),
-		writeProbe("AttachDisk", func(ctx context.Context) error { return s.caps.Disks.AttachDisk(ctx, req) }, func() error {
+		writeProbe("AttachDisk", func(ctx context.Context) error {
+			return s.caps.Disks.AttachDisk(ctx, req)
+		}, func() error {
 			_, err := s.awaitAttached(ctx, free)
 			return err
 		}),

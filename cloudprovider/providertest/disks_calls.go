@@ -61,7 +61,9 @@ func (s *suite) attachedPair(ctx context.Context) (p diskPair, err error) {
 }
 
 // lookupDisks makes a lookup, and checks what every lookup must keep to.
-func (s *suite) lookupDisks(ctx context.Context, req cloudprovider.LookupDisksRequest) (cloudprovider.DiskReport, error) {
+func (s *suite) lookupDisks(
+	ctx context.Context, req cloudprovider.LookupDisksRequest,
+) (cloudprovider.DiskReport, error) {
 	sent := cloudprovider.LookupDisksRequest{Disks: slices.Clone(req.Disks), Instances: slices.Clone(req.Instances)}
 	report, err := s.caps.Disks.LookupDisks(ctx, sent)
 	switch {
@@ -70,13 +72,16 @@ func (s *suite) lookupDisks(ctx context.Context, req cloudprovider.LookupDisksRe
 	case err != nil:
 		err = fmt.Errorf("LookupDisks failed: %w", err)
 	case len(report.Disks) != len(req.Disks) || len(report.Instances) != len(req.Instances):
-		err = fmt.Errorf("LookupDisks gave %d and %d answers about %d disks and %d instances; give one for each, in the request's order",
+		err = fmt.Errorf("LookupDisks gave %d and %d answers about %d disks and %d instances; "+
+			"give one for each, in the request's order",
 			len(report.Disks), len(report.Instances), len(req.Disks), len(req.Instances))
 	}
 	return report, err
 }
 
-func (s *suite) lookupPair(ctx context.Context, p diskPair) (cloudprovider.DiskStatus, cloudprovider.InstanceDisks, error) {
+func (s *suite) lookupPair(
+	ctx context.Context, p diskPair,
+) (cloudprovider.DiskStatus, cloudprovider.InstanceDisks, error) {
 	report, err := s.lookupDisks(ctx, cloudprovider.LookupDisksRequest{
 		Disks: []cloudprovider.DiskID{p.disk.id}, Instances: []cloudprovider.InstanceID{p.instance()},
 	})
@@ -93,10 +98,13 @@ func (s *suite) attachRequest(ctx context.Context, p diskPair, device string) (c
 	err := s.eventually(ctx, func() error {
 		_, instance, err := s.lookupPair(ctx, p)
 		if err == nil && instance.Status.State != cloudprovider.InstancePresent {
-			return fmt.Errorf("LookupDisks says that the running machine %s is %v; accept a provider ID, and fill in Status", p.instance(), instance.Status.State)
+			return fmt.Errorf("LookupDisks says that the running machine %s is %v; "+
+				"accept a provider ID, and fill in Status", p.instance(), instance.Status.State)
 		}
 		for _, name := range instance.DeviceNames {
-			if !slices.ContainsFunc(instance.Attachments, func(at cloudprovider.Attachment) bool { return at.Device == name }) {
+			if !slices.ContainsFunc(instance.Attachments, func(at cloudprovider.Attachment) bool {
+				return at.Device == name
+			}) {
 				req.Device = cmp.Or(req.Device, name)
 			}
 		}
@@ -127,7 +135,8 @@ func (s *suite) attachAndAwait(ctx context.Context, p diskPair) error {
 	}
 	attached, err := s.awaitAttached(ctx, p)
 	if err == nil && req.Device != "" && attached.Device != req.Device {
-		return fmt.Errorf("a disk attached as %q is shown as %q; spell Device as in DeviceNames", req.Device, attached.Device)
+		return fmt.Errorf("a disk attached as %q is shown as %q; spell Device as in DeviceNames",
+			req.Device, attached.Device)
 	}
 	return err
 }
@@ -150,11 +159,14 @@ func (s *suite) awaitAttached(ctx context.Context, p diskPair) (found cloudprovi
 			return at.Disk == disk.ID && at.Instance == instance.ID && at.State == cloudprovider.AttachmentAttached
 		}
 		if len(disk.Attachments) != 1 || !attached(disk.Attachments[0]) {
-			return fmt.Errorf("disk %q, attached to %q, shows %+v; list one attachment, Attached, spelled as the two answers' IDs", disk.ID, instance.ID, disk.Attachments)
+			return fmt.Errorf("disk %q, attached to %q, shows %+v; "+
+				"list one attachment, Attached, spelled as the two answers' IDs", disk.ID, instance.ID,
+				disk.Attachments)
 		}
 		i := slices.IndexFunc(instance.Attachments, attached)
 		if i < 0 {
-			return fmt.Errorf("instance %q, which holds %q, shows %+v; list the attachment on the instance's side too", instance.ID, disk.ID, instance.Attachments)
+			return fmt.Errorf("instance %q, which holds %q, shows %+v; list the attachment on the instance's side too",
+				instance.ID, disk.ID, instance.Attachments)
 		}
 		found = disk.Attachments[0]
 		found.Device = cmp.Or(found.Device, instance.Attachments[i].Device)
@@ -166,9 +178,12 @@ func (s *suite) awaitAttached(ctx context.Context, p diskPair) (found cloudprovi
 func (s *suite) awaitDetached(ctx context.Context, p diskPair) error {
 	return s.eventually(ctx, func() error {
 		disk, instance, err := s.lookupPair(ctx, p)
-		claimed := slices.ContainsFunc(instance.Attachments, func(at cloudprovider.Attachment) bool { return at.Disk == disk.ID })
+		claimed := slices.ContainsFunc(instance.Attachments, func(at cloudprovider.Attachment) bool {
+			return at.Disk == disk.ID
+		})
 		if err == nil && (disk.NotFound || len(disk.Attachments) > 0 || claimed) {
-			return fmt.Errorf("a detached disk shows as %+v, and its instance has %+v; list the disk, and no attachment that has ended", disk, instance.Attachments)
+			return fmt.Errorf("a detached disk shows as %+v, and its instance has %+v; "+
+				"list the disk, and no attachment that has ended", disk, instance.Attachments)
 		}
 		return err
 	})

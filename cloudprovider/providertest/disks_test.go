@@ -64,8 +64,11 @@ func diskFlaws() []flaw {
 	const each, throttled = "a lookup of disks answers for each", "throttling has its kind"
 	return []flaw{
 		{bothSides, "spelled as the two answers' IDs", flawedDisks{disk: func(d *cp.DiskStatus) { d.ID = "" }}},
-		{bothSides, "on the instance's side too", flawedDisks{instance: func(i *cp.InstanceDisks) { i.Attachments = nil }}},
-		{held, "AttachDisk of another instance's disk returned success", flawedDisks{beforeWrite: freeBefore(fake.AttachDisk)}},
+		{bothSides, "on the instance's side too", flawedDisks{instance: func(i *cp.InstanceDisks) {
+			i.Attachments = nil
+		}}},
+		{held, "AttachDisk of another instance's disk returned success",
+			flawedDisks{beforeWrite: freeBefore(fake.AttachDisk)}},
 		{held, "always tell the cloud the instance", flawedDisks{beforeWrite: freeBefore(fake.DetachDisk)}},
 		{"a device holds one disk", "return ErrAlreadyExists", flawedDisks{writeErr: withoutKind}},
 		{each, "let no missing disk fail the others", flawedDisks{disk: func(d *cp.DiskStatus) { d.NotFound = false }}},
@@ -73,20 +76,23 @@ func diskFlaws() []flaw {
 			slices.Reverse(r.Disks)
 			return r, err
 		}}},
-		{"a stopped machine's disk can be detached", "on the instance's side too", flawedDisks{instance: func(i *cp.InstanceDisks) {
-			if i.Status.State == cp.InstanceStopped {
-				i.Attachments = nil
-			}
-		}}},
-		{"a terminated machine holds no disk", "says that a terminated machine is Present", flawedDisks{instance: func(i *cp.InstanceDisks) {
-			i.Status.State = cp.InstancePresent
-		}}},
+		{"a stopped machine's disk can be detached", "on the instance's side too",
+			flawedDisks{instance: func(i *cp.InstanceDisks) {
+				if i.Status.State == cp.InstanceStopped {
+					i.Attachments = nil
+				}
+			}}},
+		{"a terminated machine holds no disk", "says that a terminated machine is Present",
+			flawedDisks{instance: func(i *cp.InstanceDisks) {
+				i.Status.State = cp.InstancePresent
+			}}},
 		{throttled, "DetachDisk reports success although", flawedDisks{writeErr: func(error) error { return nil }}},
-		{throttled, "LookupDisks does not show an attachment that exists", flawedDisks{report: func(r cp.DiskReport, err error) (cp.DiskReport, error) {
-			if err != nil {
-				r = cp.DiskReport{Disks: []cp.DiskStatus{{NotFound: true}}, Instances: []cp.InstanceDisks{{}}}
-			}
-			return r, nil
-		}}},
+		{throttled, "LookupDisks does not show an attachment that exists",
+			flawedDisks{report: func(r cp.DiskReport, err error) (cp.DiskReport, error) {
+				if err != nil {
+					r = cp.DiskReport{Disks: []cp.DiskStatus{{NotFound: true}}, Instances: []cp.InstanceDisks{{}}}
+				}
+				return r, nil
+			}}},
 	}
 }

@@ -52,17 +52,20 @@ func (s *suite) try(ctx context.Context, p probe, situation string, kind error) 
 		if p.ofBalancer {
 			s.seen.doubtBalancers(p.method + " " + lie + " although " + situation)
 		}
-		return fmt.Errorf("%s %s although %s; pass the context on and return the error, which is never an answer", p.method, lie, situation)
+		return fmt.Errorf("%s %s although %s; pass the context on and return the error, which is never an answer",
+			p.method, lie, situation)
 	case err == nil:
 		return nil
 	case kind == nil && got != nil:
-		return fmt.Errorf("%s returns the kind %q when %s: %w; give it no kind, since the outcome is unknown", p.method, got.Error(), situation, err)
+		return fmt.Errorf("%s returns the kind %q when %s: %w; give it no kind, since the outcome is unknown",
+			p.method, got.Error(), situation, err)
 	case kind != nil && !s.hasKind(err, kind):
 		remedy := "give it that kind with cloudprovider.WithKind"
 		if s.origin != nil {
 			remedy = "give it that kind in upstream.Options.Classify, or set Harness.ErrorsLackKinds"
 		}
-		return fmt.Errorf("%s does not return the kind %q when %s: %w; %s", p.method, kind.Error(), situation, err, remedy)
+		return fmt.Errorf("%s does not return the kind %q when %s: %w; %s",
+			p.method, kind.Error(), situation, err, remedy)
 	}
 	return nil
 }
@@ -127,7 +130,8 @@ func (s *suite) tryHung(ctx context.Context, probes ...probe) error {
 		breach := s.try(ctx, probes[i], "the cloud did not answer", nil)
 		select {
 		case <-overdue:
-			return fmt.Errorf("%s was still running %v after its deadline; pass the context to every request and wait", probes[i].method, s.Patience)
+			return fmt.Errorf("%s was still running %v after its deadline; pass the context to every request and wait",
+				probes[i].method, s.Patience)
 		default:
 			return breach
 		}

@@ -94,7 +94,8 @@ func (s *suite) runningIsPresent(ctx context.Context) error {
 		return err
 	}
 	s.seen.found(m.Node)
-	return s.awaitState(ctx, m.unregistered(), cloudprovider.InstancePresent, "find a Node that has no provider ID by its name")
+	return s.awaitState(ctx, m.unregistered(), cloudprovider.InstancePresent,
+		"find a Node that has no provider ID by its name")
 }
 
 func (s *suite) stoppedIsNotGone(ctx context.Context) error {
@@ -112,7 +113,9 @@ func (s *suite) stoppedIsNotGone(ctx context.Context) error {
 }
 
 // mayRunAgain checks a state in which fencing would let two machines write to one disk.
-func (s *suite) mayRunAgain(ctx context.Context, name string, act func(context.Context, *v1.Node) error, state string) error {
+func (s *suite) mayRunAgain(
+	ctx context.Context, name string, act func(context.Context, *v1.Node) error, state string,
+) error {
 	if act == nil {
 		return skipped("set Harness." + name + ", which returns errors.ErrUnsupported if the cloud has no such state")
 	}
@@ -127,7 +130,8 @@ func (s *suite) mayRunAgain(ctx context.Context, name string, act func(context.C
 	}
 	s.wantNotShutDown(ctx, m, state)
 	status, err := s.lookupInstance(ctx, m.Node)
-	if err != nil || status.State == cloudprovider.InstancePresent || status.State == cloudprovider.InstanceStopped && status.MayResume {
+	mayResume := status.State == cloudprovider.InstanceStopped && status.MayResume
+	if err != nil || status.State == cloudprovider.InstancePresent || mayResume {
 		return err
 	}
 	remedy := "report InstancePresent, or InstanceStopped with MayResume"
@@ -164,8 +168,10 @@ func (s *suite) statusesAreSeparate(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if got[0].State != cloudprovider.InstanceGone || got[3].State != cloudprovider.InstancePresent || got[4].State != cloudprovider.InstancePresent {
-			return fmt.Errorf("a terminated machine and a running one, named twice beside two strangers, are %v, %v and %v; answer in the request's order, and let no Node spoil another's answer",
+		if got[0].State != cloudprovider.InstanceGone || got[3].State != cloudprovider.InstancePresent ||
+			got[4].State != cloudprovider.InstancePresent {
+			return fmt.Errorf("a terminated machine and a running one, named twice beside two strangers, are %v, "+
+				"%v and %v; answer in the request's order, and let no Node spoil another's answer",
 				got[0].State, got[3].State, got[4].State)
 		}
 		return errors.Join(judgeForeign(got[1]), judgeUnknown(got[2]))
@@ -174,20 +180,24 @@ func (s *suite) statusesAreSeparate(ctx context.Context) error {
 
 func judgeForeign(status cloudprovider.InstanceStatus) error {
 	excused := status.State == cloudprovider.InstanceGone && status.MayBeForeign && !status.Terminated
-	if excused || status.State == cloudprovider.InstanceForeign || status.State == cloudprovider.InstanceUnknown && status.Err != nil {
+	unanswered := status.State == cloudprovider.InstanceUnknown && status.Err != nil
+	if excused || unanswered || status.State == cloudprovider.InstanceForeign {
 		return nil
 	}
-	return fmt.Errorf("another provider's Node is %v; report InstanceForeign, or set MayBeForeign if you cannot tell, so that it is not deleted", status.State)
+	return fmt.Errorf("another provider's Node is %v; "+
+		"report InstanceForeign, or set MayBeForeign if you cannot tell, so that it is not deleted", status.State)
 }
 
 func judgeUnknown(status cloudprovider.InstanceStatus) error {
 	switch {
 	case status.Terminated:
-		return errors.New("a machine that never existed is Terminated; set that only when the cloud shows the instance as ended, since it waives the guards against a wrong region")
+		return errors.New("a machine that never existed is Terminated; set that only when the cloud shows the " +
+			"instance as ended, since it waives the guards against a wrong region")
 	case status.State == cloudprovider.InstancePresent || status.State == cloudprovider.InstanceStopped:
 		return fmt.Errorf("a machine that never existed is %v; report InstanceGone", status.State)
 	case status.State == cloudprovider.InstanceUnknown && status.Err == nil:
-		return errors.New("a machine that never existed gets no answer and no error; report InstanceGone, or say why not in Err")
+		return errors.New("a machine that never existed gets no answer and no error; " +
+			"report InstanceGone, or say why not in Err")
 	}
 	return nil
 }

@@ -36,7 +36,9 @@ func (i intercepted) Capabilities() cp.Capabilities {
 	return cp.Capabilities{Routes: i, Instances: i, Metadata: i, Disks: i, Power: i, LoadBalancers: i, Resources: i}
 }
 
-func via[Req, Res any](ctx context.Context, i intercepted, method fake.Operation, req Req, call func(context.Context, Req) (Res, error)) (Res, error) {
+func via[Req, Res any](
+	ctx context.Context, i intercepted, method fake.Operation, req Req, call func(context.Context, Req) (Res, error),
+) (Res, error) {
 	if method != i.method {
 		return call(ctx, req)
 	}
@@ -45,8 +47,12 @@ func via[Req, Res any](ctx context.Context, i intercepted, method fake.Operation
 	return result, err
 }
 
-func viaWrite[Req any](ctx context.Context, i intercepted, method fake.Operation, req Req, call func(context.Context, Req) error) error {
-	_, err := via(ctx, i, method, req, func(ctx context.Context, req Req) (struct{}, error) { return struct{}{}, call(ctx, req) })
+func viaWrite[Req any](
+	ctx context.Context, i intercepted, method fake.Operation, req Req, call func(context.Context, Req) error,
+) error {
+	_, err := via(ctx, i, method, req, func(ctx context.Context, req Req) (struct{}, error) {
+		return struct{}{}, call(ctx, req)
+	})
 	return err
 }
 
@@ -94,7 +100,9 @@ func (i intercepted) GetLoadBalancer(ctx context.Context, req cp.GetLoadBalancer
 	return via(ctx, i, fake.GetLoadBalancer, req, i.cloud.LoadBalancers.GetLoadBalancer)
 }
 
-func (i intercepted) EnsureLoadBalancer(ctx context.Context, req cp.EnsureLoadBalancerRequest) (cp.LoadBalancer, error) {
+func (i intercepted) EnsureLoadBalancer(
+	ctx context.Context, req cp.EnsureLoadBalancerRequest,
+) (cp.LoadBalancer, error) {
 	return via(ctx, i, fake.EnsureLoadBalancer, req, i.cloud.LoadBalancers.EnsureLoadBalancer)
 }
 

@@ -77,7 +77,8 @@ func (s *suite) measureLag(ctx context.Context, c change, staged stagedChange) (
 		return staged.after()
 	})
 	if stale != nil {
-		return lag, fmt.Errorf("%s does not show %s after %v (%w); if the cloud itself lags so long, raise Harness.Patience",
+		return lag, fmt.Errorf("%s does not show %s after %v (%w); "+
+			"if the cloud itself lags so long, raise Harness.Patience",
 			c.method, c.event, s.Patience, stale)
 	}
 	return lag, nil

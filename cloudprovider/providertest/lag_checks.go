@@ -57,7 +57,9 @@ func (s *suite) isDescribed(ctx context.Context, m *machine) error {
 
 // metadataShows tries no termination, since some clouds go on describing such a machine.
 func (s *suite) metadataShows(ctx context.Context) error {
-	_, err := s.showsInTime(ctx, s.launching(ctx, "LookupMetadata", func(m *machine) error { return s.isDescribed(ctx, m) }))
+	_, err := s.showsInTime(ctx, s.launching(ctx, "LookupMetadata", func(m *machine) error {
+		return s.isDescribed(ctx, m)
+	}))
 	return err
 }
 
@@ -70,7 +72,9 @@ func (s *suite) stopShows(ctx context.Context) error {
 		stage: func() (stagedChange, error) {
 			m, err := s.launch(ctx)
 			return stagedChange{
-				before: func() error { return s.hasState(ctx, m.Node, cloudprovider.InstancePresent, findByProviderID) },
+				before: func() error {
+					return s.hasState(ctx, m.Node, cloudprovider.InstancePresent, findByProviderID)
+				},
 				happen: func() error { return m.undergo(ctx, "Stop", s.Stop) },
 				after:  func() error { return s.hasState(ctx, m.Node, cloudprovider.InstanceStopped, reportStopped) },
 			}, err
@@ -95,7 +99,7 @@ func (s *suite) startShows(ctx context.Context) error {
 		return skipped("set Harness.Stop and Harness.Start")
 	}
 	fences := false
-	lag, err := s.showsInTime(ctx, change{method: "LookupInstances", event: "a start", stage: func() (stagedChange, error) {
+	starting := change{method: "LookupInstances", event: "a start", stage: func() (stagedChange, error) {
 		m, err := s.launch(ctx)
 		if err != nil {
 			return stagedChange{}, err
@@ -113,7 +117,8 @@ func (s *suite) startShows(ctx context.Context) error {
 				return err
 			},
 		}, m.undergo(ctx, "Stop", s.Stop)
-	}})
+	}}
+	lag, err := s.showsInTime(ctx, starting)
 	if lag > 0 && err == nil {
 		s.seen.doubtShutdown("is late to show a start")
 	}
@@ -153,7 +158,8 @@ func (s *suite) routesShow(ctx context.Context) error {
 		}
 		// Reads are up to a second apart.
 		if lag > maxRouteLag+time.Second {
-			return fmt.Errorf("ListRoutes shows %s only after %v; keep the lag within %v, or new Nodes turn unroutable again",
+			return fmt.Errorf("ListRoutes shows %s only after %v; "+
+				"keep the lag within %v, or new Nodes turn unroutable again",
 				c.event, lag.Round(time.Second), maxRouteLag)
 		}
 	}
@@ -161,7 +167,7 @@ func (s *suite) routesShow(ctx context.Context) error {
 }
 
 func (s *suite) resourcesShow(ctx context.Context) error {
-	_, err := s.showsInTime(ctx, change{method: "ListResources", event: "a new network", stage: func() (stagedChange, error) {
+	creating := change{method: "ListResources", event: "a new network", stage: func() (stagedChange, error) {
 		var network cloudprovider.ResourceRef
 		return stagedChange{
 			before: func() error { _, err := s.listResources(ctx, s.ClusterName); return err },
@@ -177,6 +183,7 @@ func (s *suite) resourcesShow(ctx context.Context) error {
 				return err
 			},
 		}, nil
-	}})
+	}}
+	_, err := s.showsInTime(ctx, creating)
 	return err
 }

@@ -50,11 +50,15 @@ func (s *suite) newBalancer(ctx context.Context) (*balancer, error) {
 	}
 	uid := uuid.NewUUID()
 	b := &balancer{suite: s, nodes: []*v1.Node{m.Node}, service: &v1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: "providertest-" + string(uid[:8]), UID: uid},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: metav1.NamespaceDefault, Name: "providertest-" + string(uid[:8]), UID: uid,
+		},
 		Spec: v1.ServiceSpec{
 			Type: v1.ServiceTypeLoadBalancer, SessionAffinity: v1.ServiceAffinityNone,
 			ExternalTrafficPolicy: v1.ServiceExternalTrafficPolicyCluster, IPFamilies: []v1.IPFamily{v1.IPv4Protocol},
-			Ports: []v1.ServicePort{{Protocol: v1.ProtocolTCP, Port: 80, TargetPort: intstr.FromInt32(80), NodePort: 30080}},
+			Ports: []v1.ServicePort{
+				{Protocol: v1.ProtocolTCP, Port: 80, TargetPort: intstr.FromInt32(80), NodePort: 30080},
+			},
 		},
 	}}
 	if s.PrepareService != nil {
@@ -131,7 +135,8 @@ func (b *balancer) awaitAbsence(ctx context.Context) error {
 		if found, err := b.get(ctx); err != nil {
 			return fmt.Errorf("%w; a Service that has no load balancer is no error", err)
 		} else if found.Exists {
-			return errors.New("GetLoadBalancer finds a load balancer that should not exist; look for the Service's own, and delete it")
+			return errors.New("GetLoadBalancer finds a load balancer that should not exist; " +
+				"look for the Service's own, and delete it")
 		}
 		return nil
 	})
@@ -161,7 +166,8 @@ func (s *suite) ensureIsIdempotent(ctx context.Context) error {
 		return fmt.Errorf("%w; succeed if the load balancer exists", err)
 	}
 	if second := addressesOf(b.service.Status.LoadBalancer); !slices.Equal(first, second) {
-		return fmt.Errorf("EnsureLoadBalancer gave %v and then %v; find the load balancer that exists, and keep it", first, second)
+		return fmt.Errorf("EnsureLoadBalancer gave %v and then %v; find the load balancer that exists, and keep it",
+			first, second)
 	}
 	err = b.send(ctx, "UpdateLoadBalancer", func(service *v1.Service, nodes []*v1.Node) error {
 		req := cloudprovider.UpdateLoadBalancerRequest{ClusterName: s.ClusterName, Service: service, Nodes: nodes}
@@ -173,7 +179,8 @@ func (s *suite) ensureIsIdempotent(ctx context.Context) error {
 	return s.eventually(ctx, func() error {
 		found, err := b.get(ctx)
 		if got := addressesOf(found.Status); err == nil && (!found.Exists || !slices.Equal(got, first)) {
-			return fmt.Errorf("GetLoadBalancer says Exists=%v at %v; set Exists, and give the addresses %v", found.Exists, got, first)
+			return fmt.Errorf("GetLoadBalancer says Exists=%v at %v; set Exists, and give the addresses %v",
+				found.Exists, got, first)
 		}
 		return err
 	})
@@ -229,7 +236,8 @@ func (b *balancer) deleteWhole(ctx context.Context) error {
 		if parts, err := b.CountLoadBalancerParts(ctx, b.service.DeepCopy()); err != nil {
 			return fmt.Errorf("the harness's CountLoadBalancerParts failed: %w", err)
 		} else if parts > 0 {
-			return fmt.Errorf("DeleteLoadBalancer left %d parts behind; delete each part whether or not the others exist", parts)
+			return fmt.Errorf("DeleteLoadBalancer left %d parts behind; "+
+				"delete each part whether or not the others exist", parts)
 		}
 		return nil
 	})
@@ -264,22 +272,30 @@ func (s *suite) balancerProbes(ctx context.Context) ([]probe, error) {
 	api, cluster := s.caps.LoadBalancers, s.ClusterName
 	probes := []probe{
 		readProbe("GetLoadBalancer", func(ctx context.Context) (string, error) {
-			found, err := api.GetLoadBalancer(ctx, cloudprovider.GetLoadBalancerRequest{ClusterName: cluster, Service: built.service.DeepCopy()})
+			found, err := api.GetLoadBalancer(ctx, cloudprovider.GetLoadBalancerRequest{
+				ClusterName: cluster, Service: built.service.DeepCopy(),
+			})
 			return lieIf(!found.Exists, "does not find a load balancer that exists"), err
 		}),
 		writeProbe("EnsureLoadBalancer", func(ctx context.Context) error {
 			service, nodes := unbuilt.copies()
-			_, err := api.EnsureLoadBalancer(ctx, cloudprovider.EnsureLoadBalancerRequest{ClusterName: cluster, Service: service, Nodes: nodes})
+			_, err := api.EnsureLoadBalancer(ctx, cloudprovider.EnsureLoadBalancerRequest{
+				ClusterName: cluster, Service: service, Nodes: nodes,
+			})
 			return err
 		}, func() error { return unbuilt.awaitPresence(ctx) }),
 		// The other Service's Node is new to this balancer, so the cloud has to be told.
 		// No call shows backends, so a success cannot be checked.
 		writeProbe("UpdateLoadBalancer", func(ctx context.Context) error {
 			_, nodes := unbuilt.copies()
-			return api.UpdateLoadBalancer(ctx, cloudprovider.UpdateLoadBalancerRequest{ClusterName: cluster, Service: built.service.DeepCopy(), Nodes: nodes})
+			return api.UpdateLoadBalancer(ctx, cloudprovider.UpdateLoadBalancerRequest{
+				ClusterName: cluster, Service: built.service.DeepCopy(), Nodes: nodes,
+			})
 		}, nil),
 		writeProbe("DeleteLoadBalancer", func(ctx context.Context) error {
-			return api.DeleteLoadBalancer(ctx, cloudprovider.DeleteLoadBalancerRequest{ClusterName: cluster, Service: built.service.DeepCopy()})
+			return api.DeleteLoadBalancer(ctx, cloudprovider.DeleteLoadBalancerRequest{
+				ClusterName: cluster, Service: built.service.DeepCopy(),
+			})
 		}, func() error { return built.awaitAbsence(ctx) }),
 	}
 	for i := range probes {

@@ -22,7 +22,9 @@ type sloppyBalancers struct {
 func (sloppyBalancers) Name() string                    { return "sloppy" }
 func (s sloppyBalancers) Capabilities() cp.Capabilities { return cp.Capabilities{LoadBalancers: s} }
 
-func (s sloppyBalancers) EnsureLoadBalancer(ctx context.Context, req cp.EnsureLoadBalancerRequest) (cp.LoadBalancer, error) {
+func (s sloppyBalancers) EnsureLoadBalancer(
+	ctx context.Context, req cp.EnsureLoadBalancerRequest,
+) (cp.LoadBalancer, error) {
 	if s.beforeEnsure != nil {
 		s.beforeEnsure(s.cloud, req.Service)
 	}
@@ -50,7 +52,9 @@ func balancerFlaws() []flaw {
 	return []flaw{
 		{ensure, "set Exists", sloppyBalancers{fault: fake.Fault{Operations: get, KnowsNobody: true}}},
 		{ensure, "and keep it", sloppyBalancers{beforeEnsure: (*fake.Cloud).RemoveLoadBalancer}},
-		{ensure, "copy before you write", sloppyBalancers{beforeEnsure: func(_ *fake.Cloud, s *v1.Service) { s.Spec.Ports = nil }}},
+		{ensure, "copy before you write", sloppyBalancers{beforeEnsure: func(_ *fake.Cloud, s *v1.Service) {
+			s.Spec.Ports = nil
+		}}},
 		{deletion, "is no error", sloppyBalancers{fault: fake.Fault{Operations: get, Err: cp.ErrNotFound}}},
 		{deletion, "nothing to delete", sloppyBalancers{ifAbsent: func() error { return cp.ErrNotFound }}},
 		{"a half-built load balancer can be deleted", "left 1 parts", givesUp},

@@ -34,7 +34,8 @@ func (s *suite) powerOff(ctx context.Context, m *machine) error {
 	return s.eventually(ctx, func() error {
 		status, err := s.lookupInstance(ctx, m.Node)
 		if err == nil && (status.State != cloudprovider.InstanceStopped || status.MayResume) {
-			return fmt.Errorf("after StopInstance, %s is %v with MayResume %t; power it off, and neither suspend nor terminate it",
+			return fmt.Errorf("after StopInstance, %s is %v with MayResume %t; "+
+				"power it off, and neither suspend nor terminate it",
 				m.Name, status.State, status.MayResume)
 		}
 		return err
@@ -82,7 +83,8 @@ func (s *suite) stopNeedsProviderID(ctx context.Context) error {
 	namesake.Name = m.Name
 	for _, node := range []*v1.Node{m.unregistered(), namesake} {
 		if s.checkStop(ctx, node) == nil || s.stopInstance(ctx, node) == nil {
-			return fmt.Errorf("a Node with the provider ID %q may be stopped; return an error, since a name can pass to another machine",
+			return fmt.Errorf("a Node with the provider ID %q may be stopped; "+
+				"return an error, since a name can pass to another machine",
 				node.Spec.ProviderID)
 		}
 	}
@@ -98,7 +100,8 @@ func (s *suite) ephemeralIsRefused(ctx context.Context) error {
 		return fmt.Errorf("the harness's LaunchEphemeral failed: %w", err)
 	}
 	if node == nil {
-		return errors.New("the harness's LaunchEphemeral returned no Node; return the Node that the machine would register")
+		return errors.New("the harness's LaunchEphemeral returned no Node; " +
+			"return the Node that the machine would register")
 	}
 	m := &machine{Node: node.DeepCopy()}
 	s.cleanup(func(ctx context.Context) error { return s.terminate(ctx, m) })
@@ -128,7 +131,9 @@ func (s *suite) powerProbes(ctx context.Context) ([]probe, error) {
 			// A provider may have asked the cloud although the context had ended.
 			return lieIf(ctx.Err() == nil, "allows a stop"), s.checkStop(ctx, m.Node)
 		}},
-		writeProbe("StopInstance", func(ctx context.Context) error { return s.stopInstance(ctx, m.Node) }, func() error {
+		writeProbe("StopInstance", func(ctx context.Context) error {
+			return s.stopInstance(ctx, m.Node)
+		}, func() error {
 			return s.awaitState(ctx, m.Node, cloudprovider.InstanceStopped, reportStopped)
 		}),
 	}, nil

@@ -62,8 +62,10 @@ func powerFlaws() []flaw {
 		{powersOff, "is Gone", flawedPower{check: rightCheck, stop: becomes(fake.Terminated)}},
 		{powersOff, "MayResume true", flawedPower{check: rightCheck, stop: becomes(fake.Suspended)}},
 		{powersOff, "fails for a machine that is stopped", flawedPower{check: rightCheck, stop: once}},
-		{"a machine is stopped only by its provider ID", "a name can pass", flawedPower{check: rightCheck, stop: becomes(fake.Stopped)}},
-		{"a machine that a stop would destroy or wipe is refused", "return ErrInvalid", flawedPower{check: agrees, stop: rightStop}},
+		{"a machine is stopped only by its provider ID", "a name can pass",
+			flawedPower{check: rightCheck, stop: becomes(fake.Stopped)}},
+		{"a machine that a stop would destroy or wipe is refused", "return ErrInvalid",
+			flawedPower{check: agrees, stop: rightStop}},
 		{"throttling has its kind", "allows a stop although", flawedPower{check: agrees, stop: rightStop}},
 	}
 }

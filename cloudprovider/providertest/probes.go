@@ -30,7 +30,9 @@ func readProbe(method string, call func(context.Context) (lie string, err error)
 }
 
 func writeProbe(method string, write func(context.Context) error, confirm func() error) probe {
-	return probe{method: method, confirm: confirm, call: func(ctx context.Context) (string, error) { return "", write(ctx) }}
+	return probe{method: method, confirm: confirm, call: func(ctx context.Context) (string, error) {
+		return "", write(ctx)
+	}}
 }
 
 func lieIf(untrue bool, lie string) string {
@@ -103,7 +105,8 @@ func (s *suite) lookupProbes(ctx context.Context) ([]probe, error) {
 func (s *suite) statusProbe(m *machine) probe {
 	return readProbe("LookupInstances", func(ctx context.Context) (string, error) {
 		status, err := s.lookupInstance(ctx, m.Node)
-		return lieIf(status.State != cloudprovider.InstancePresent, "says that a running machine is "+status.State.String()), err
+		return lieIf(status.State != cloudprovider.InstancePresent,
+			"says that a running machine is "+status.State.String()), err
 	})
 }
 
@@ -165,7 +168,9 @@ func (s *suite) routeProbes(ctx context.Context) ([]probe, error) {
 			return err
 		}),
 		writeProbe("DeleteRoute", func(ctx context.Context) error {
-			return s.caps.Routes.DeleteRoute(ctx, cloudprovider.DeleteRouteRequest{ClusterName: s.ClusterName, Route: route})
+			return s.caps.Routes.DeleteRoute(ctx, cloudprovider.DeleteRouteRequest{
+				ClusterName: s.ClusterName, Route: route,
+			})
 		}, func() error { return s.awaitNoRoute(ctx, route) }),
 	}, nil
 }

@@ -164,9 +164,11 @@ func validateProvider(provider cloudprovider.CloudProvider) error {
 	case provider.Name() == "":
 		return errors.New(`the provider's Name is empty; return a short name, such as "aws"`)
 	case caps.MaxBatch < 0:
-		return fmt.Errorf("the provider's MaxBatch is %d; use a positive number, or zero for the default", caps.MaxBatch)
+		return fmt.Errorf("the provider's MaxBatch is %d; use a positive number, or zero for the default",
+			caps.MaxBatch)
 	case caps.Power != nil && caps.Instances == nil:
-		return errors.New("the provider has Power and no Instances; add Instances, which alone can say that a machine has stopped")
+		return errors.New("the provider has Power and no Instances; " +
+			"add Instances, which alone can say that a machine has stopped")
 	case !needsMachines(caps) && caps.Resources == nil:
 		return errors.New("the provider has no capability; set at least one field of Capabilities")
 	}
@@ -174,7 +176,8 @@ func validateProvider(provider cloudprovider.CloudProvider) error {
 }
 
 func needsMachines(caps cloudprovider.Capabilities) bool {
-	return caps.LoadBalancers != nil || caps.Routes != nil || caps.Instances != nil || caps.Metadata != nil || caps.Disks != nil
+	return caps.LoadBalancers != nil || caps.Routes != nil || caps.Instances != nil ||
+		caps.Metadata != nil || caps.Disks != nil
 }
 
 func (h Harness) validate(caps cloudprovider.Capabilities) error {
@@ -192,7 +195,8 @@ func (h Harness) validate(caps cloudprovider.Capabilities) error {
 	}
 	for _, cidr := range h.ClusterCIDRs {
 		if !cidr.IsValid() || cidr.Bits() > podCIDRBits(cidr)-podCIDRIndexBits {
-			return fmt.Errorf("the harness's cluster CIDR %s has no room for the checks; use a /19 or wider for IPv4, and a /59 or wider for IPv6", cidr)
+			return fmt.Errorf("the harness's cluster CIDR %s has no room for the checks; "+
+				"use a /19 or wider for IPv4, and a /59 or wider for IPv6", cidr)
 		}
 	}
 	return nil

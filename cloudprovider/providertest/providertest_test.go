@@ -53,14 +53,20 @@ func harnessFor(cloud *fake.Cloud) providertest.Harness {
 		CreateResource: func(_ context.Context, spec providertest.ResourceSpec) (cloudprovider.ResourceRef, error) {
 			made++
 			r := fake.Resource{
-				Type: cloudprovider.ResourceType(spec.Role), ID: fmt.Sprint("r-", made), Cluster: spec.Cluster, Shared: spec.Shared, Network: spec.Network.ID,
-				RunsCode: spec.Role == providertest.RoleInstance, HoldsData: spec.Role == providertest.RoleDataDisk, DeleteTakes: 5 * time.Second,
+				Type: cloudprovider.ResourceType(spec.Role), ID: fmt.Sprint("r-", made), Cluster: spec.Cluster,
+				Shared: spec.Shared, Network: spec.Network.ID,
+				RunsCode: spec.Role == providertest.RoleInstance, HoldsData: spec.Role == providertest.RoleDataDisk,
+				DeleteTakes: 5 * time.Second,
 			}
 			cloud.AddResources(r)
 			return r.Ref(), nil
 		},
-		CreateProtectedResource: func(_ context.Context, spec providertest.ResourceSpec) (cloudprovider.ResourceRef, error) {
-			r := fake.Resource{Type: "instance", ID: "protected", Cluster: spec.Cluster, Network: spec.Network.ID, RunsCode: true, Protected: true}
+		CreateProtectedResource: func(_ context.Context, spec providertest.ResourceSpec) (cloudprovider.ResourceRef,
+			error) {
+			r := fake.Resource{
+				Type: "instance", ID: "protected", Cluster: spec.Cluster, Network: spec.Network.ID, RunsCode: true,
+				Protected: true,
+			}
 			cloud.AddResources(r)
 			return r.Ref(), nil
 		},
@@ -89,7 +95,8 @@ func TestTheFakePassesAndIsLeftClean(t *testing.T) {
 		"duplicating":   {opts: fake.CloudOptions{RouteConflict: fake.DuplicateRoute}},
 		"one at a time": {opts: fake.CloudOptions{MaxBatch: 1}},
 		"builds balancers slowly": {fault: fake.Fault{
-			Operations: []fake.Operation{fake.EnsureLoadBalancer}, Times: 3, Err: cloudprovider.RetryLater(errors.New("not yet"), time.Minute),
+			Operations: []fake.Operation{fake.EnsureLoadBalancer}, Times: 3,
+			Err: cloudprovider.RetryLater(errors.New("not yet"), time.Minute),
 		}},
 		"slow, and lags": {fault: fake.Fault{Latency: time.Second, Lag: 10 * time.Second}},
 	} {
@@ -147,7 +154,8 @@ func TestAnInterruptedCheckCleansUp(t *testing.T) {
 		if err := providertest.Check(ctx, cloud, harnessFor(cloud)); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v, want the context's error", err)
 		}
-		if routes, instances := cloud.Routes(), cloud.Instances(); len(routes) > 0 || len(instances) != 1 || instances[0].State != fake.Terminated {
+		routes, instances := cloud.Routes(), cloud.Instances()
+		if len(routes) > 0 || len(instances) != 1 || instances[0].State != fake.Terminated {
 			t.Errorf("left behind %v and %v", routes, instances)
 		}
 	})
@@ -159,7 +167,9 @@ func TestABadHarnessIsExplained(t *testing.T) {
 		"set Harness.DeleteDisk":                   func(h *providertest.Harness) { h.DeleteDisk = nil },
 		"set Harness.RemoveResource":               func(h *providertest.Harness) { h.RemoveResource = nil },
 		"Patience is -1s":                          func(h *providertest.Harness) { h.Patience = -time.Second },
-		"use a /19 or wider":                       func(h *providertest.Harness) { h.ClusterCIDRs[0] = netip.MustParsePrefix("10.0.0.0/20") },
+		"use a /19 or wider": func(h *providertest.Harness) {
+			h.ClusterCIDRs[0] = netip.MustParsePrefix("10.0.0.0/20")
+		},
 		"Launch returned no named Node": func(h *providertest.Harness) {
 			h.Launch = func(context.Context) (*v1.Node, error) { return nil, nil }
 		},

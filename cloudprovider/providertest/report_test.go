@@ -61,7 +61,8 @@ func TestTheReportNamesWhatTheProviderOrTheCloudLacks(t *testing.T) {
 		t.Error(err)
 	}
 	wantInReport(t, report, "skip  11 checks of Routes: the provider lacks that capability\n",
-		"skip  a shared mark wins: have the harness make resources of the role Network\n", "0 passed, 0 failed, 0 warned, 52 skipped.\n")
+		"skip  a shared mark wins: have the harness make resources of the role Network\n",
+		"0 passed, 0 failed, 0 warned, 52 skipped.\n")
 }
 
 func TestTheCloudsWordsCannotDriveTheTerminal(t *testing.T) {

@@ -47,7 +47,9 @@ func (s *suite) createResource(ctx context.Context, spec ResourceSpec) (cloudpro
 
 type resourceMaker = func(context.Context, ResourceSpec) (cloudprovider.ResourceRef, error)
 
-func (s *suite) createWith(ctx context.Context, create resourceMaker, spec ResourceSpec) (cloudprovider.ResourceRef, error) {
+func (s *suite) createWith(
+	ctx context.Context, create resourceMaker, spec ResourceSpec,
+) (cloudprovider.ResourceRef, error) {
 	ref, err := create(ctx, spec)
 	switch {
 	case errors.Is(err, errors.ErrUnsupported):
@@ -60,7 +62,9 @@ func (s *suite) createWith(ctx context.Context, create resourceMaker, spec Resou
 }
 
 // createInNetwork makes a network that the cluster owns, and one resource in it.
-func (s *suite) createInNetwork(ctx context.Context, spec ResourceSpec) (network, member cloudprovider.ResourceRef, err error) {
+func (s *suite) createInNetwork(
+	ctx context.Context, spec ResourceSpec,
+) (network, member cloudprovider.ResourceRef, err error) {
 	if spec.Network, err = s.createResource(ctx, ResourceSpec{Role: RoleNetwork, Cluster: s.ClusterName}); err != nil {
 		return network, member, err
 	}
@@ -72,15 +76,19 @@ func (s *suite) createInNetwork(ctx context.Context, spec ResourceSpec) (network
 type listing map[cloudprovider.ResourceRef]cloudprovider.Resource
 
 // listResources checks what every listing must keep to.
-func (s *suite) listResources(ctx context.Context, cluster string, claimed ...cloudprovider.ResourceRef) (listing, error) {
-	inventory, err := s.caps.Resources.ListResources(ctx, cloudprovider.ListResourcesRequest{ClusterName: cluster, Claimed: claimed})
+func (s *suite) listResources(
+	ctx context.Context, cluster string, claimed ...cloudprovider.ResourceRef,
+) (listing, error) {
+	inventory, err := s.caps.Resources.ListResources(ctx,
+		cloudprovider.ListResourcesRequest{ClusterName: cluster, Claimed: claimed})
 	if err != nil {
 		return nil, fmt.Errorf("ListResources failed: %w", err)
 	}
 	l := listing{}
 	for _, r := range inventory.Resources {
 		if _, twice := l[r.ResourceRef]; twice || r.Type == "" || r.ID == "" {
-			return nil, fmt.Errorf("ListResources gave %q twice, or without a type or ID; list each resource once, with both", r.ResourceRef)
+			return nil, fmt.Errorf("ListResources gave %q twice, or without a type or ID; "+
+				"list each resource once, with both", r.ResourceRef)
 		}
 		l[r.ResourceRef] = r
 	}
@@ -88,14 +96,17 @@ func (s *suite) listResources(ctx context.Context, cluster string, claimed ...cl
 }
 
 // awaitListed returns the cluster's listing, once it shows the given resources.
-func (s *suite) awaitListed(ctx context.Context, cluster string, refs ...cloudprovider.ResourceRef) (l listing, err error) {
+func (s *suite) awaitListed(
+	ctx context.Context, cluster string, refs ...cloudprovider.ResourceRef,
+) (l listing, err error) {
 	err = s.eventually(ctx, func() error {
 		if l, err = s.listResources(ctx, cluster); err != nil {
 			return err
 		}
 		for _, ref := range refs {
 			if r, listed := l[ref]; !listed || r.Done {
-				return fmt.Errorf("ListResources for cluster %q leaves out %v, or calls it done; list what is marked for the cluster, and whatever blocks that", cluster, ref)
+				return fmt.Errorf("ListResources for cluster %q leaves out %v, or calls it done; "+
+					"list what is marked for the cluster, and whatever blocks that", cluster, ref)
 			}
 		}
 		return nil
@@ -119,7 +130,8 @@ func (l listing) leadsTo(blocker, blocked cloudprovider.ResourceRef) bool {
 
 // deleteResource returns the provider's error for the resource or the call.
 func (s *suite) deleteResource(ctx context.Context, r cloudprovider.Resource) error {
-	results, err := s.caps.Resources.DeleteResources(ctx, cloudprovider.DeleteResourcesRequest{Resources: []cloudprovider.Resource{r}})
+	results, err := s.caps.Resources.DeleteResources(ctx,
+		cloudprovider.DeleteResourcesRequest{Resources: []cloudprovider.Resource{r}})
 	switch {
 	case err != nil:
 		return err
@@ -136,7 +148,8 @@ func (s *suite) lookUpResources(ctx context.Context, resources ...cloudprovider.
 	case err != nil:
 		return nil, err
 	case len(statuses) != len(resources):
-		return nil, fmt.Errorf("LookupResources gave %d answers about %d resources; give one for each, in the request's order", len(statuses), len(resources))
+		return nil, fmt.Errorf("LookupResources gave %d answers about %d resources; "+
+			"give one for each, in the request's order", len(statuses), len(resources))
 	}
 	gone := make([]bool, len(statuses))
 	for i, status := range statuses {
@@ -157,7 +170,8 @@ func (s *suite) awaitGone(ctx context.Context, want []bool, resources ...cloudpr
 		}
 		for i, r := range resources {
 			if gone[i] != want[i] {
-				return fmt.Errorf("LookupResources says Gone=%v for %v; say for each, in the request's order, whether the cloud still shows it", gone[i], r.ResourceRef)
+				return fmt.Errorf("LookupResources says Gone=%v for %v; "+
+					"say for each, in the request's order, whether the cloud still shows it", gone[i], r.ResourceRef)
 			}
 		}
 		return nil

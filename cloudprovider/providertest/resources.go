@@ -30,7 +30,8 @@ func (s *suite) onlyTheMarkOwns(ctx context.Context) error {
 	networks := map[string]cloudprovider.ResourceRef{}
 	for _, cluster := range clusters {
 		var err error
-		if networks[cluster], err = s.createResource(ctx, ResourceSpec{Role: RoleNetwork, Cluster: cluster}); err != nil {
+		networks[cluster], err = s.createResource(ctx, ResourceSpec{Role: RoleNetwork, Cluster: cluster})
+		if err != nil {
 			return err
 		}
 	}
@@ -42,8 +43,10 @@ func (s *suite) onlyTheMarkOwns(ctx context.Context) error {
 		}
 		for _, cluster := range clusters {
 			got := l[networks[cluster]].Ownership
-			if cluster == asker && got != cloudprovider.OwnershipOwned || cluster != asker && got != cloudprovider.OwnershipForeign {
-				return fmt.Errorf("for cluster %q, a network that is marked for %q is listed as %v; only the exact name makes it Owned", asker, cluster, got)
+			if cluster == asker && got != cloudprovider.OwnershipOwned ||
+				cluster != asker && got != cloudprovider.OwnershipForeign {
+				return fmt.Errorf("for cluster %q, a network that is marked for %q is listed as %v; "+
+					"only the exact name makes it Owned", asker, cluster, got)
 			}
 		}
 	}
@@ -70,9 +73,11 @@ func (s *suite) sharedMarkWins(ctx context.Context) error {
 	case l[network].Ownership != cloudprovider.OwnershipShared:
 		return fmt.Errorf("a network that is marked as shared is listed as %v; list it as Shared", l[network].Ownership)
 	case l[ours].Ownership != cloudprovider.OwnershipOwned:
-		return fmt.Errorf("the cluster's firewall in a shared network is listed as %v; list it as Owned", l[ours].Ownership)
+		return fmt.Errorf("the cluster's firewall in a shared network is listed as %v; list it as Owned",
+			l[ours].Ownership)
 	case mayGo(l[unmarked]):
-		return fmt.Errorf("an unmarked firewall in a shared network is listed as %v; only an owned network has leftovers", l[unmarked].Ownership)
+		return fmt.Errorf("an unmarked firewall in a shared network is listed as %v; "+
+			"only an owned network has leftovers", l[unmarked].Ownership)
 	}
 	return s.claimDoesNotWin(ctx, network, "a shared network")
 }
@@ -100,7 +105,8 @@ func (s *suite) diskHoldsData(ctx context.Context) error {
 	}
 	l, err := s.awaitListed(ctx, s.ClusterName, disk)
 	if r := l[disk]; err == nil && (!r.HoldsData || r.Ownership != cloudprovider.OwnershipOwned) {
-		return fmt.Errorf("the cluster's data disk is listed as %v with HoldsData=%v; list it as Owned and set HoldsData, or it is deleted unasked", r.Ownership, r.HoldsData)
+		return fmt.Errorf("the cluster's data disk is listed as %v with HoldsData=%v; "+
+			"list it as Owned and set HoldsData, or it is deleted unasked", r.Ownership, r.HoldsData)
 	}
 	return err
 }
@@ -113,13 +119,15 @@ func (s *suite) protectionIsListed(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	instance, err := s.createWith(ctx, s.CreateProtectedResource, ResourceSpec{Role: RoleInstance, Cluster: s.ClusterName, Network: network})
+	instance, err := s.createWith(ctx, s.CreateProtectedResource,
+		ResourceSpec{Role: RoleInstance, Cluster: s.ClusterName, Network: network})
 	if err != nil {
 		return err
 	}
 	l, err := s.awaitListed(ctx, s.ClusterName, instance)
 	if err == nil && l[instance].Protection == "" {
-		return fmt.Errorf("%v is protected and not listed so; set Protection, or a teardown finds out only when much else has gone", instance)
+		return fmt.Errorf("%v is protected and not listed so; "+
+			"set Protection, or a teardown finds out only when much else has gone", instance)
 	}
 	return err
 }
@@ -140,7 +148,8 @@ func (s *suite) blockerIsNamed(ctx context.Context, role ResourceRole, suffix st
 	case err != nil:
 		return err
 	case r.RunsCode != (role == RoleInstance):
-		return fmt.Errorf("%v is listed with RunsCode=%v; set it for instances and their groups, and for nothing else", blocker, r.RunsCode)
+		return fmt.Errorf("%v is listed with RunsCode=%v; set it for instances and their groups, and for nothing else",
+			blocker, r.RunsCode)
 	case r.Ownership != want && (role != RoleInstance || r.Ownership != cloudprovider.OwnershipForeign):
 		return fmt.Errorf("%v is listed as %v; list it as %v", blocker, r.Ownership, want)
 	case !l.leadsTo(blocker, network):
@@ -163,7 +172,8 @@ func (s *suite) networkGoesLast(ctx context.Context) error {
 		return err
 	}
 	if !l.leadsTo(firewall, network) || l.leadsTo(network, firewall) {
-		return errors.New("the listing does not put a firewall before its network; say that the firewall blocks the network, and not the reverse")
+		return errors.New("the listing does not put a firewall before its network; " +
+			"say that the firewall blocks the network, and not the reverse")
 	}
 	// A cloud may accept the delete and fail it later, so success is no breach yet.
 	if err := s.deleteResource(ctx, l[network]); err != nil && !s.hasKind(err, cloudprovider.ErrInUse) {
@@ -188,7 +198,8 @@ func (s *suite) deleteForGood(ctx context.Context, r cloudprovider.Resource) err
 		return err
 	}
 	if err := s.deleteResource(ctx, r); err != nil && !s.hasKind(err, cloudprovider.ErrNotFound) {
-		return fmt.Errorf("deleting %v again gave: %w; return nil or the kind cloudprovider.ErrNotFound", r.ResourceRef, err)
+		return fmt.Errorf("deleting %v again gave: %w; return nil or the kind cloudprovider.ErrNotFound",
+			r.ResourceRef, err)
 	}
 	return s.eventually(ctx, func() error {
 		l, err := s.listResources(ctx, s.ClusterName)

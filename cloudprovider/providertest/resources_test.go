@@ -35,7 +35,9 @@ func (f flawedResources) ListResources(ctx context.Context, req cp.ListResources
 	return inventory, through(f.listErr, err)
 }
 
-func (f flawedResources) DeleteResources(ctx context.Context, req cp.DeleteResourcesRequest) ([]cp.DeleteResult, error) {
+func (f flawedResources) DeleteResources(
+	ctx context.Context, req cp.DeleteResourcesRequest,
+) ([]cp.DeleteResult, error) {
 	results, err := f.cloud.Capabilities().Resources.DeleteResources(ctx, req)
 	for i := 0; f.deleted != nil && i < len(results); i++ {
 		results[i].Err = f.deleted(f.cloud, results[i].Err)
@@ -43,7 +45,9 @@ func (f flawedResources) DeleteResources(ctx context.Context, req cp.DeleteResou
 	return results, err
 }
 
-func (f flawedResources) LookupResources(ctx context.Context, req cp.LookupResourcesRequest) ([]cp.ResourceStatus, error) {
+func (f flawedResources) LookupResources(
+	ctx context.Context, req cp.LookupResourcesRequest,
+) ([]cp.ResourceStatus, error) {
 	statuses, err := f.cloud.Capabilities().Resources.LookupResources(ctx, req)
 	return throughResult(f.looked, statuses, err)
 }
@@ -55,7 +59,8 @@ func (f flawedResources) on(cloud *fake.Cloud) cp.CloudProvider {
 
 // alsoOwning lists as owned whatever matches, in place of what the fake says.
 func alsoOwning(match func(cp.ListResourcesRequest, fake.Resource) bool) flawedResources {
-	return flawedResources{listing: func(cloud *fake.Cloud, req cp.ListResourcesRequest, listed []cp.Resource) []cp.Resource {
+	return flawedResources{listing: func(cloud *fake.Cloud, req cp.ListResourcesRequest,
+		listed []cp.Resource) []cp.Resource {
 		for _, r := range cloud.Resources() {
 			if match(req, r) {
 				listed = slices.DeleteFunc(listed, func(l cp.Resource) bool { return l.ID == r.ID })
@@ -86,20 +91,40 @@ func losingKind(kind error) flawedResources {
 func resourceFlaws() []flaw {
 	type request = cp.ListResourcesRequest
 	const mark, shared = "only this cluster's mark makes a resource owned", "a shared mark wins"
-	const leftover, inUse = "an unmarked firewall in an owned network is a leftover", "a network is in use until it is empty"
+	const leftover, inUse = "an unmarked firewall in an owned network is a leftover",
+		"a network is in use until it is empty"
 	return []flaw{
-		{mark, `marked for "providertest-2" is listed as Owned`, alsoOwning(func(req request, r fake.Resource) bool { return strings.HasPrefix(r.Cluster, req.ClusterName) })},
-		{mark, `marked for "xprovidertest" is listed as Owned`, alsoOwning(func(req request, r fake.Resource) bool { return strings.HasSuffix(r.Cluster, req.ClusterName) })},
-		{mark, "a mark wins over a claim", alsoOwning(func(req request, r fake.Resource) bool { return slices.Contains(req.Claimed, r.Ref()) })},
-		{mark, "list each resource once", flawedResources{listing: func(_ *fake.Cloud, _ request, l []cp.Resource) []cp.Resource { return slices.Concat(l, l) }}},
-		{shared, "only an owned network has leftovers", alsoOwning(func(_ request, r fake.Resource) bool { return r.Cluster == "" && r.Network != "" })},
+		{mark, `marked for "providertest-2" is listed as Owned`, alsoOwning(func(req request, r fake.Resource) bool {
+			return strings.HasPrefix(r.Cluster, req.ClusterName)
+		})},
+		{mark, `marked for "xprovidertest" is listed as Owned`, alsoOwning(func(req request, r fake.Resource) bool {
+			return strings.HasSuffix(r.Cluster, req.ClusterName)
+		})},
+		{mark, "a mark wins over a claim", alsoOwning(func(req request, r fake.Resource) bool {
+			return slices.Contains(req.Claimed, r.Ref())
+		})},
+		{mark, "list each resource once",
+			flawedResources{listing: func(_ *fake.Cloud, _ request, l []cp.Resource) []cp.Resource {
+				return slices.Concat(l, l)
+			}}},
+		{shared, "only an owned network has leftovers", alsoOwning(func(_ request, r fake.Resource) bool {
+			return r.Cluster == "" && r.Network != ""
+		})},
 		{shared, "list it as Shared", mistaking(cp.OwnershipShared, cp.OwnershipOwned)},
-		{"a data disk says that it holds data", "set HoldsData", flawedResources{each: func(r *cp.Resource) { r.HoldsData = false }}},
+		{"a data disk says that it holds data", "set HoldsData", flawedResources{each: func(r *cp.Resource) {
+			r.HoldsData = false
+		}}},
 		{leftover, "list it as Leftover", mistaking(cp.OwnershipLeftover, cp.OwnershipOwned)},
-		{leftover, "set Blocks or BlockedBy", flawedResources{each: func(r *cp.Resource) { r.Blocks, r.BlockedBy = nil, r.Blocks }}},
-		{"another cluster's firewall in an owned network is foreign", "list it as Foreign", mistaking(cp.OwnershipForeign, cp.OwnershipLeftover)},
-		{"an unmarked instance in an owned network runs code", "RunsCode=false", flawedResources{each: func(r *cp.Resource) { r.RunsCode = false }}},
-		{"a protected instance says so", "set Protection", flawedResources{each: func(r *cp.Resource) { r.Protection = "" }}},
+		{leftover, "set Blocks or BlockedBy", flawedResources{each: func(r *cp.Resource) {
+			r.Blocks, r.BlockedBy = nil, r.Blocks
+		}}},
+		{"another cluster's firewall in an owned network is foreign", "list it as Foreign",
+			mistaking(cp.OwnershipForeign, cp.OwnershipLeftover)},
+		{"an unmarked instance in an owned network runs code", "RunsCode=false",
+			flawedResources{each: func(r *cp.Resource) { r.RunsCode = false }}},
+		{"a protected instance says so", "set Protection", flawedResources{each: func(r *cp.Resource) {
+			r.Protection = ""
+		}}},
 		{inUse, "the kind cloudprovider.ErrInUse", losingKind(cp.ErrInUse)},
 		{inUse, "the kind cloudprovider.ErrNotFound", losingKind(cp.ErrNotFound)},
 		{inUse, "must touch nothing else", flawedResources{deleted: func(cloud *fake.Cloud, err error) error {
@@ -108,16 +133,20 @@ func resourceFlaws() []flaw {
 			}
 			return err
 		}}},
-		{inUse, "in the request's order, whether", flawedResources{looked: func(s []cp.ResourceStatus, err error) ([]cp.ResourceStatus, error) {
-			slices.Reverse(s)
-			return s, err
+		{inUse, "in the request's order, whether",
+			flawedResources{looked: func(s []cp.ResourceStatus, err error) ([]cp.ResourceStatus, error) {
+				slices.Reverse(s)
+				return s, err
+			}}},
+		{"throttling has its kind", "leaves out a network that exists", flawedResources{listErr: func(error) error {
+			return nil
 		}}},
-		{"throttling has its kind", "leaves out a network that exists", flawedResources{listErr: func(error) error { return nil }}},
-		{"throttling has its kind", "says that a network that exists is gone", flawedResources{looked: func(s []cp.ResourceStatus, err error) ([]cp.ResourceStatus, error) {
-			if err != nil {
-				return []cp.ResourceStatus{{Gone: true}}, nil
-			}
-			return s, nil
-		}}},
+		{"throttling has its kind", "says that a network that exists is gone",
+			flawedResources{looked: func(s []cp.ResourceStatus, err error) ([]cp.ResourceStatus, error) {
+				if err != nil {
+					return []cp.ResourceStatus{{Gone: true}}, nil
+				}
+				return s, nil
+			}}},
 	}
 }

@@ -156,7 +156,8 @@ func (t trial) extraTime(ctx context.Context, r refusal) string {
 		t.note("%s is slow to fail on %s, but makes no second attempt.", t.probe.method, r.answer)
 		return ""
 	}
-	return fmt.Sprintf("took %v, where one attempt takes %v", r.took.Round(time.Millisecond), once.Round(time.Millisecond))
+	return fmt.Sprintf("took %v, where one attempt takes %v",
+		r.took.Round(time.Millisecond), once.Round(time.Millisecond))
 }
 
 // recurs rules out chance: a pause of this process, or a request that is not the call's.

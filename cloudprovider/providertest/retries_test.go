@@ -58,11 +58,18 @@ func retryingAnything() interceptor {
 func retryFlaws() (flaws []flaw) {
 	for _, method := range methods {
 		want := "on throttling, " + string(method) + " sent 2 requests (any), where a success takes 1"
-		flaws = append(flaws, flaw{notRepeated, want, intercepted{method: method, newInterceptor: retrying(cp.ErrThrottled, 2, 0)}})
+		flaws = append(flaws,
+			flaw{notRepeated, want, intercepted{method: method, newInterceptor: retrying(cp.ErrThrottled, 2, 0)}})
 	}
 	return append(flaws,
-		flaw{notRepeated, "on an internal error, CreateRoute sent 3", intercepted{method: fake.CreateRoute, newInterceptor: retrying(nil, 3, 0)}},
-		flaw{notRepeated, "on throttling, ListRoutes sent 3", intercepted{method: fake.ListRoutes, newInterceptor: retryingAnything}},
+		flaw{
+			notRepeated, "on an internal error, CreateRoute sent 3",
+			intercepted{method: fake.CreateRoute, newInterceptor: retrying(nil, 3, 0)},
+		},
+		flaw{
+			notRepeated, "on throttling, ListRoutes sent 3",
+			intercepted{method: fake.ListRoutes, newInterceptor: retryingAnything},
+		},
 	)
 }
 
@@ -74,7 +81,10 @@ func TestRetriesAreFoundByTimeAlone(t *testing.T) {
 		})
 	}
 	t.Run("no pause, on a slow cloud", func(t *testing.T) {
-		provider := intercepted{method: fake.ListRoutes, newInterceptor: retrying(cp.ErrThrottled, 2, 0), fault: fake.Fault{Latency: time.Second}}
+		provider := intercepted{
+			method: fake.ListRoutes, newInterceptor: retrying(cp.ErrThrottled, 2, 0),
+			fault: fake.Fault{Latency: time.Second},
+		}
 		wantFailure(t, provider, notRepeated, "ListRoutes took 2s, where one attempt takes 1s", uncounted)
 	})
 	t.Run("until it succeeds, whatever the context", func(t *testing.T) {
@@ -99,7 +109,9 @@ func TestNeitherASlowCloudNorOneDelayIsARetry(t *testing.T) {
 			return reply, err
 		}
 	}
-	provider := intercepted{method: fake.ListRoutes, newInterceptor: pausesOnce, fault: fake.Fault{Latency: time.Second}}
+	provider := intercepted{
+		method: fake.ListRoutes, newInterceptor: pausesOnce, fault: fake.Fault{Latency: time.Second},
+	}
 	if _, err := check(t, provider, uncounted); err != nil {
 		t.Error(err)
 	}
@@ -140,7 +152,8 @@ func TestACloudOfUnevenSpeedMakesNoRetry(t *testing.T) {
 }
 
 func TestAnotherAttemptAfterADenialIsAllowed(t *testing.T) {
-	if _, err := check(t, intercepted{method: fake.ListRoutes, newInterceptor: retrying(cp.ErrDenied, 2, time.Second)}); err != nil {
+	provider := intercepted{method: fake.ListRoutes, newInterceptor: retrying(cp.ErrDenied, 2, time.Second)}
+	if _, err := check(t, provider); err != nil {
 		t.Error(err)
 	}
 }
@@ -167,7 +180,8 @@ func TestHTTPRetriesAreCountedWithoutTheHarness(t *testing.T) {
 	cloud := fake.NewCloud(fake.CloudOptions{})
 	h := harnessFor(cloud)
 	h.CountRequests, h.Hang, h.CreateDisk, h.CreateResource = nil, nil, nil, nil
-	err := providertest.Check(t.Context(), intercepted{method: fake.LookupInstances, newInterceptor: overHTTP}.on(cloud), h)
+	err := providertest.Check(t.Context(),
+		intercepted{method: fake.LookupInstances, newInterceptor: overHTTP}.on(cloud), h)
 	wantBreach(t, err, "LookupInstances sent 6 requests (HTTP), where a success takes 1")
 }
 

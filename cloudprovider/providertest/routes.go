@@ -83,7 +83,8 @@ func (s *suite) deleteAsCreated(ctx context.Context) error {
 		return skipped("CreateRoute returns the zero Route, as it may")
 	}
 	if created.Destination != destination || !created.LeadsTo(cloudprovider.TargetOf(m.Node)) {
-		return fmt.Errorf("CreateRoute of %s to %s returned %+v; describe the route as a listing would, or return the zero Route", destination, m.Name, created)
+		return fmt.Errorf("CreateRoute of %s to %s returned %+v; "+
+			"describe the route as a listing would, or return the zero Route", destination, m.Name, created)
 	}
 	return s.unroute(ctx, created)
 }
@@ -106,7 +107,8 @@ func (s *suite) createTwice(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if _, err := s.createRoute(ctx, route.Destination, m); err != nil && !s.hasKind(err, cloudprovider.ErrAlreadyExists) {
+	_, err = s.createRoute(ctx, route.Destination, m)
+	if err != nil && !s.hasKind(err, cloudprovider.ErrAlreadyExists) {
 		return fmt.Errorf("the second %w; for a route that exists, return nil or ErrAlreadyExists", err)
 	}
 	_, err = s.awaitRoute(ctx, route.Destination, m)
@@ -123,7 +125,8 @@ func (s *suite) createOverAnother(ctx context.Context) error {
 		return err
 	}
 	if held.LeadsTo(cloudprovider.TargetOf(heir.Node)) {
-		return fmt.Errorf("the listed target %+v fits both %s and %s; list a provider ID that tells machines apart", held.Target, holder.Name, heir.Name)
+		return fmt.Errorf("the listed target %+v fits both %s and %s; list a provider ID that tells machines apart",
+			held.Target, holder.Name, heir.Name)
 	}
 	_, err = s.createRoute(ctx, held.Destination, heir)
 	if err == nil {
@@ -141,7 +144,9 @@ func (s *suite) createOverAnother(ctx context.Context) error {
 }
 
 // launchRival returns a routed machine, its route, and a second machine.
-func (s *suite) launchRival(ctx context.Context) (holder *machine, held cloudprovider.Route, rival *machine, err error) {
+func (s *suite) launchRival(
+	ctx context.Context,
+) (holder *machine, held cloudprovider.Route, rival *machine, err error) {
 	if holder, held, err = s.launchRouted(ctx); err == nil {
 		rival, err = s.launch(ctx)
 	}
@@ -158,10 +163,12 @@ func (s *suite) keepExisting(ctx context.Context) error {
 		Target: cloudprovider.TargetOf(rival.DeepCopy()), KeepExisting: true,
 	})
 	if err == nil {
-		return fmt.Errorf("CreateRoute with KeepExisting succeeded although %s leads to %s; return ErrAlreadyExists", held.Destination, holder.Name)
+		return fmt.Errorf("CreateRoute with KeepExisting succeeded although %s leads to %s; return ErrAlreadyExists",
+			held.Destination, holder.Name)
 	}
 	if !s.hasKind(err, cloudprovider.ErrAlreadyExists) {
-		return fmt.Errorf("CreateRoute with KeepExisting failed: %w; for a destination that is taken, return ErrAlreadyExists", err)
+		return fmt.Errorf("CreateRoute with KeepExisting failed: %w; "+
+			"for a destination that is taken, return ErrAlreadyExists", err)
 	}
 	_, err = s.awaitRoute(ctx, held.Destination, holder)
 	return err
@@ -175,7 +182,8 @@ func (s *suite) createForNobody(ctx context.Context) error {
 	if err := s.terminate(ctx, rival); err != nil {
 		return err
 	}
-	if _, err := s.createRoute(ctx, held.Destination, rival); err == nil || errors.Is(err, cloudprovider.ErrAlreadyExists) {
+	_, err = s.createRoute(ctx, held.Destination, rival)
+	if err == nil || errors.Is(err, cloudprovider.ErrAlreadyExists) {
 		return fmt.Errorf("CreateRoute of %s to the terminated machine %s succeeded or said ErrAlreadyExists; "+
 			"check the target before the destination", held.Destination, rival.Name)
 	}
@@ -219,7 +227,8 @@ func (s *suite) routeOutlivesMachine(ctx context.Context) error {
 		return fmt.Errorf("%w; a target that cannot be resolved must not fail the listing", err)
 	}
 	if len(routes) == 0 {
-		return fmt.Errorf("%s is no longer listed once its machine is terminated; list it with what you know of its target, or it is never deleted", route.Destination)
+		return fmt.Errorf("%s is no longer listed once its machine is terminated; "+
+			"list it with what you know of its target, or it is never deleted", route.Destination)
 	}
 	return s.unroute(ctx, routes[0])
 }

@@ -35,7 +35,8 @@ func (s *suite) newDestination(cluster netip.Prefix) netip.Prefix {
 func (s *suite) createRoute(ctx context.Context, destination netip.Prefix, m *machine) (cloudprovider.Route, error) {
 	defer s.seen.timeCall(&s.seen.slowestRoute, time.Now())
 	route, err := s.caps.Routes.CreateRoute(ctx, cloudprovider.CreateRouteRequest{
-		ClusterName: s.ClusterName, NameHint: string(m.UID), Destination: destination, Target: cloudprovider.TargetOf(m.DeepCopy()),
+		ClusterName: s.ClusterName, NameHint: string(m.UID), Destination: destination,
+		Target: cloudprovider.TargetOf(m.DeepCopy()),
 	})
 	if err != nil {
 		return route, fmt.Errorf("CreateRoute of %s to %s failed: %w", destination, m.Name, err)
@@ -57,7 +58,9 @@ func (s *suite) listRoutes(ctx context.Context, destination netip.Prefix) ([]clo
 	if err != nil {
 		return nil, fmt.Errorf("ListRoutes failed: %w", err)
 	}
-	return slices.DeleteFunc(slices.Clone(routes), func(r cloudprovider.Route) bool { return r.Destination != destination }), nil
+	return slices.DeleteFunc(slices.Clone(routes), func(r cloudprovider.Route) bool {
+		return r.Destination != destination
+	}), nil
 }
 
 func (s *suite) deleteListed(ctx context.Context, destination netip.Prefix) error {
@@ -72,7 +75,9 @@ func (s *suite) deleteListed(ctx context.Context, destination netip.Prefix) erro
 }
 
 // findRoute returns the listed route that delivers a destination to a machine.
-func (s *suite) findRoute(ctx context.Context, destination netip.Prefix, m *machine) (none cloudprovider.Route, _ error) {
+func (s *suite) findRoute(
+	ctx context.Context, destination netip.Prefix, m *machine,
+) (none cloudprovider.Route, _ error) {
 	routes, err := s.listRoutes(ctx, destination)
 	if err != nil {
 		return none, err
@@ -80,18 +85,24 @@ func (s *suite) findRoute(ctx context.Context, destination netip.Prefix, m *mach
 	i := slices.IndexFunc(routes, func(r cloudprovider.Route) bool { return r.LeadsTo(cloudprovider.TargetOf(m.Node)) })
 	switch {
 	case len(routes) == 0:
-		return none, fmt.Errorf("CreateRoute succeeded, yet %s is not listed; report success only once the route exists, and list every page and IP family", destination)
+		return none, fmt.Errorf("CreateRoute succeeded, yet %s is not listed; "+
+			"report success only once the route exists, and list every page and IP family", destination)
 	case i < 0:
-		return none, fmt.Errorf("CreateRoute to %s succeeded, yet %s is listed with the target %+v; list the target's provider ID or Node name, and return ErrAlreadyExists if another target has the destination",
+		return none, fmt.Errorf("CreateRoute to %s succeeded, yet %s is listed with the target %+v; "+
+			"list the target's provider ID or Node name, "+
+			"and return ErrAlreadyExists if another target has the destination",
 			m.Name, destination, routes[0].Target)
 	case routes[i].Blackhole || routes[i].Partial:
-		return none, fmt.Errorf("the route %s to the running machine %s is listed as a blackhole or as partial; create it in every table that needs it", destination, m.Name)
+		return none, fmt.Errorf("the route %s to the running machine %s is listed as a blackhole or as partial; "+
+			"create it in every table that needs it", destination, m.Name)
 	}
 	return routes[i], nil
 }
 
 // awaitRoute is findRoute for a listing that may lag.
-func (s *suite) awaitRoute(ctx context.Context, destination netip.Prefix, m *machine) (route cloudprovider.Route, err error) {
+func (s *suite) awaitRoute(
+	ctx context.Context, destination netip.Prefix, m *machine,
+) (route cloudprovider.Route, err error) {
 	err = s.eventually(ctx, func() (err error) {
 		route, err = s.findRoute(ctx, destination, m)
 		return err
@@ -128,7 +139,8 @@ func (s *suite) unroute(ctx context.Context, route cloudprovider.Route) error {
 func (s *suite) lacksRoute(ctx context.Context, route cloudprovider.Route) error {
 	routes, err := s.listRoutes(ctx, route.Destination)
 	if len(routes) > 0 {
-		return fmt.Errorf("DeleteRoute with the handle %v did not fail, yet %s is still listed; put all that a delete needs into the handle, and return once the route is gone",
+		return fmt.Errorf("DeleteRoute with the handle %v did not fail, yet %s is still listed; "+
+			"put all that a delete needs into the handle, and return once the route is gone",
 			route.Handle, route.Destination)
 	}
 	return err

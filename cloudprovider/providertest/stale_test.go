@@ -48,23 +48,39 @@ func lagging(method fake.Operation, lag time.Duration) intercepted {
 
 func staleFlaws() (flaws []flaw) {
 	for _, method := range reads {
-		flaws = append(flaws, flaw{cacheAllowed, string(method) + " answers without the cloud", intercepted{method: method, newInterceptor: caching}})
+		flaws = append(flaws,
+			flaw{
+				cacheAllowed, string(method) + " answers without the cloud",
+				intercepted{method: method, newInterceptor: caching},
+			})
 	}
 	// This takes 40 seconds to learn of a change, although it finds a new machine at once.
-	slow := intercepted{method: fake.LookupInstances, newInterceptor: func() interceptor { return cachingFor(40 * time.Second) }}
+	slow := intercepted{method: fake.LookupInstances, newInterceptor: func() interceptor {
+		return cachingFor(40 * time.Second)
+	}}
 	return append(flaws,
-		flaw{"no machine is fenced on a cached answer", "says without the cloud that", intercepted{method: fake.LookupInstances, newInterceptor: caching}},
+		flaw{
+			"no machine is fenced on a cached answer", "says without the cloud that",
+			intercepted{method: fake.LookupInstances, newInterceptor: caching},
+		},
 		flaw{"a launch and a termination show in time", "does not show a termination after 30s", slow},
 		flaw{"a stop shows in time", "does not show a stop after 30s", slow},
 		flaw{"a start shows in time", "does not show a start after 30s", slow},
 		flaw{"a new machine is described in time", "cannot describe", lagging(fake.LookupMetadata, time.Minute)},
-		flaw{"a listing of routes shows writes in time", "does not show a new route", lagging(fake.ListRoutes, time.Minute)},
-		flaw{"a listing of resources shows a new one in time", "does not show a new network", lagging(fake.ListResources, time.Minute)},
+		flaw{
+			"a listing of routes shows writes in time", "does not show a new route",
+			lagging(fake.ListRoutes, time.Minute),
+		},
+		flaw{
+			"a listing of resources shows a new one in time", "does not show a new network",
+			lagging(fake.ListResources, time.Minute),
+		},
 	)
 }
 
 func TestACacheIsFoundByCountingAlone(t *testing.T) {
-	wantFailure(t, intercepted{method: fake.LookupMetadata, newInterceptor: caching}, cacheAllowed, "LookupMetadata answers without", withoutRefuse)
+	wantFailure(t, intercepted{method: fake.LookupMetadata, newInterceptor: caching}, cacheAllowed,
+		"LookupMetadata answers without", withoutRefuse)
 }
 
 func TestACacheIsFoundByTimeAlone(t *testing.T) {
@@ -76,7 +92,8 @@ func TestACacheIsFoundByTimeAlone(t *testing.T) {
 		"a listing of resources shows a new one in time": fake.ListResources,
 	} {
 		t.Run(rule, func(t *testing.T) {
-			wantFailure(t, intercepted{method: method, newInterceptor: caching}, rule, "because it has a cache", withoutRefuse, uncounted)
+			wantFailure(t, intercepted{method: method, newInterceptor: caching}, rule, "because it has a cache",
+				withoutRefuse, uncounted)
 		})
 	}
 }
@@ -91,7 +108,8 @@ func TestACacheIsFoundThoughRefusalsGetPastIt(t *testing.T) {
 			return cache(ctx, request, send)
 		}
 	}
-	wantFailure(t, intercepted{method: fake.LookupInstances, newInterceptor: revalidating}, "a start shows in time", "it has a cache")
+	wantFailure(t, intercepted{method: fake.LookupInstances, newInterceptor: revalidating}, "a start shows in time",
+		"it has a cache")
 }
 
 // offline describes machines without a request.
@@ -101,12 +119,16 @@ func (offline) on(cloud *fake.Cloud) cp.CloudProvider { return offline{cloud} }
 func (offline) Name() string                          { return "offline" }
 func (o offline) Capabilities() cp.Capabilities       { return cp.Capabilities{Metadata: o} }
 
-func (o offline) LookupMetadata(_ context.Context, req cp.LookupMetadataRequest) (described []cp.InstanceMetadata, _ error) {
+func (o offline) LookupMetadata(
+	_ context.Context, req cp.LookupMetadataRequest,
+) (described []cp.InstanceMetadata, _ error) {
 	for _, node := range req.Nodes {
 		metadata := cp.InstanceMetadata{Err: cp.ErrNotFound}
 		for _, instance := range o.cloud.Instances() {
 			if instance.Name == node.Name {
-				metadata = cp.InstanceMetadata{ProviderID: instance.ProviderID, Addresses: instance.Node().Status.Addresses}
+				metadata = cp.InstanceMetadata{
+					ProviderID: instance.ProviderID, Addresses: instance.Node().Status.Addresses,
+				}
 			}
 		}
 		described = append(described, metadata)
@@ -130,6 +152,7 @@ func TestACloudsOwnLagIsReportedAndIsNoCache(t *testing.T) {
 }
 
 func TestPatienceDoesNotExcuseMoreLagThanTheRouteControllerBears(t *testing.T) {
-	wantFailure(t, lagging(fake.ListRoutes, 90*time.Second), "a listing of routes shows writes in time", "keep the lag within 1m0s",
+	wantFailure(t, lagging(fake.ListRoutes, 90*time.Second), "a listing of routes shows writes in time",
+		"keep the lag within 1m0s",
 		func(h *providertest.Harness) { h.Patience = 2 * time.Minute })
 }

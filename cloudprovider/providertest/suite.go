@@ -95,7 +95,8 @@ func (s *suite) launch(ctx context.Context) (*machine, error) {
 		return nil, fmt.Errorf("the harness's Launch failed: %w", err)
 	}
 	if node == nil || node.Name == "" {
-		return nil, errors.New("the harness's Launch returned no named Node; return the Node that the machine would register")
+		return nil,
+			errors.New("the harness's Launch returned no named Node; return the Node that the machine would register")
 	}
 	m := &machine{Node: node.DeepCopy()}
 	m.UID = cmp.Or(m.UID, uuid.NewUUID())
@@ -149,11 +150,13 @@ func askAbout[A any](s *suite, method string, nodes []*v1.Node, ask func([]*v1.N
 		got, err := ask(sent)
 		switch {
 		case !equality.Semantic.DeepEqual(sent, batch):
-			return nil, fmt.Errorf("%s changed its request; the Nodes come from a shared cache, so copy before you write or sort", method)
+			return nil, fmt.Errorf("%s changed its request; "+
+				"the Nodes come from a shared cache, so copy before you write or sort", method)
 		case err != nil:
 			return nil, &callError{method, err}
 		case len(got) != len(batch):
-			return nil, fmt.Errorf("%s gave %d answers about %d Nodes; give one for each, in the request's order", method, len(got), len(batch))
+			return nil, fmt.Errorf("%s gave %d answers about %d Nodes; give one for each, in the request's order",
+				method, len(got), len(batch))
 		}
 		answers = append(answers, got...)
 	}

@@ -37,7 +37,9 @@ func (v vendor) on(cloud *fake.Cloud) cp.CloudProvider {
 	}
 	c := vendorCloud{Interface: upstream.To(base)}
 	exported, _ := c.Interface.InstancesV2()
-	c.instances = vendorInstances{exported, throughSDK(base, v.exists), throughSDK(base, v.shutdown), append(v.alsoDown, "stopped")}
+	c.instances = vendorInstances{
+		exported, throughSDK(base, v.exists), throughSDK(base, v.shutdown), append(v.alsoDown, "stopped"),
+	}
 	provider := upstream.From(c, v.opts)
 	if v.wrapped {
 		provider, _ = cp.Wrap(provider, cp.WrapOptions{})
@@ -123,16 +125,20 @@ func TestTrustShutdownIsAdvisedOnlyOnFullEvidence(t *testing.T) {
 		provider vendor
 		harness  harnessEdit
 	}{
-		"was skipped: set Harness.Stop.":            {harness: func(h *providertest.Harness) { h.Stop = nil }},
-		"set Harness.Stop and Harness.Start":        {harness: func(h *providertest.Harness) { h.Start = nil }},
-		"set Harness.BeginStop":                     {harness: func(h *providertest.Harness) { h.BeginStop = nil }},
-		"set Harness.Suspend":                       {harness: func(h *providertest.Harness) { h.Suspend = nil }},
-		"set Harness.Refuse or":                     {harness: func(h *providertest.Harness) { h.Refuse, h.CountRequests = nil, nil }},
+		"was skipped: set Harness.Stop.":     {harness: func(h *providertest.Harness) { h.Stop = nil }},
+		"set Harness.Stop and Harness.Start": {harness: func(h *providertest.Harness) { h.Start = nil }},
+		"set Harness.BeginStop":              {harness: func(h *providertest.Harness) { h.BeginStop = nil }},
+		"set Harness.Suspend":                {harness: func(h *providertest.Harness) { h.Suspend = nil }},
+		"set Harness.Refuse or": {harness: func(h *providertest.Harness) {
+			h.Refuse, h.CountRequests = nil, nil
+		}},
 		"true for a machine that is still stopping": {vendor{alsoDown: []string{"stopping"}}, whole},
 		"true for a machine that is suspended":      {vendor{alsoDown: []string{"suspended"}}, whole},
 		"is late to show a stop":                    {vendor{shutdown: caching}, whole},
 		// The harness takes longer to act than the cache lasts.
-		"answers from a cache": {vendor{shutdown: caching}, func(h *providertest.Harness) { h.Stop, h.Start = slowly(h.Stop), slowly(h.Start) }},
+		"answers from a cache": {vendor{shutdown: caching}, func(h *providertest.Harness) {
+			h.Stop, h.Start = slowly(h.Stop), slowly(h.Start)
+		}},
 	} {
 		t.Run(want, func(t *testing.T) {
 			report, err := check(t, tc.provider, tc.harness)
@@ -158,11 +164,17 @@ func slowly(act func(context.Context, *v1.Node) error) func(context.Context, *v1
 func TestAStaleAnswerThatFencesIsABreach(t *testing.T) {
 	const start, cached = "a start shows in time", "no machine is fenced on a cached answer"
 	trusted := vendor{opts: upstream.Options{TrustShutdown: true}, shutdown: caching}
-	wantFailure(t, trusted, start, "for 10.27s after a start, its answer lets the machine be fenced; unset TrustShutdown", withoutRefuse, uncounted)
-	wantFailure(t, trusted, "a stop shows in time", "stale by 10.27s", withoutRefuse, uncounted, func(h *providertest.Harness) { h.Start = nil })
+	wantFailure(t, trusted, start,
+		"for 10.27s after a start, its answer lets the machine be fenced; unset TrustShutdown", withoutRefuse,
+		uncounted)
+	wantFailure(t, trusted, "a stop shows in time", "stale by 10.27s", withoutRefuse, uncounted,
+		func(h *providertest.Harness) { h.Start = nil })
 	wantFailure(t, trusted, cached, "TrustShutdown is set, but InstanceShutdown answers from a cache", uncounted)
-	wantFailure(t, trusted, cached, "answers from a cache", withoutRefuse, func(h *providertest.Harness) { h.Stop = nil })
-	wantFailure(t, vendor{opts: trusted.opts, base: lagging(fake.LookupInstances, 2*time.Second)}, start, "unset TrustShutdown")
+	wantFailure(t, trusted, cached, "answers from a cache", withoutRefuse, func(h *providertest.Harness) {
+		h.Stop = nil
+	})
+	wantFailure(t, vendor{opts: trusted.opts, base: lagging(fake.LookupInstances, 2*time.Second)}, start,
+		"unset TrustShutdown")
 
 	refined := vendor{shutdown: caching, opts: upstream.Options{
 		Refine: func(_ context.Context, _ *v1.Node, status cp.InstanceStatus) cp.InstanceStatus {
@@ -208,20 +220,24 @@ func TestTheAdviceFollowsWhatWasSeen(t *testing.T) {
 		}
 	}
 	for want, provider := range map[string]vendor{
-		"ConfirmAfter: 20 * time.Second,":          {exists: caching},
-		"MinNodeAge: 360 * time.Second,":           {base: lagging(fake.LookupInstances, 3*time.Minute)},
-		"which is not known":                       {base: lagging(fake.LookupInstances, time.Hour)},
-		"CallTimeout: 360 * time.Second,":          {base: slow(fake.CreateRoute, 3*time.Minute)},
-		"LoadBalancerTimeout: 2400 * time.Second,": {base: slow(fake.EnsureLoadBalancer, 20*time.Minute), opts: balancing},
-		"MaxInFlight: 1,":                          {base: flawed{create: rewriteTable}},
-		"Have Upstream.Classify give":              {base: flawed{err: withoutKind}},
-		"LoadBalancers was not tried":              {},
-		"out of ProviderIDSchemes":                 {base: calling("terminated", cp.InstanceStatus{State: cp.InstancePresent})},
+		"ConfirmAfter: 20 * time.Second,": {exists: caching},
+		"MinNodeAge: 360 * time.Second,":  {base: lagging(fake.LookupInstances, 3*time.Minute)},
+		"which is not known":              {base: lagging(fake.LookupInstances, time.Hour)},
+		"CallTimeout: 360 * time.Second,": {base: slow(fake.CreateRoute, 3*time.Minute)},
+		"LoadBalancerTimeout: 2400 * time.Second,": {base: slow(fake.EnsureLoadBalancer, 20*time.Minute),
+			opts: balancing},
+		"MaxInFlight: 1,":             {base: flawed{create: rewriteTable}},
+		"Have Upstream.Classify give": {base: flawed{err: withoutKind}},
+		"LoadBalancers was not tried": {},
+		"out of ProviderIDSchemes": {base: calling("terminated",
+			cp.InstanceStatus{State: cp.InstancePresent})},
 		"Leave LoadBalancers off: DeleteLoadBalancer reports success": {
 			base: intercepted{method: fake.DeleteLoadBalancer, newInterceptor: swallowing}, opts: balancing,
 		},
 		"Leave LoadBalancers off for now": {
-			base: intercepted{fault: fake.Fault{Operations: []fake.Operation{fake.UpdateLoadBalancer}, Err: cp.ErrInvalid}}, opts: balancing,
+			base: intercepted{
+				fault: fake.Fault{Operations: []fake.Operation{fake.UpdateLoadBalancer}, Err: cp.ErrInvalid},
+			}, opts: balancing,
 		},
 	} {
 		t.Run(want, func(t *testing.T) {

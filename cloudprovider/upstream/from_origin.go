@@ -18,7 +18,8 @@ func (i importedInstances) Origin() adapted.Origin {
 	origin := i.opts.origin()
 	m, _ := machinesOf(i.cloud) // Without machines there is nothing to fall back from.
 	_, origin.FallsBackToName = m.(machinesV1)
-	origin.InstanceExists, origin.InstanceShutdown = i.asking(machines.InstanceExists), i.asking(machines.InstanceShutdown)
+	origin.InstanceExists = i.asking(machines.InstanceExists)
+	origin.InstanceShutdown = i.asking(machines.InstanceShutdown)
 	return origin
 }
 

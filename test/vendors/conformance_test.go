@@ -28,7 +28,9 @@ func TestTheConformanceSuiteOnAWSsOwnProvider(t *testing.T) {
 	vpc, owned := server.AddVPC(awsserver.VPC{}).ID, awsserver.Owned("prod")
 	subnet := server.AddSubnet(awsserver.Subnet{VPCID: vpc})
 	server.AddRouteTable(awsserver.RouteTable{VPCID: vpc, Tags: owned})
-	cloud := openAWS(t, server, fmt.Sprintf("[Global]\nRegion = %s\nVPC = %s\nSubnetID = %s\nKubernetesClusterID = prod\n", awsserver.Region, vpc, subnet))
+	cloud := openAWS(t, server,
+		fmt.Sprintf("[Global]\nRegion = %s\nVPC = %s\nSubnetID = %s\nKubernetesClusterID = prod\n",
+			awsserver.Region, vpc, subnet))
 	t.Parallel()
 
 	// The provider lists a route only if its informer has the target's Node.
@@ -44,30 +46,34 @@ func TestTheConformanceSuiteOnAWSsOwnProvider(t *testing.T) {
 			return nil
 		}
 	}
-	codes := map[error]string{cloudprovider.ErrThrottled: awsserver.Throttled, cloudprovider.ErrDenied: awsserver.Denied, nil: awsserver.Internal}
+	codes := map[error]string{
+		cloudprovider.ErrThrottled: awsserver.Throttled, cloudprovider.ErrDenied: awsserver.Denied,
+		nil: awsserver.Internal,
+	}
 	var report strings.Builder
-	err := providertest.Check(t.Context(), upstream.From(cloud, upstream.Options{TrustShutdown: true}), providertest.Harness{
-		Launch: func(context.Context) (*v1.Node, error) {
-			instance := server.AddInstance(awsserver.Instance{SubnetID: subnet, Tags: owned})
-			node := fake.Instance{Name: instance.PrivateDNSName, ProviderID: instance.ProviderID()}.Node()
-			return node, nodes.Add(node)
-		},
-		Terminate: moveTo(awsserver.Terminated),
-		Stop:      moveTo(awsserver.Stopped),
-		Start:     moveTo(awsserver.Running),
-		BeginStop: moveTo(awsserver.Stopping),
-		Suspend: func(_ context.Context, node *v1.Node) error {
-			server.Hibernate(path.Base(node.Spec.ProviderID))
-			return nil
-		},
-		Refuse:          func(kind error) func() { return server.Inject(awsserver.Fault{Code: codes[kind]}) },
-		Hang:            func() func() { return server.Inject(awsserver.Fault{Hang: true}) },
-		CountRequests:   server.CallCounts,
-		ClusterName:     "prod",
-		Patience:        time.Second,
-		ErrorsLackKinds: true,
-		Report:          io.MultiWriter(&report, t.Output()),
-	})
+	err := providertest.Check(t.Context(), upstream.From(cloud, upstream.Options{TrustShutdown: true}),
+		providertest.Harness{
+			Launch: func(context.Context) (*v1.Node, error) {
+				instance := server.AddInstance(awsserver.Instance{SubnetID: subnet, Tags: owned})
+				node := fake.Instance{Name: instance.PrivateDNSName, ProviderID: instance.ProviderID()}.Node()
+				return node, nodes.Add(node)
+			},
+			Terminate: moveTo(awsserver.Terminated),
+			Stop:      moveTo(awsserver.Stopped),
+			Start:     moveTo(awsserver.Running),
+			BeginStop: moveTo(awsserver.Stopping),
+			Suspend: func(_ context.Context, node *v1.Node) error {
+				server.Hibernate(path.Base(node.Spec.ProviderID))
+				return nil
+			},
+			Refuse:          func(kind error) func() { return server.Inject(awsserver.Fault{Code: codes[kind]}) },
+			Hang:            func() func() { return server.Inject(awsserver.Fault{Hang: true}) },
+			CountRequests:   server.CallCounts,
+			ClusterName:     "prod",
+			Patience:        time.Second,
+			ErrorsLackKinds: true,
+			Report:          io.MultiWriter(&report, t.Output()),
+		})
 	if err == nil {
 		t.Error("the suite found no breach")
 	}
