@@ -142,6 +142,7 @@ func lookupFlaws() []flaw {
 		{separate, "never existed is Terminated",
 			calling("not found", cp.InstanceStatus{State: cp.InstanceGone, Terminated: true})},
 		{separate, "report InstanceForeign, or set MayBeForeign", calling("Foreign", gone)},
+		{separate, "Node is Present", calling("Foreign", cp.InstanceStatus{State: cp.InstancePresent})},
 		{separate, "answer in the request's order",
 			flawed{statuses: func(s []cp.InstanceStatus, err error) ([]cp.InstanceStatus, error) {
 				slices.Reverse(s)

@@ -174,11 +174,16 @@ func (s *suite) statusesAreSeparate(ctx context.Context) error {
 				"%v and %v; answer in the request's order, and let no Node spoil another's answer",
 				got[0].State, got[3].State, got[4].State)
 		}
-		return errors.Join(judgeForeign(got[1]), judgeUnknown(got[2]))
+		return errors.Join(s.judgeForeign(got[1]), judgeUnknown(got[2]))
 	})
 }
 
-func judgeForeign(status cloudprovider.InstanceStatus) error {
+func (s *suite) judgeForeign(status cloudprovider.InstanceStatus) error {
+	// That is how an upstream provider keeps stock from deleting the Node.
+	if s.origin != nil && status.State == cloudprovider.InstancePresent {
+		s.note("InstanceExists says yes to another provider's Node. Select such Nodes with ccm.Options.ExcludeNodes.")
+		return nil
+	}
 	excused := status.State == cloudprovider.InstanceGone && status.MayBeForeign && !status.Terminated
 	unanswered := status.State == cloudprovider.InstanceUnknown && status.Err != nil
 	if excused || unanswered || status.State == cloudprovider.InstanceForeign {
