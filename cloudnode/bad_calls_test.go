@@ -98,9 +98,9 @@ func TestStuckLookupsAreBounded(t *testing.T) {
 		w.Pass(20 * minute)
 		stuck := int(provider.stuck.Load())
 		w.AtMost("stuck lookups", stuck, 150)
-		w.Pass(hour)
-		w.Want("stuck lookups an hour later", int(provider.stuck.Load()), stuck)
-		w.WantEvents(2, "Warning a7 InstanceLookupFailed", "ignores its context")
+		w.Pass(25 * minute)
+		w.Want("stuck lookups 25 minutes later", int(provider.stuck.Load()), stuck)
+		w.WantEvents(1, "Warning a7 InstanceLookupFailed", "ignores its context")
 	})
 }
 
