@@ -193,3 +193,18 @@ func TestAdoptionIsToldOfAlthoughNoMachineWasEverFound(t *testing.T) {
 		w.WantWrites(0)
 	})
 }
+
+func TestAdopterThatTurnsReadyDuringALookupIsCheckedAgain(t *testing.T) {
+	play(t, func(w *world) {
+		w.add("other", fake.Running, ready)
+		w.startLifecycle(defaults)
+		w.Pass(minute)
+		w.Cloud.Inject(fake.Fault{Latency: 2 * second, Times: 1})
+		w.add("a", fake.Terminated, notReady)
+		w.beat(func() { w.RenewLease("a") })
+		w.Pass(second)
+		w.EditNode("a", ready)
+		w.Pass(30 * second)
+		w.WantEvents(1, remedy)
+	})
+}

@@ -63,7 +63,7 @@ func (r *lifecycleRun) nodeChanged(before, after *v1.Node) {
 	if left {
 		return
 	}
-	recheck := mayBeAdopted(before, after, r.opts.Fence)
+	recheck := mayBeAdopted(before, after, r.opts.Fence, time.Now())
 	if r.suspects[after.Name] == nil && !recheck && isReady(after) && !hasOurMark(after) {
 		return
 	}

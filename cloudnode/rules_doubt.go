@@ -125,10 +125,12 @@ func (s situation) justMoved() bool { return s.now.Sub(s.movedAt) < maxOverlap }
 
 // mayBeAdopted reports whether a version of a Node may be the first from another machine.
 // Before is nil for a Node that is seen for the first time.
-func mayBeAdopted(before, after *v1.Node, fence bool) bool {
+func mayBeAdopted(before, after *v1.Node, fence bool, now time.Time) bool {
+	settledAt := after.CreationTimestamp.Add(firstReadyWithin)
 	if before != nil {
 		was, is := &before.Status.NodeInfo, &after.Status.NodeInfo
-		returned := fence && nodes.IsUnknown(before) && isReady(after)
+		// Earlier answers may predate the adoption, and one that is on its way is dropped.
+		returned := !isReady(before) && isReady(after) && now.After(settledAt)
 		return returned || differ(was.BootID, is.BootID) || differ(was.SystemUUID, is.SystemUUID)
 	}
 	if !fence || !isReady(after) {
@@ -137,7 +139,7 @@ func mayBeAdopted(before, after *v1.Node, fence bool) bool {
 	// It may have returned while no controller ran. A refresh of addresses would show a
 	// machine that is gone, but not one that is stopped.
 	readySince := nodes.Condition(after, v1.NodeReady).LastTransitionTime
-	return hasOurMark(after) || readySince.After(after.CreationTimestamp.Add(firstReadyWithin))
+	return hasOurMark(after) || readySince.After(settledAt)
 }
 
 // differ compares two IDs that a kubelet has reported.
