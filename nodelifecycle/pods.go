@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -65,6 +66,7 @@ func (m *monitor) syncPods(ctx context.Context, rec *nodeRecord) (err error) {
 	if err != nil {
 		return err
 	}
+	slices.SortFunc(pods, func(a, b *informer.Pod) int { return cmp.Compare(a.UID, b.UID) })
 	var failed, stale error
 	wrote := false
 	for _, p := range pods {

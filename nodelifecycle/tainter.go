@@ -3,6 +3,8 @@ package nodelifecycle
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -50,7 +52,7 @@ func (m *monitor) countInZone(rec *nodeRecord, node *v1.Node) {
 		m.log.Info("No zone has a Ready Node, so evictions are called off")
 	}
 	// Even in a zone whose rate stays 0, a Node now waits for another reason.
-	for name := range m.records {
+	for _, name := range slices.Sorted(maps.Keys(m.records)) {
 		m.nodeLoop.Add(name)
 	}
 }
