@@ -1,125 +1,137 @@
-// Guards shows that the simulation can fail. It removes each safety guard of the
-// controllers in turn, in a build overlay, and runs seeds until a rule breaks.
+// Guards shows that the tests can fail. It removes each safety guard of the controllers
+// in turn, in a build overlay, and looks for a seed of the simulation that then breaks a
+// rule. Failing that, it looks for a test of the guard's own package.
 //
 // Run it in the folder of the test module, as make guards does.
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"log"
+	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
-	"strings"
-	"sync"
 )
 
-// batch is how many seeds one run of the simulation tries.
-const batch = 20
-
-var violation = regexp.MustCompile(`seed (\d+) breaks a rule: ([^:]*)`)
+var (
+	seeds  = flag.Int("seeds", 400, "how many seeds to run with every guard in place, to learn which need which")
+	tries  = flag.Int("tries", 150, "the most seeds to try without one guard")
+	only   = flag.String("only", "", "try only the guards whose names match this regular expression")
+	tests  = flag.Bool("tests", true, "fall back to the tests of a guard's own package")
+	again  = flag.Bool("again", false, "search the seeds again for guards that only a package's test noticed last time")
+	record = flag.Bool("record", false, "write what noticed each guard to "+recordFile)
+	work   = flag.String("work", "", "keep the test binaries and the survey's log in this folder")
+)
 
 func main() {
-	seeds := flag.Int("seeds", 5000, "the most seeds to try for one guard")
-	only := flag.String("only", "", "try only the guards whose names contain this")
 	flag.Parse()
 	log.SetFlags(0)
-	if err := run(*seeds, *only); err != nil {
+	if err := run(); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func run(seeds int, only string) error {
+func run() error {
 	root, err := filepath.Abs("..")
 	if err != nil {
 		return err
 	}
-	guards, sources, err := edit(root)
+	packages, sources, err := edit(root)
 	if err != nil {
 		return err
 	}
-	chosen := slices.DeleteFunc(guards, func(g guard) bool { return !strings.Contains(string(g), only) })
-	if len(chosen) == 0 {
-		return fmt.Errorf("no guard's name contains %q; guards are comments that start with %q", only, marker)
-	}
-	dir, err := os.MkdirTemp("", "guards")
+	chosen, err := choose(slices.Sorted(maps.Keys(packages)))
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.RemoveAll(dir) }()
-	binary, err := build(dir, root, sources)
+	recorded, err := readRecord(recordFile)
 	if err != nil {
 		return err
 	}
-	errs := make([]error, len(chosen))
-	cores := make(chan struct{}, runtime.GOMAXPROCS(0)) // A simulation uses one.
-	var trials sync.WaitGroup
-	for i, g := range chosen {
-		cores <- struct{}{}
-		trials.Go(func() {
-			defer func() { <-cores }()
-			result, err := g.try(binary, seeds)
-			if err != nil {
-				result, errs[i] = "NOT SEEN", fmt.Errorf("%s: %w", g, err)
-			}
-			fmt.Printf("%-62s %s\n", g, result)
-		})
+	dir := *work
+	if dir == "" {
+		if dir, err = os.MkdirTemp("", "guards"); err != nil {
+			return err
+		}
+		defer func() { _ = os.RemoveAll(dir) }()
 	}
-	trials.Wait()
+	b, err := newBench(root, dir, sources)
+	if err != nil {
+		return err
+	}
+
+	var bySeed, byTest int
+	var errs []error
+	for _, g := range chosen {
+		w, how, err := b.notice(g, packages[g], recorded[g])
+		if err != nil {
+			return err
+		}
+		fmt.Printf("%s\n    %s\n", g, how)
+		switch recorded[g] = w; {
+		case w.seed != 0:
+			bySeed++
+		case w.test != "":
+			byTest++
+		default:
+			errs = append(errs, fmt.Errorf("nothing notices the removal of the guard %q", g))
+		}
+	}
+	fmt.Printf("Of %d guards, the simulation notices %d, and a package's tests %d more.\n", len(chosen), bySeed, byTest)
+	if *record {
+		maps.DeleteFunc(recorded, func(g guard, w witness) bool { return packages[g] == nil || w == witness{} })
+		errs = append(errs, writeRecord(recordFile, recorded))
+	}
 	return errors.Join(errs...)
 }
 
-// build compiles the simulation against the edited sources.
-func build(dir, root string, sources map[string]string) (binary string, err error) {
-	replace := map[string]string{}
-	for file, source := range sources {
-		edited := filepath.Join(dir, fmt.Sprint(len(replace), ".go"))
-		if err := os.WriteFile(edited, []byte(source), 0o600); err != nil {
-			return "", err
-		}
-		replace[filepath.Join(root, file)] = edited
-	}
-	overlay, binary := filepath.Join(dir, "overlay.json"), filepath.Join(dir, "simulation.test")
-	data, err := json.Marshal(struct{ Replace map[string]string }{replace})
-	if err == nil {
-		err = os.WriteFile(overlay, data, 0o600)
-	}
+func choose(all []guard) ([]guard, error) {
+	pattern, err := regexp.Compile(*only)
 	if err != nil {
-		return "", err
+		return nil, fmt.Errorf("-only: %w", err)
 	}
-	if out, err := exec.Command("go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", binary, "./simulation").CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build the simulation with its guards switchable: %w\n%s", err, out)
+	chosen := slices.DeleteFunc(all, func(g guard) bool { return !pattern.MatchString(string(g)) })
+	if len(chosen) == 0 {
+		return nil, fmt.Errorf("no guard's name matches %q; guards are comments that start with %q", *only, marker)
 	}
-	return binary, nil
+	return chosen, nil
 }
 
-// try returns a seed that fails without the guard and passes with it, and the rule that breaks.
-func (g guard) try(binary string, seeds int) (string, error) {
-	for first := 1; first <= seeds; first += batch {
-		out, err := simulate(binary, string(g), fmt.Sprint(first), batch)
-		if err == nil {
-			continue
-		}
-		found := violation.FindSubmatch(out)
-		if found == nil {
-			return "", fmt.Errorf("the simulation ended without naming a rule: %w\n%.2000s", err, out)
-		}
-		if out, err := simulate(binary, "", string(found[1]), 1); err != nil {
-			return "", fmt.Errorf("seed %s fails with every guard in place: %w\n%s", found[1], err, out)
-		}
-		return fmt.Sprintf("seed %4s: %s", found[1], found[2]), nil
+// notice returns what fails without a guard and passes with it, and an account of that.
+// The witness is zero if nothing does. What noticed the guard last time is tried first.
+func (b *bench) notice(g guard, packages []string, last witness) (w witness, how string, err error) {
+	switch {
+	case last.seed != 0:
+		w, how, err = b.trySeeds(g, []uint64{last.seed})
+	case last.test != "" && *tests && !*again && slices.Contains(packages, last.pkg):
+		w, how, err = b.tryTests(g, last.pkg, "^"+last.test+"$")
 	}
-	return "", fmt.Errorf("%d seeds pass without it", seeds)
-}
+	if err != nil || w != (witness{}) {
+		return w, how, err
+	}
 
-func simulate(binary, removed, first string, seeds int) ([]byte, error) {
-	cmd := exec.Command(binary, "-test.timeout=2m", "-test.failfast", "-first", first, "-seeds", fmt.Sprint(seeds))
-	cmd.Env = append(os.Environ(), "REMOVED_GUARD="+removed)
-	return cmd.CombinedOutput()
+	needing, err := b.seedsThatNeed(g)
+	if err != nil {
+		return w, "", err
+	}
+	tried := needing[:min(len(needing), *tries)]
+	if w, how, err = b.trySeeds(g, tried); err != nil || w != (witness{}) {
+		return w, how, err
+	}
+	why := fmt.Sprintf(" (%d of %d seeds need it, and %d were tried without)", len(needing), *seeds, len(tried))
+	if len(needing) == 0 {
+		why = fmt.Sprintf(" (its condition was true in none of %d seeds)", *seeds)
+	}
+	if *tests {
+		for _, pkg := range packages {
+			if w, how, err = b.tryTests(g, pkg, "^Test"); err != nil || w != (witness{}) {
+				return w, how + why, err
+			}
+		}
+	}
+	return w, "NOT NOTICED" + why, nil
 }

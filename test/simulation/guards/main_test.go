@@ -1,9 +1,14 @@
 package main
 
 import (
+	"fmt"
+	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/ccmkit/ccmkit/test/simulation/guards/trial"
 )
 
 func TestEveryMarkerIsAboveItsGuard(t *testing.T) {
@@ -36,12 +41,33 @@ func f() {
 		t.Errorf("got the guards %q, want %q", guards, want)
 	}
 	for _, want := range []string{
-		`if err := g(); removedGuard != "one" && (err != nil || b) {`,
-		`case removedGuard != "three" && (a):`,
-		`if removedGuard != "four" { x = g() }`,
+		`if err := g(); guardtrial.Holds("one", err != nil || b) {`,
+		`case guardtrial.Holds("three", a):`,
+		`if guardtrial.Holds("four", true) { x = g() }`,
 	} {
 		if !strings.Contains(edited, want) {
 			t.Errorf("the edited source lacks %s:\n%s", want, edited)
 		}
+	}
+}
+
+func TestTheSeedsThatNeedAGuardMostComeFirst(t *testing.T) {
+	const g = `a Node's "guard": one`
+	survey := "=== RUN   TestSimulation/seed/1\n" + fmt.Sprintf(trial.Format, 1, 2, g) +
+		fmt.Sprintf(trial.Format, 2, 9, "another") + fmt.Sprintf(trial.Format, 3, 5, g)
+	b := bench{needs: needsIn(survey)}
+	if got, err := b.seedsThatNeed(g); err != nil || !slices.Equal(got, []uint64{3, 1}) {
+		t.Errorf("got the seeds %v and the error %v, want 3 and 1", got, err)
+	}
+}
+
+func TestTheRecordIsReadAsItWasWritten(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "noticed.txt")
+	want := map[guard]witness{"a Node's guard": {seed: 12}, "another": {pkg: "internal/nodes", test: "TestIt"}}
+	if err := writeRecord(file, want); err != nil {
+		t.Fatal(err)
+	}
+	if got, err := readRecord(file); err != nil || !maps.Equal(got, want) {
+		t.Errorf("got %v and the error %v, want %v", got, err, want)
 	}
 }

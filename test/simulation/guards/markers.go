@@ -32,10 +32,10 @@ type insertion struct {
 	text   string
 }
 
-// edit returns every guard under root, and the sources in which each can be switched
-// off, by their paths in the repository. So one build serves for all trials.
-func edit(root string) (guards []guard, sources map[string]string, err error) {
-	sources = map[string]string{}
+// edit returns the packages of every guard under root, and the sources in which each can
+// be switched off. Both go by their paths in the repository. So one build serves for all trials.
+func edit(root string) (packages map[guard][]string, sources map[string]string, err error) {
+	packages, sources = map[guard][]string{}, map[string]string{}
 	err = fs.WalkDir(os.DirFS(root), ".", func(path string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
@@ -50,14 +50,15 @@ func edit(root string) (guards []guard, sources map[string]string, err error) {
 			return err
 		}
 		found, edited, err := editFile(path, string(source))
-		pkg := filepath.Dir(path)
-		guards, sources[path] = append(guards, found...), edited
-		sources[filepath.Join(pkg, "removed_guard.go")] = fmt.Sprintf(
-			"package %s\nimport \"os\"\nvar removedGuard = os.Getenv(\"REMOVED_GUARD\")\n", filepath.Base(pkg))
+		sources[path] = edited
+		for _, g := range found {
+			if pkg := filepath.Dir(path); !slices.Contains(packages[g], pkg) {
+				packages[g] = append(packages[g], pkg)
+			}
+		}
 		return err
 	})
-	slices.Sort(guards)
-	return slices.Compact(guards), sources, err
+	return packages, sources, err
 }
 
 func editFile(path, source string) (guards []guard, edited string, err error) {
@@ -76,14 +77,16 @@ func editFile(path, source string) (guards []guard, edited string, err error) {
 		}
 	}
 
-	var insertions []insertion
+	// Nothing is inserted on a line of its own, so that line numbers stay true.
+	imported := fmt.Sprintf("; import guardtrial %q", module+"/test/simulation/guards/trial")
+	insertions := []insertion{{lines.Offset(file.Name.End()), imported}}
 	for node := range ast.Preorder(file) {
 		line := lines.Line(node.Pos())
 		g, marked := unplaced[line]
 		if !marked {
 			continue
 		}
-		if part, before, after := switchFor(node, fmt.Sprintf("removedGuard != %q", g)); part != nil {
+		if part, before, after := switchFor(node, fmt.Sprintf("guardtrial.Holds(%q, ", g)); part != nil {
 			insertions = append(insertions, insertion{lines.Offset(part.Pos()), before}, insertion{lines.Offset(part.End()), after})
 			guards = append(guards, g)
 			delete(unplaced, line)
@@ -101,21 +104,21 @@ func editFile(path, source string) (guards []guard, edited string, err error) {
 }
 
 // switchFor returns the part of a statement that is its guard, or nil, and the text
-// around it that makes it depend on kept.
-func switchFor(node ast.Node, kept string) (part ast.Node, before, after string) {
+// around it that passes it through a call, of which holds is the start.
+func switchFor(node ast.Node, holds string) (part ast.Node, before, after string) {
 	switch node := node.(type) {
 	case *ast.IfStmt:
-		return node.Cond, kept + " && (", ")"
+		return node.Cond, holds, ")"
 	case *ast.CaseClause:
 		if len(node.List) == 1 {
-			return node.List[0], kept + " && (", ")"
+			return node.List[0], holds, ")"
 		}
 	case *ast.AssignStmt:
 		if node.Tok != token.DEFINE {
-			return node, "if " + kept + " { ", " }"
+			return node, "if " + holds + "true) { ", " }"
 		}
 	case *ast.ExprStmt:
-		return node, "if " + kept + " { ", " }"
+		return node, "if " + holds + "true) { ", " }"
 	}
 	return nil, "", ""
 }
