@@ -66,7 +66,7 @@ func (c cloud) fateOf(op fake.Operation, what string) fate {
 	case w.during(cloudLosesReplies) && writes(op) && !luck.oneIn(3):
 		f.loss = errLost
 	}
-	if op == fake.StopInstance && f.refusal == nil && luck.oneIn(3) {
+	if op == fake.StopInstance && f.refusal == nil && (w.lateStops || luck.oneIn(3)) {
 		f.loss = errLost // Stops are too rare to wait for a spell.
 	}
 	lag, late := c.limitsOf(op)
@@ -77,6 +77,10 @@ func (c cloud) fateOf(op fake.Operation, what string) fate {
 		f.late = luck.between(0, late)
 	}
 	f.dropped = f.loss != nil && f.late > 0 && luck.oneIn(2)
+	if op == fake.StopInstance && f.loss != nil && (w.lateStops || luck.oneIn(2)) {
+		// Some land before the call is repeated, and some long after.
+		f.dropped, f.late = true, luck.between(time.Millisecond, pick(luck, 4*time.Second, late))
+	}
 	return f
 }
 
@@ -117,6 +121,7 @@ func call[T any](
 	if !timing.Sleep(ctx, f.there) || f.dropped {
 		if f.late > 0 && f.refusal == nil {
 			w.do(func() {
+				w.dice = w.luck(what)
 				w.note("cloud", "%s goes on without its caller", what)
 				w.after(f.late, func() {
 					w.counts[lateWrite]++

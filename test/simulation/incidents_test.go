@@ -53,7 +53,7 @@ const (
 var symptoms = []string{
 	refusedCall, lostCloudReply, lateWrite, staleListing, liedBriefly, liedAtLength, missedMachine, heldDisk,
 	refusedWrite, lostAPIReply, racedWrite, diedAtWrite, pausedAtCall, wokeDeposed, deposedWrite, discoveredAdoption,
-	hungHolder, partitioned, lateStop,
+	hungHolder, lateStop, smallPartition, largePartition, wholePartition, suddenPartition, creepingPartition,
 }
 
 func (w *world) during(s spell) bool { return time.Now().Before(w.spells[s]) }
@@ -189,8 +189,12 @@ func (w *world) loseAPIServer() bool {
 }
 
 func (w *world) stall() bool {
-	resource, d := pick(w.dice, "nodes", "nodes", "leases", "leases", "pods", "volumeattachments", "csinodes"), w.aWhile()
+	w.stallFor(pick(w.dice, "nodes", "nodes", "leases", "leases", "pods", "volumeattachments", "csinodes"), w.aWhile())
+	return true
+}
+
+func (w *world) stallFor(resource string, d time.Duration) {
+	d = w.untilCalm(d)
 	w.note("fault", "for %v, watches of %s stall", d.Round(time.Millisecond), resource)
 	w.stallWatches(resource, d)
-	return true
 }

@@ -37,6 +37,9 @@ type workload struct {
 	// borrowed is when one last did.
 	coveted  bool
 	borrowed time.Time
+	// It has no Pod until idleUntil, and then prefers the Node named home.
+	idleUntil time.Time
+	home      string
 }
 
 // stranger is the instance, outside the cluster, that may borrow the disk.
@@ -86,7 +89,7 @@ func (w *world) playKubernetes() {
 	}
 	for _, l := range w.workloads {
 		w.syncAttachment(l)
-		if len(w.livePodsOf(l)) == 0 {
+		if len(w.livePodsOf(l)) == 0 && !time.Now().Before(l.idleUntil) {
 			w.schedule(l)
 		}
 	}
@@ -111,15 +114,19 @@ func (w *world) collect(pod *v1.Pod) {
 
 // schedule adds a Pod, if a Node can take it.
 func (w *world) schedule(l *workload) {
-	node := pick(w.dice, filter(w.nodes.all(), func(node *v1.Node) bool {
+	eligible := filter(w.nodes.all(), func(node *v1.Node) bool {
 		untainted := !slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool {
 			return t.Effect != v1.TaintEffectPreferNoSchedule
 		})
 		m := w.byUID[node.UID]
 		return m.ours() && m.role != adopter && nodes.Readiness(node) == v1.ConditionTrue && untainted
-	})...)
-	if node == nil {
+	})
+	if len(eligible) == 0 {
 		return
+	}
+	node := pick(w.dice, eligible...)
+	if home := w.nodes.byName[l.home]; slices.Contains(eligible, home) {
+		node = home
 	}
 	l.pods++
 	w.wrote(w.cluster.CoreV1().Pods(namespace).Create(background, &v1.Pod{
@@ -142,6 +149,7 @@ func (w *world) syncAttachment(l *workload) {
 		// Lookups may not show the holder yet, and nothing says that the cloud would allow two.
 	case va == nil && len(pods) > 0:
 		node := pods[0].Spec.NodeName
+		w.hosts[node] = true
 		w.wrote(attachments.Create(background, &storagev1.VolumeAttachment{
 			ObjectMeta: metav1.ObjectMeta{Name: attachmentName(l.disk, node)},
 			Spec: storagev1.VolumeAttachmentSpec{

@@ -20,6 +20,8 @@ type lie struct {
 	// kubelet is heard. Both end at until.
 	brief time.Duration
 	until time.Time
+	// A stubborn one goes on while the kubelet is silent, too.
+	stubborn bool
 }
 
 func (l *lie) applies(m *machine) bool {
@@ -27,6 +29,7 @@ func (l *lie) applies(m *machine) bool {
 	switch {
 	case !now.Before(l.until) || m.ended():
 		return false
+	case l.stubborn:
 	case l.brief == 0:
 		return len(m.beats) > 0 && now.Sub(m.lastBeatBefore(now).at) <= heartbeatPeriod
 	case l.status == stopped && m.stopped:

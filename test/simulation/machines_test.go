@@ -145,7 +145,7 @@ func routeTo(destination netip.Prefix, m *machine) cloudprovider.Route {
 
 func (w *world) launch(r role, name string) *machine {
 	m := &machine{role: r, name: name, launched: time.Now(), mounts: map[cloudprovider.DiskID]bool{}}
-	m.noLease, m.exempt = w.oneIn(8), r == worker && w.oneIn(8)
+	m.noLease, m.exempt = w.oneIn(w.leaselessIn), r == worker && w.plot == nil && w.oneIn(8)
 	switch r { // The others are the cloud's.
 	case foreign:
 		m.id = "other:///" + name
@@ -221,9 +221,9 @@ func (w *world) rangeOf(i int) []string {
 	return cidrs
 }
 
-// freeCIDRs prefers the lowest free range, which is the one just given up.
+// freeCIDRs prefers the lowest free range, which is the one just given up. Plots rely on that.
 func (w *world) freeCIDRs() []string {
-	if w.oneIn(30) && w.ownerOf(netip.MustParsePrefix(peering)) == nil {
+	if w.plot == nil && w.oneIn(30) && w.ownerOf(netip.MustParsePrefix(peering)) == nil {
 		return []string{peering}
 	}
 	var free [][]string
@@ -231,6 +231,9 @@ func (w *world) freeCIDRs() []string {
 		if cidrs := w.rangeOf(i); w.ownerOf(netip.MustParsePrefix(cidrs[0])) == nil {
 			free = append(free, cidrs)
 		}
+	}
+	if w.plot != nil {
+		return free[0]
 	}
 	return pick(w.dice, free[0], free[0], pick(w.dice, free...))
 }

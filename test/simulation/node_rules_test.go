@@ -13,6 +13,9 @@ import (
 )
 
 func (w *world) nodeChanged(by author, before, after *v1.Node) {
+	if before != nil && isReady(before) {
+		w.lastReady = time.Now()
+	}
 	if after == nil {
 		w.note(string(by), "Node of %v is deleted", w.byUID[before.UID])
 		if by == byControllers {
@@ -61,6 +64,7 @@ func describeNode(node *v1.Node) string {
 	return strings.Join(words, " ")
 }
 
+func isReady(node *v1.Node) bool   { return nodes.Readiness(node) == v1.ConditionTrue }
 func isUnknown(node *v1.Node) bool { return nodes.Readiness(node) == v1.ConditionUnknown }
 
 func isRoutable(node *v1.Node) bool {
@@ -77,7 +81,7 @@ func (w *world) checkDeletion(m *machine) {
 		w.breaks(ruleLiveNode, "%v is %v", m, m.state)
 	case w.writer.foundAt.IsZero():
 		w.breaks(ruleWrongAccount, "the Node of %v was deleted", m)
-	case w.writer.foundAt.Before(m.saidMissing):
+	case w.writer.foundAt.Before(m.saidMissing), w.hadNoWitness(w.writer, m):
 		if since := time.Since(w.writer.unwitnessedAt); since < unwitnessedInterval {
 			w.breaks(rulePace, "the Node of %v went %v after another", m, since)
 		}
@@ -88,6 +92,12 @@ func (w *world) checkDeletion(m *machine) {
 		w.crashAtDeletion = false
 		w.kill("just after it deleted a Node")
 	}
+}
+
+// hadNoWitness reports whether a process has seen no Ready Node in its life, and was never
+// told more of a machine than that it is not found.
+func (w *world) hadNoWitness(p *process, m *machine) bool {
+	return w.lastReady.Before(p.started) && m.saidOff.Before(p.started) && !slices.ContainsFunc(w.nodes.all(), isReady)
 }
 
 // checkPaceAfterRestart is about a Node that was waiting when the process started, alone or

@@ -15,6 +15,10 @@ const (
 	maxOverlap = 30 * time.Second
 )
 
+// takeover says how long each pause of a plot lasts, and how long the leader's caches then
+// stay stale. A successor always takes over. With the zero value, all that is drawn.
+type takeover struct{ lasts, stale time.Duration }
+
 // pausePoints are the calls after which a pause hurts most, each with an incident that
 // brings one about and then makes its evidence untrue.
 var pausePoints = []struct {
@@ -57,15 +61,18 @@ func (w *world) landed(p *process, call string) {
 
 // pause lets a successor take over after some pauses, and after others not.
 func (w *world) pause(when string) bool {
-	p, d := w.process, w.untilCalm(w.between(time.Second, pick(w.dice, 30*time.Second, 2*time.Minute, 4*time.Minute)))
-	if !w.pauses || d == 0 || p.dead() || p.Frozen() || w.deposed != nil {
+	p, d := w.process, w.between(time.Second, pick(w.dice, 30*time.Second, 2*time.Minute, 4*time.Minute))
+	stale, succeeded := pick(w.dice, 0, w.between(0, time.Second), w.between(0, maxOverlap)), !w.oneIn(4)
+	if t := w.takeover; t.lasts > 0 {
+		d, stale, succeeded = t.lasts+w.between(0, time.Second), t.stale, true
+	}
+	if d = w.untilCalm(d); !w.pauses || d == 0 || p.dead() || p.Frozen() || w.deposed != nil {
 		return false
 	}
-	stale := pick(w.dice, 0, w.between(0, time.Second), w.between(0, maxOverlap))
 	w.note("process", "is paused for %v, %s", d.Round(time.Millisecond), when)
 	p.Freeze()
 	w.cachesStaleFor(d + stale + time.Second)
-	if d > leaseDuration && !w.oneIn(4) {
+	if d > leaseDuration && succeeded {
 		w.after(leaseDuration, func() {
 			if !p.dead() {
 				w.deposed = p

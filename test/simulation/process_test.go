@@ -127,42 +127,49 @@ func (w *world) controllers(p *process) []rig.Controller {
 
 	all := []rig.Controller{
 		rig.RunFunc(func(ctx context.Context) error { nodes.Informer().RunWithContext(ctx); return nil }),
-		must(routes.New(p.clients["routes"], nodes, cloud, routes.Options{
+		must(routes.New(p.clients["routes"], w.nodesFor(p, "routes", nodes), cloud, routes.Options{
 			ClusterCIDRs: clusterCIDRs, ExcludeNodes: exclude, Recorder: events,
 		})),
 	}
 	if p.wrongCluster {
 		return all // No rule is about the objects of that cluster.
 	}
-	all = append(all, w.balancerControllers(p, nodes, cloud, events)...)
+	all = append(all, w.balancerControllers(p, w.nodesFor(p, "balancers", nodes), cloud, events)...)
 	if !w.stockRBAC {
-		all = append(all, must(nodelifecycle.New(p.clients["health"], nodes, nodelifecycle.Options{
+		all = append(all, must(nodelifecycle.New(p.clients["health"], w.nodesFor(p, "health", nodes), nodelifecycle.Options{
 			Cloud: cloud, ManageTaints: w.manageTaints, ExcludeNodes: exclude, Recorder: events,
 		})))
 	}
 	return append(all,
-		must(cloudnode.NewInitializer(p.clients["initializer"], nodes, cloud, cloudnode.InitializerOptions{
+		must(cloudnode.NewInitializer(p.clients["initializer"], w.nodesFor(p, "initializer", nodes), cloud, cloudnode.InitializerOptions{
 			ExcludeNodes: exclude, Recorder: events,
 		})),
-		must(cloudnode.NewLifecycle(p.clients["lifecycle"], nodes, cloud, cloudnode.LifecycleOptions{
+		must(cloudnode.NewLifecycle(p.clients["lifecycle"], w.nodesFor(p, "lifecycle", nodes), cloud, cloudnode.LifecycleOptions{
 			Fence: w.fence, StopSilentAfter: w.stopAfter, ExcludeNodes: exclude, Recorder: events,
 		})),
 		must(volumes.NewAttachmentController(p.clients["attacher"], cloud, volumes.AttachmentOptions{
 			AttacherName: driver, Recorder: events,
 		})),
-		must(volumes.NewMultiAttachController(p.clients["explainer"], nodes, volumes.MultiAttachOptions{
+		must(volumes.NewMultiAttachController(p.clients["explainer"], w.nodesFor(p, "explainer", nodes), volumes.MultiAttachOptions{
 			Recorder: events,
 		})))
 }
 
 // kill ends the leader, and plans its successor.
 func (w *world) kill(when string) {
+	w.killFor(pick(w.dice, 0, w.between(0, 20*time.Second), w.between(0, time.Minute)), when)
+}
+
+// restart is kill with a successor that starts as soon as one can.
+func (w *world) restart(when string) { w.killFor(0, when) }
+
+func (w *world) killFor(gap time.Duration, when string) {
 	if w.process.dead() {
 		return
 	}
 	w.note("process", "dies %s", when)
 	w.stopProcess(w.process)
-	w.after(stopWithin+w.untilCalm(pick(w.dice, 0, w.between(0, 20*time.Second), w.between(0, time.Minute))), w.startProcess)
+	w.after(stopWithin+w.untilCalm(gap), w.startProcess)
 }
 
 // stopProcess makes a process's calls fail from now on.

@@ -16,6 +16,7 @@ const (
 	ruleBystander     rule = "a Node that is not ours is left alone"
 	ruleFence         rule = "no running machine is fenced"
 	ruleFenceEvidence rule = "only a machine that the cloud calls off is fenced, on request"
+	ruleWorthStopping rule = "only a machine that holds a volume, and would keep its data, is stopped"
 	ruleUnknown       rule = "no heartbeating Node is marked Unknown"
 	rulePodReady      rule = "only an Unknown Node's Pods are marked not ready"
 	ruleIdentity      rule = "a Node gets its own machine's provider ID and addresses"

@@ -44,9 +44,12 @@ type setting struct {
 	// be older than the process. Where that happens, a destination is unknowable.
 	lateRoutes bool
 	// pauses lets the leader be frozen. Cloud writes then land within a second or never.
-	pauses bool
+	pauses   bool
+	takeover takeover
 	// stockRBAC denies the manager Leases, so node health and fencing are off.
 	stockRBAC bool
+	// One kubelet in leaselessIn has no Lease.
+	leaselessIn int
 }
 
 func drawSetting(d dice) setting {
@@ -54,6 +57,7 @@ func drawSetting(d dice) setting {
 		adapter: d.oneIn(3), fence: !d.oneIn(5), manageTaints: d.oneIn(2), dualStack: d.oneIn(3),
 		routeConflict: pick(d, fake.RejectRoute, fake.OverwriteRoute, fake.DuplicateRoute),
 		laxDisks:      d.oneIn(2), diskLag: d.between(0, maxDiskLag), anchored: d.oneIn(2), lateRoutes: d.oneIn(6),
+		leaselessIn: 8,
 	}
 	s.trustShutdown = s.adapter && d.oneIn(2)
 	s.wrongRegion = s.anchored && d.oneIn(3)

@@ -4,7 +4,6 @@
 package simulation
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"maps"
@@ -14,6 +13,7 @@ import (
 	"runtime/debug"
 	"runtime/pprof"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -21,6 +21,8 @@ import (
 
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/klog/v2"
+
+	"github.com/ccmkit/ccmkit/test/simulation/guards/trial"
 )
 
 const (
@@ -28,7 +30,7 @@ const (
 	convergeWithin = 15 * time.Minute
 	// quietFor is longer than any back-off, and any period but that of repeated Events.
 	quietFor = 6 * time.Minute
-	// usualSeeds take about half a minute.
+	// usualSeeds take about a quarter of a minute.
 	usualSeeds = 200
 	// maxTimelines keeps a fault that every seed finds from flooding the log.
 	maxTimelines = 3
@@ -38,9 +40,17 @@ var (
 	firstSeed     = flag.Uint64("first", 1, "the first seed")
 	seeds         = flag.Uint64("seeds", usualSeeds, "how many seeds to run")
 	showTimelines = flag.Bool("timeline", false, "with -v, print the timeline of every seed")
+	twice         = flag.Bool("twice", false, "with -v, run each seed twice, and say where the runs part")
+	// chosenSeeds take the place of the range.
+	chosenSeeds []uint64
 )
 
 func TestMain(m *testing.M) {
+	flag.Func("seed", "run this seed and no range; it may be repeated", func(text string) error {
+		seed, err := strconv.ParseUint(text, 10, 64)
+		chosenSeeds = append(chosenSeeds, seed)
+		return err
+	})
 	// One of these sleeps against a time from outside the bubble.
 	utilruntime.ErrorHandlers = nil
 	klog.SetLogger(klog.Logger{})
@@ -55,16 +65,19 @@ func TestSimulation(t *testing.T) {
 	t.Setenv("GODEBUG", os.Getenv("GODEBUG")+",tracebacklabels=1")
 
 	all := summary{counts: map[string]int{}, seedsWith: map[string]int{}}
-	failures := 0
+	failures, repeats := 0, 0
 	t.Run("seed", func(t *testing.T) {
-		for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		for _, seed := range seedsToRun() {
 			t.Run(fmt.Sprint(seed), func(t *testing.T) {
-				var w *world
-				pprof.Do(background, pprof.Labels("seed", fmt.Sprint(seed)), func(context.Context) { w = simulate(t, seed) })
+				w := simulate(t, seed)
 				all.add(w)
+				trial.Report(seed)
+				if *twice && repeat(t, w) {
+					repeats++
+				}
 				if w.violation != "" {
 					t.Errorf("seed %d breaks a rule: %s\n"+
-						"replay: go test -C test ./simulation -first=%[1]d -seeds=1 -count=100 -failfast", seed, w.violation)
+						"replay: go test -C test ./simulation -seed=%[1]d -count=100 -failfast", seed, w.violation)
 					failures++
 				}
 				if *showTimelines || t.Failed() && failures <= maxTimelines {
@@ -74,6 +87,32 @@ func TestSimulation(t *testing.T) {
 		}
 	})
 	all.report(t)
+	if *twice {
+		t.Logf("%d of %d seeds had the same timeline twice", repeats, len(all.convergence))
+	}
+}
+
+// repeat runs a seed again, and reports whether all happens as it did.
+func repeat(t *testing.T, first *world) bool {
+	second := simulate(t, first.seed)
+	if first.violation == "" && second.violation != "" {
+		t.Errorf("seed %d breaks a rule: %s\nonly in its second run:\n%s", first.seed, second.violation, &second.timeline)
+	}
+	where := parting(&first.timeline, &second.timeline)
+	if where != "" {
+		t.Logf("two runs of seed %d part %s", first.seed, where)
+	}
+	return where == ""
+}
+
+func seedsToRun() []uint64 {
+	list := slices.Clone(chosenSeeds)
+	if len(list) == 0 {
+		for i := range *seeds {
+			list = append(list, *firstSeed+i)
+		}
+	}
+	return list
 }
 
 // simulate returns the world of a seed as it ended.
@@ -84,6 +123,7 @@ func simulate(t *testing.T, seed uint64) (w *world) {
 			w.breaks(ruleNoLeak, "%v\n%s", cause, goroutinesOf(seed))
 		}
 	}()
+	pprof.SetGoroutineLabels(pprof.WithLabels(background, pprof.Labels("seed", fmt.Sprint(seed))))
 	runtime.GC()
 	rand.Seed(int64(seed)) //nolint:staticcheck // client-go takes no other source.
 	synctest.Test(t, func(*testing.T) {
@@ -123,12 +163,15 @@ func (s *summary) add(w *world) {
 // report fails a run in which some fault never struck or some write was never
 // made, since its rule would then hold for no good reason.
 func (s *summary) report(t *testing.T) {
-	if t.Failed() || len(s.convergence) < usualSeeds {
+	if len(s.convergence) < usualSeeds || len(chosenSeeds) > 0 {
 		return
 	}
 	wanted := slices.Concat(deeds, balancerDeeds, symptoms)
 	for _, i := range incidents() {
 		wanted = append(wanted, i.name)
+	}
+	for _, p := range plots() {
+		wanted = append(wanted, p.name)
 	}
 	for _, name := range wanted {
 		if s.counts[name] == 0 {

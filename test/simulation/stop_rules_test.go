@@ -18,8 +18,13 @@ const (
 	stoppedMachine = "ccmkit stops a machine"
 	finishedPod    = "ccmkit finishes a Pod"
 	hungHolder     = "met: a machine hangs with a disk mounted"
-	partitioned    = "met: several machines are cut off"
 	lateStop       = "met: a stop lands after its caller has gone"
+
+	smallPartition    = "met: a partition of several Nodes, and at most a fifth"
+	largePartition    = "met: a partition of more than a fifth of the Nodes"
+	wholePartition    = "met: a partition of every worker"
+	suddenPartition   = "met: a partition that comes within seconds"
+	creepingPartition = "met: a partition that takes one Node after another"
 )
 
 const (

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/fake"
 )
@@ -23,13 +25,18 @@ type stopping struct {
 	// undisturbed leaves out the other incidents. Among them, too many Nodes are silent
 	// for a stop to be made in more than a rare seed.
 	undisturbed bool
+	// slowStops makes each stop take minutes, and lateStops land after its caller has gone.
+	slowStops, lateStops bool
 }
 
 func drawStopping(d dice, s setting) stopping {
 	if !s.fences() || !d.oneIn(3) {
 		return stopping{}
 	}
-	return stopping{pick(d, time.Minute, time.Minute, 90*time.Second), pick(d, 0, 2, 7, 8), d.oneIn(2)}
+	return stopping{
+		stopAfter: pick(d, time.Minute, time.Minute, 90*time.Second), extraWorkers: pick(d, 0, 2, 7, 8),
+		undisturbed: d.oneIn(2), lateStops: d.oneIn(2),
+	}
 }
 
 func (w *world) addExtraWorkers() {
@@ -54,30 +61,38 @@ func (w *world) planSilences() {
 	}
 }
 
-// hangHolder silences a machine that goes on writing to its disk.
-func (w *world) hangHolder() {
-	if m := pick(w.dice, filter(w.runningWorkers(), func(m *machine) bool { return len(m.mounts) > 0 })...); m != nil {
-		w.counts[hungHolder]++
-		// Some come back just as they are stopped.
-		w.silence(m, w.untilCalm(pick(w.dice, time.Hour, w.stopAfter+w.between(-10*time.Second, 5*time.Second))))
-	}
+func (w *world) hangHolder() { onHolder((*world).hangAWhile)(w) }
+
+// hangAWhile has some machines come back just as they are stopped.
+func (w *world) hangAWhile(m *machine) bool {
+	w.hang(m, pick(w.dice, time.Hour, w.stopAfter+w.between(-10*time.Second, 5*time.Second)))
+	return true
+}
+
+// hang silences a machine that goes on writing to its disk.
+func (w *world) hang(m *machine, d time.Duration) {
+	w.counts[hungHolder]++
+	w.silence(m, w.untilCalm(d))
 }
 
 // cutOffMany silences any number of machines, in the cluster or a zone. They go and come
 // back all at once, or one by one.
 func (w *world) cutOffMany() {
 	zone := pick(w.dice, "", "east", "west")
-	victims := filter(w.runningWorkers(), func(m *machine) bool { return zone == "" || w.cloud.Instance(m.id).Zone == zone })
+	victims := filter(w.runningWorkers(), func(m *machine) bool {
+		return zone == "" || w.cloud.Instance(m.id).Zone == zone
+	})
 	if len(victims) < 2 {
 		return
 	}
-	w.counts[partitioned]++
 	w.rng.Shuffle(len(victims), func(i, j int) { victims[i], victims[j] = victims[j], victims[i] })
 	slices.SortStableFunc(victims, func(a, b *machine) int { return len(b.mounts) - len(a.mounts) })
 	paces := []time.Duration{0, 5 * time.Second, 30 * time.Second, 90 * time.Second}
 	pace, healing, lasts := pick(w.dice, paces...), pick(w.dice, paces...), w.between(30*time.Second, 4*time.Minute)
+	victims = victims[:pick(w.dice, 2, 2+w.rng.IntN(len(victims)-1), len(victims))]
+	w.countPartition(len(victims), pace)
 	var at time.Duration
-	for _, m := range victims[:2+w.rng.IntN(len(victims)-1)] {
+	for _, m := range victims {
 		silent := max(lasts+w.between(0, healing)-at, 0)
 		w.after(w.untilCalm(at), func() {
 			if m.role == worker {
@@ -85,6 +100,22 @@ func (w *world) cutOffMany() {
 			}
 		})
 		at += w.between(0, pace)
+	}
+}
+
+func (w *world) countPartition(size int, pace time.Duration) {
+	switch {
+	case 5*size <= len(w.nodes.byName):
+		w.counts[smallPartition]++
+	case size < len(w.runningWorkers()):
+		w.counts[largePartition]++
+	default:
+		w.counts[wholePartition]++
+	}
+	if pace < heartbeatPeriod {
+		w.counts[suddenPartition]++
+	} else {
+		w.counts[creepingPartition]++
 	}
 }
 
@@ -101,6 +132,7 @@ func (c cloud) StopInstance(ctx context.Context, req cloudprovider.StopInstanceR
 	c.do(func() {
 		m = c.machineWithID(req.Node.Spec.ProviderID)
 		c.checkStop(c.caller, m, req.Node)
+		c.checkWorthStopping(req.Node)
 	})
 	_, err := call(ctx, c, fake.StopInstance, req.Node.Name, func(late time.Duration) (none struct{}, _ error) {
 		if c.knowsNobody() || m.ended() {
@@ -115,6 +147,15 @@ func (c cloud) StopInstance(ctx context.Context, req cloudprovider.StopInstanceR
 	return err
 }
 
+func (w *world) checkWorthStopping(node *v1.Node) {
+	switch {
+	case !w.hosts[node.Name]:
+		w.breaks(ruleWorthStopping, "Node %s has never had a VolumeAttachment", node.Name)
+	case w.cloud.Instance(node.Spec.ProviderID).OnStop != fake.StopKeeps:
+		w.breaks(ruleWorthStopping, "a stop would wipe or destroy the machine of Node %s", node.Name)
+	}
+}
+
 // powerOff may take minutes, in which the machine keeps its mounts. A person starts some again.
 func (w *world) powerOff(m *machine) {
 	if m.state != fake.Running {
@@ -124,7 +165,11 @@ func (w *world) powerOff(m *machine) {
 	w.setState(m, fake.Stopping)
 	m.stoppingSince = time.Now()
 	w.checkBudget(m)
-	w.after(w.untilCalm(pick(w.dice, 0, w.between(0, 20*time.Second), w.between(0, 6*time.Minute))), func() {
+	takes := pick(w.dice, 0, w.between(0, 20*time.Second), w.between(0, 6*time.Minute))
+	if w.slowStops {
+		takes = w.between(3*time.Minute, 6*time.Minute)
+	}
+	w.later(takes, func() {
 		if m.stoppingSince = (time.Time{}); m.state == fake.Stopping {
 			w.setState(m, fake.Stopped)
 		}

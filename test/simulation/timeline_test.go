@@ -55,10 +55,14 @@ func (t *timeline) String() string {
 	defer t.mu.Unlock()
 	var b strings.Builder
 	for _, e := range t.entries {
-		since := max(e.at.Sub(t.start), 0)
-		fmt.Fprintf(&b, "%2d:%06.3f  %-7s %s\n", since/time.Minute, (since % time.Minute).Seconds(), e.who, e.what)
+		b.WriteString(t.line(e))
 	}
 	return b.String()
+}
+
+func (t *timeline) line(e entry) string {
+	since := max(e.at.Sub(t.start), 0)
+	return fmt.Sprintf("%2d:%06.3f  %-7s %s\n", since/time.Minute, (since % time.Minute).Seconds(), e.who, e.what)
 }
 
 func (w *world) note(who, format string, args ...any) {

@@ -30,6 +30,9 @@ type world struct {
 	dice
 	seed  uint64
 	draws map[string]uint64
+	// plot is nil in a seed with random incidents, and cue while no step of it waits.
+	plot *plot
+	cue  *cue
 
 	cloud       *fake.Cloud
 	cluster     *fake.Cluster
@@ -45,6 +48,8 @@ type world struct {
 	// lost holds the Nodes that a restore of etcd took away.
 	lost      map[types.UID]bool
 	workloads []*workload
+	// hosts holds the names of the Nodes that have had a VolumeAttachment.
+	hosts map[string]bool
 	// process is the leader, and deposed the paused one that it took over from, or nil.
 	process, deposed *process
 	// writer is the process whose write landed last.
@@ -58,6 +63,8 @@ type world struct {
 	crashAtAttach, crashAtDeletion bool
 	// unwitnessedAt is the last deletion that no Ready Node vouched for.
 	unwitnessedAt time.Time
+	// lastReady is when a Ready Node last changed, or ceased to be one.
+	lastReady time.Time
 	// staleUntil is when the controllers' caches are sure to be current again.
 	staleUntil time.Time
 	// stalls say until when the watches of each resource stall, or of all.
@@ -97,11 +104,12 @@ func newWorld(seed uint64) *world {
 		cluster: fake.NewCluster(), byUID: map[types.UID]*machine{}, spells: map[spell]time.Time{},
 		origins: map[string]origin{}, removedAt: map[netip.Prefix]time.Time{},
 		tampered: map[netip.Prefix]bool{}, unknowable: map[netip.Prefix]bool{},
-		stalls: map[string]time.Time{}, lost: map[types.UID]bool{},
+		stalls: map[string]time.Time{}, lost: map[types.UID]bool{}, hosts: map[string]bool{},
 		requests: make(chan func()), counts: map[string]int{},
 	}
 	w.setting = drawSetting(w.dice)
 	w.stopping = drawStopping(newDice(seed, "stopping"), w.setting)
+	w.drawPlot()
 	w.cloud = fake.NewCloud(fake.CloudOptions{RouteConflict: w.routeConflict})
 	all := metav1.ListOptions{}
 	w.nodes = newMirror(must(w.cluster.CoreV1().Nodes().Watch(background, all)), w.nodeChanged)
@@ -115,7 +123,11 @@ func newWorld(seed uint64) *world {
 func (w *world) begin() {
 	const age = 10 * time.Minute
 	w.timeline.start = time.Now().Add(age)
-	w.calmAt = w.timeline.start.Add(w.between(4*time.Minute, 9*time.Minute))
+	shortest := 4 * time.Minute
+	if w.plot != nil {
+		shortest = 8 * time.Minute
+	}
+	w.calmAt = w.timeline.start.Add(w.between(shortest, 9*time.Minute))
 	w.note("world", "%v", w.setting)
 	w.addMachines()
 	w.addExtraWorkers()
@@ -128,6 +140,10 @@ func (w *world) begin() {
 	}
 	w.playKubernetes()
 	w.startProcess()
+	if w.plot != nil {
+		w.planPlot()
+		return
+	}
 	if !w.undisturbed {
 		w.planIncidents()
 	}
@@ -138,7 +154,7 @@ func (w *world) begin() {
 // close ends the controllers, and serves their last calls.
 func (w *world) close() {
 	violation := w.violation
-	w.agenda, w.violation = nil, ""
+	w.agenda, w.cue, w.violation = nil, nil, ""
 	for _, p := range w.processes() {
 		w.stopProcess(p)
 	}
@@ -159,18 +175,32 @@ func (w *world) runUntil(end time.Time) {
 		if len(w.agenda) > 0 && w.agenda[0].at.Before(end) {
 			next = w.agenda[0].at
 		}
-		select {
-		case serve := <-w.requests:
+		if serve := w.awaitRequest(next); serve != nil {
 			serve()
 			w.observe(byControllers)
-		case <-timing.After(time.Until(next)):
-			if next.Before(end) {
-				due := w.agenda[0]
-				w.agenda, w.dice = slices.Delete(w.agenda, 0, 1), due.dice
-				due.act()
-			}
+			w.takeCue()
+		} else if next.Before(end) {
+			due := w.agenda[0]
+			w.agenda, w.dice = slices.Delete(w.agenda, 0, 1), due.dice
+			due.act()
 		}
 	}
+}
+
+// awaitRequest returns nil if there is none by the given time. One that comes at just
+// that time counts, since a select would choose at random.
+func (w *world) awaitRequest(until time.Time) (serve func()) {
+	select {
+	case serve = <-w.requests:
+		return serve
+	case <-timing.After(time.Until(until)):
+	}
+	synctest.Wait()
+	select {
+	case serve = <-w.requests:
+	default:
+	}
+	return serve
 }
 
 // do runs f in the world, on behalf of another goroutine.

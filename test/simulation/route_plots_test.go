@@ -1,0 +1,79 @@
+package simulation
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/ccmkit/ccmkit/fake"
+)
+
+// routePlots are aimed at the rules for a leader that wakes beside its successor. Their
+// cloud knows a route only by its destination.
+func routePlots() []plot {
+	staleFor := func(d time.Duration) func(*world) {
+		return func(w *world) {
+			w.arrangePauses()
+			w.routeConflict, w.takeover = fake.OverwriteRoute, takeover{time.Minute, d}
+		}
+	}
+	const every = 130 * time.Second
+	return []plot{
+		{
+			name:   "plot: a Node joins while the leader is paused before a listing",
+			strike: (*world).joinInPause, every: every, arrange: staleFor(maxOverlap),
+		},
+		{
+			name:   "plot: a Pod CIDR changes hands while the leader is paused",
+			strike: (*world).reuseCIDRInPause, every: every, arrange: staleFor(0),
+		},
+		{
+			name:   "plot: a Pod CIDR changes hands while the leader is paused before its create",
+			strike: (*world).reuseCIDRBeforeCreate, every: every, arrange: staleFor(maxOverlap),
+		},
+	}
+}
+
+// addGuest adds a worker that leaves again before the plot's next strike.
+func (w *world) addGuest() *machine {
+	m := w.addWorker(fmt.Sprint("guest", len(w.machines)))
+	w.later(100*time.Second, func() {
+		w.end(m)
+		w.deleteNode(m)
+	})
+	return m
+}
+
+// joinInPause has the leader wake to a listing with a route whose Node it has not seen.
+func (w *world) joinInPause() bool {
+	w.pauseAfter, w.pauseIn = string(fake.CreateRoute), 1
+	w.addGuest()
+	w.when(w.process.Frozen, func() { w.addGuest() })
+	return true
+}
+
+// reuseCIDRInPause has the leader wake with a route in mind that has been replaced.
+func (w *world) reuseCIDRInPause() bool {
+	m := w.addGuest()
+	w.later(10*time.Second, func() {
+		w.pause("before a Pod CIDR changes hands")
+		w.end(m)
+		w.deleteNode(m)
+		w.addGuest()
+	})
+	return true
+}
+
+// reuseCIDRBeforeCreate has the leader wake with a create to retry, for a machine that
+// still runs and no longer has a Node.
+func (w *world) reuseCIDRBeforeCreate() bool {
+	const throttled = 4 * time.Second
+	w.cast(cloudThrottles, throttled)
+	m := w.addGuest()
+	w.later(throttled, func() {
+		w.pause("before a Pod CIDR changes hands")
+		w.deleteNode(m)
+		w.silence(m, time.Until(w.calmAt))
+		w.addGuest()
+	})
+	return true
+}
