@@ -30,9 +30,11 @@ func (w *world) provider(p *process) provider {
 	direct := cloudprovider.Capabilities{Routes: c, Instances: c, Metadata: c, Disks: c, Power: c, LoadBalancers: c}
 	direct = p.Freezable(provider{direct}).Capabilities()
 	if !w.adapter {
+		direct.Routes = controllersRoutes{direct.Routes, c}
 		return provider{direct}
 	}
 	adapted := throughAdapter(direct, w.setting)
+	adapted.Routes = controllersRoutes{adapted.Routes, c}
 	adapted.Disks, adapted.Power = direct.Disks, direct.Power // Upstream has no interface for them.
 	adapted.LoadBalancers = direct.LoadBalancers
 	return provider{adapted}
@@ -47,17 +49,13 @@ func (c cloud) distort(lag time.Duration, knowsNobody bool) {
 }
 
 func (c cloud) ListRoutes(ctx context.Context, req cloudprovider.ListRoutesRequest) ([]cloudprovider.Route, error) {
-	listed, err := call(ctx, c, fake.ListRoutes, "", func(lag time.Duration) ([]cloudprovider.Route, error) {
+	return call(ctx, c, fake.ListRoutes, "", func(lag time.Duration) ([]cloudprovider.Route, error) {
 		c.distort(lag, c.knowsNobody())
 		routes, err := c.truth.Routes.ListRoutes(background, req)
 		c.routesListed(c.caller, routes, lag)
 		c.note("cloud", "lists, as of %v ago: %s", lag.Round(time.Millisecond), describeRoutes(filter(routes, isOurs)...))
 		return routes, err
 	})
-	if err == nil {
-		c.do(func() { c.caller.hasListed = true })
-	}
-	return listed, err
 }
 
 func (c cloud) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteRequest) (cloudprovider.Route, error) {

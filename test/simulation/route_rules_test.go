@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"cmp"
+	"context"
 	"net/netip"
 	"slices"
 	"time"
@@ -18,12 +19,16 @@ func (w *world) vouchesFor(destination netip.Prefix) bool {
 	return !w.unknowable[destination] && !w.tampered[destination] && !w.writer.contested[destination]
 }
 
-// routeWritten gives up on a destination once a write to it has landed late. While two
-// processes are awake, each is an outsider to the other.
+// routeWritten gives up on a destination once a write to it has landed late.
 func (w *world) routeWritten(destination netip.Prefix, late time.Duration) {
 	if late > 0 {
 		w.unknowable[destination] = true
 	}
+	w.contest(destination)
+}
+
+// contest makes the writer an outsider to the other process, if that is awake.
+func (w *world) contest(destination netip.Prefix) {
 	for _, p := range w.processes() {
 		if p != w.writer && !p.Frozen() {
 			p.contested[destination] = true
@@ -61,6 +66,11 @@ func (w *world) checkRoutable(m *machine, node *v1.Node) {
 	w.counts[routedNode]++
 	w.writer.routed[node.UID] = !isUninitialized(node)
 	for _, destination := range podCIDRs(node) {
+		if m.ambiguous {
+			// Only this patch tells the route from an earlier Node's, and it may land between the
+			// other process's last look at the Nodes and its delete.
+			w.contest(destination)
+		}
 		routes := w.cloud.Routes(destination)
 		justRemoved := time.Since(w.removedAt[destination]) <= maxRequest // That was judged by itself.
 		if !w.vouchesFor(destination) || justRemoved {
@@ -80,6 +90,23 @@ func (w *world) passesFor(m *machine, r cloudprovider.Route) bool {
 	}
 	seen := w.sawClaim(w.writer, r.Destination, func(other *machine) bool { return other == target })
 	return target == m || target == m.predecessor || m.ambiguous && target.name == m.name && !seen
+}
+
+// controllersRoutes notes that a process's route controller has had a listing. The adapter
+// also lists for itself, and the controller learns nothing from that.
+type controllersRoutes struct {
+	cloudprovider.Routes
+	cloud cloud
+}
+
+func (r controllersRoutes) ListRoutes(
+	ctx context.Context, req cloudprovider.ListRoutesRequest,
+) ([]cloudprovider.Route, error) {
+	listed, err := r.Routes.ListRoutes(ctx, req)
+	if err == nil {
+		r.cloud.do(func() { r.cloud.caller.hasListed = true })
+	}
+	return listed, err
 }
 
 // checkSettled is for the start of a route write. Call the result with its error.
@@ -143,7 +170,9 @@ func (w *world) routeCreated(
 
 // routeDeleted judges a call that was made to delete the route as listed. The
 // destination's Node may have been called routable only since, by another process.
-func (w *world) routeDeleted(listed cloudprovider.Route, called time.Time, wasRoutable bool, before []cloudprovider.Route) {
+func (w *world) routeDeleted(
+	listed cloudprovider.Route, called time.Time, wasRoutable bool, before []cloudprovider.Route,
+) {
 	for _, r := range w.removedSince(before) {
 		w.counts[deletedRoute]++
 		owner := w.ownerOf(r.Destination)
