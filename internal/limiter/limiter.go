@@ -23,7 +23,9 @@ type Limiter struct {
 	lastStart time.Time
 	// lastStrain is when a call last had to wait, or spoke for a lower rate.
 	lastStrain time.Time
-	timer      *time.Timer
+	// retryWorked is when a call of Low priority last succeeded.
+	retryWorked time.Time
+	timer       *time.Timer
 	// overlap is nil if any number of calls may run at once.
 	overlap *overlap
 }
@@ -55,6 +57,7 @@ type Turn struct {
 	start, previous time.Time
 	cuts            int
 	slot            slot
+	priority        fair.Priority
 }
 
 // Wait blocks until a call may start or ctx ends. Package fair sets the order.
@@ -68,11 +71,15 @@ func (l *Limiter) Wait(ctx context.Context, priority fair.Priority) (Turn, error
 	}
 	granted := make(chan Turn, 1)
 	place := l.queue.Push(granted, priority)
+	if l.overlap != nil && priority == fair.Normal && l.overlap.arrive(time.Now()) {
+		l.queue.Favor(place)
+	}
 	l.dispatch()
 	l.mu.Unlock()
 
 	select {
 	case turn := <-granted:
+		turn.priority = priority
 		return turn, nil
 	case <-ctx.Done():
 		l.mu.Lock()
@@ -97,9 +104,13 @@ func (t Turn) Report(outcome Outcome, retryAfter time.Duration) {
 			l.pace.wake(idleAfter) // The errors were collisions, and no throttling in disguise.
 		}
 	}
+	if outcome == Success && t.priority == fair.Low {
+		l.retryWorked = time.Now()
+	}
 	if outcome == Throttled || outcome == Suspect {
 		l.lastStrain = time.Now()
 	}
+	l.pace.awaitsRetry = l.overlap != nil && time.Since(l.retryWorked) >= idleAfter
 	l.pace.learn(outcome, retryAfter, t.cuts)
 	l.dispatch()
 }

@@ -3,9 +3,11 @@ package limiter
 import "time"
 
 const (
-	// Until writes are known to overlap well, those beyond the first few start
-	// openingGap apart. Where they collide, few are then under way when that shows.
+	// Until writes are known to overlap well, those beyond the first few wait openingPace divided by
+	// the number that have started, and at least openingGap. Where they collide, few are then
+	// under way when that shows.
 	openingCalls    = 4
+	openingPace     = time.Second
 	openingGap      = 55 * time.Millisecond
 	maxOpeningCalls = 48
 
@@ -42,6 +44,11 @@ type overlap struct {
 
 	// running leaves out the writes that have stalled.
 	running int
+	// burst counts the writes that have started since none was running.
+	burst int
+	// newcomerWaits means that the next to start came by itself, and after the crowd.
+	newcomerWaits bool
+	lastArrival   time.Time
 	tally
 	// alone is how long a write takes that waits for no other.
 	alone                          time.Duration
@@ -71,11 +78,25 @@ func (o *overlap) nextStart() time.Time {
 			last = o.lastSuccess
 		}
 		return last.Add(stallFactor * max(o.alone, openingGap))
-	case !o.serial && !o.everTogether && o.running >= openingCalls && o.running < maxOpeningCalls:
+	case !o.isOpening():
+		return time.Time{}
+	case o.newcomerWaits:
 		return o.lastStart.Add(openingGap)
 	default:
-		return time.Time{}
+		return o.lastStart.Add(max(openingPace/time.Duration(o.burst), openingGap))
 	}
+}
+
+func (o *overlap) isOpening() bool {
+	return !o.serial && !o.everTogether && o.running >= openingCalls && o.running < maxOpeningCalls
+}
+
+// arrive takes a first attempt, and reports whether it is to go next. The opening holds
+// back a crowd, and must not slow a write that comes by itself.
+func (o *overlap) arrive(now time.Time) (goesNext bool) {
+	goesNext = o.isOpening() && now.Sub(o.lastArrival) >= openingGap
+	o.newcomerWaits, o.lastArrival = o.newcomerWaits || goesNext, now
+	return goesNext
 }
 
 func (o *overlap) width() int {
@@ -93,7 +114,11 @@ func (o *overlap) begin(now time.Time) slot {
 	if o.serial && o.losses == 0 && now.Sub(o.lastStart) >= idleAfter {
 		o.streak = o.probeAfter
 	}
-	o.running, o.started, o.lastStart = o.running+1, o.started+1, now
+	if o.running == 0 {
+		o.burst = 0
+	}
+	o.newcomerWaits = false
+	o.running, o.burst, o.started, o.lastStart = o.running+1, o.burst+1, o.started+1, now
 	return slot{start: now, before: o.tally, first: o.running == 1}
 }
 
@@ -139,6 +164,9 @@ func (o *overlap) learnFromSuccess(s slot, now time.Time) {
 	case together && s.start.After(o.lostAt):
 		o.serial, o.trust, o.everTogether = false, benefitOfDoubt, true
 	case o.serial && followsAnother && took > o.alone*3/2:
+		o.endProbe()
+	case o.serial && o.running > 0 && o.lastStart.Sub(s.start).Abs() < took/2:
+		// The write that began with this one decides. If its SDK is retrying, more would only collide with it.
 		o.endProbe()
 	case o.serial || !crowded || failsAnyway:
 	case o.trust > 0:

@@ -3,6 +3,7 @@ package limiter_test
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -45,9 +46,13 @@ func succeedsAfter(d time.Duration) limiter.Outcome {
 
 func TestWritesOfUnevenLengthStillOverlap(t *testing.T) {
 	for name, takes := range map[string]func(i int) time.Duration{
-		"instant":             func(int) time.Duration { return 0 },
-		"3 to 20 s":           func(i int) time.Duration { return 3*time.Second + time.Duration(i*7919%17000)*time.Millisecond },
-		"some are very quick": func(i int) time.Duration { return time.Duration(min(i%5, 1))*10*time.Second + 10*time.Millisecond },
+		"instant": func(int) time.Duration { return 0 },
+		"3 to 20 s": func(i int) time.Duration {
+			return 3*time.Second + time.Duration(i*7919%17000)*time.Millisecond
+		},
+		"some are very quick": func(i int) time.Duration {
+			return time.Duration(min(i%5, 1))*10*time.Second + 10*time.Millisecond
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -86,4 +91,40 @@ func TestOneAtATimeAWriteThatHangsOrIsDroppedHoldsUpNobody(t *testing.T) {
 			t.Errorf("5 writes took %v", took)
 		}
 	})
+}
+
+func TestFewWritesCollideBehindAnSDKThatRetries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var locked atomic.Bool
+		var calls, collisions atomic.Int64
+		took := writeAll(t, adapting(), 100, func(int) limiter.Outcome {
+			i := int(calls.Add(1)) // Unlike the order of goroutines, this is the same in every run.
+			for retry := 0; locked.Swap(true); retry++ {
+				collisions.Add(1)
+				longest := time.Second << min(retry, 4)
+				time.Sleep(time.Second + longest*time.Duration((i+retry)*37%100+1)/101)
+			}
+			defer locked.Store(false)
+			return succeedsAfter(time.Second)
+		})
+		t.Logf("100 writes took %v, and collided %d times", took, collisions.Load())
+		if collisions.Load() > 50 || took > 140*time.Second {
+			t.Error("want at most 140 s and 50 collisions")
+		}
+	})
+}
+
+func TestTheOpeningDoesNotSlowAWriteThatComesByItself(t *testing.T) {
+	for _, after := range []time.Duration{70 * time.Millisecond, 350 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			l, slow := adapting(), func(int) limiter.Outcome { return succeedsAfter(5 * time.Second) }
+			var crowd sync.WaitGroup
+			crowd.Go(func() { writeAll(t, l, 20, slow) })
+			time.Sleep(after)
+			if waited := writeAll(t, l, 1, slow) - 5*time.Second; waited > 55*time.Millisecond {
+				t.Errorf("a write that came %v after a crowd waited for %v", after, waited)
+			}
+			crowd.Wait()
+		})
+	}
 }

@@ -48,6 +48,9 @@ type pace struct {
 	pausedUntil   time.Time
 	suspicion     float64
 	everThrottled bool
+	// awaitsRetry keeps suspect errors of writes from cutting below suspectFloor while no retry
+	// has worked lately. Throttling would let one through, and a hopeless request never works.
+	awaitsRetry bool
 	// cuts numbers the cuts, so that a call knows whether one came after its start.
 	cuts int
 	// firstCut is the first cut that no success has followed, or zero.
@@ -108,7 +111,7 @@ func (p *pace) learn(outcome Outcome, retryAfter time.Duration, cutsAtStart int)
 		if p.suspicion++; p.suspicion < suspicionToCut {
 			return
 		}
-		if p.firstCut.at.IsZero() {
+		if p.firstCut.at.IsZero() && !p.awaitsRetry {
 			p.halve(floorRate)
 		} else {
 			p.halve(min(p.rate, suspectFloor))
