@@ -88,12 +88,13 @@ func churn(w *routeRig, random *rand.Rand, untidiness int) {
 		w.Errorf("%d Nodes end with the routes %+v", len(holders), got)
 	}
 	calls, requests := w.Cloud.CallCount(writes...), w.Client.RequestCount(fake.Writes()...)
-	w.Pass(10 * time.Minute)
+	w.Pass(6 * time.Minute) // That is longer than any period or back-off.
 	w.WantCalls(calls, writes...)
 	w.WantWrites(requests)
 	if w.Failed() {
 		for _, call := range w.Cloud.Calls() {
-			story = append(story, fmt.Sprintln(stamp(call.Start), "to", stamp(call.End), call.Operation, call.Targets, call.Err))
+			line := fmt.Sprintln(stamp(call.Start), "to", stamp(call.End), call.Operation, call.Targets, call.Err)
+			story = append(story, line)
 		}
 		slices.Sort(story)
 		w.Logf("listings lag by %v:\n%s", lag, strings.Join(story, ""))

@@ -3,6 +3,8 @@ package routes
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,22 +15,16 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
-	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/loop"
-	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
 	// firstListingWait is how long new Nodes wait for a first listing that hangs.
 	firstListingWait = 10 * time.Second
 	maxReadRetry     = 30 * time.Second
-
-	// However many destinations ask for listings, those begin listingGap apart,
-	// and after a burst one every listingInterval.
-	listingGap      = time.Second
-	listingBurst    = 5
-	listingInterval = 3 * time.Second
+	// retryAfterChange is how often stock, with its watch-based gate, acts on changes of Nodes.
+	retryAfterChange = 10 * time.Second
 )
 
 // task is work on the table as a whole.
@@ -38,6 +34,7 @@ const (
 	listRoutes task = iota + 1
 	stopWaitingForListing
 	lookUpHeldRoutes
+	retryFailedWrites
 )
 
 // Controller keeps the cloud's routes and the Nodes' NetworkUnavailable
@@ -55,18 +52,19 @@ type Controller struct {
 	// The rest is guarded by sync.mu.
 
 	// active means that all Nodes are known and the first listing has had its chance.
-	active bool
-	// The next listing is between listFrom and listBy. Those before listBy are on a budget.
-	listFrom, listBy time.Time
-	listingBudget    *rate.Limiter
-	listingFailures  int
+	active   bool
+	schedule schedule
+	// failing are the destinations whose writes are being retried.
+	failing map[*destination]bool
 }
 
 // New validates the options and returns a controller. It starts nothing: the
 // caller starts the informer, before or after calling Run.
 //
 // If the provider has no Routes, the error wraps [errors.ErrUnsupported].
-func New(client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cloudprovider.CloudProvider, opts Options) (*Controller, error) {
+func New(
+	client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cloudprovider.CloudProvider, opts Options,
+) (*Controller, error) {
 	if nodes == nil {
 		return nil, errors.New("the Node informer is nil; pass one, or use Reconcile, which needs none")
 	}
@@ -74,8 +72,9 @@ func New(client kubernetes.Interface, nodes coreinformers.NodeInformer, cloud cl
 	if err != nil {
 		return nil, err
 	}
-	c := &Controller{sync: s, nodes: informer.CacheOf[*v1.Node](nodes.Informer())}
-	c.listingBudget = rate.NewLimiter(rate.Every(listingInterval), listingBurst)
+	c := &Controller{sync: s, nodes: informer.CacheOf[*v1.Node](nodes.Informer()), failing: map[*destination]bool{}}
+	budget := rate.NewLimiter(rate.Every(listingInterval), listingBurst)
+	c.schedule = schedule{period: s.opts.DriftPeriod, budget: budget}
 	c.writes = loop.New(loop.Options{Name: "Routes", Limit: s.opts.MaxInFlight, MaxRetry: maxReadRetry}, c.advance)
 	c.conditions = loop.New(loop.Options{Name: "route_conditions", Limit: conditionWorkers}, c.writeCondition)
 	c.tasks = loop.New(loop.Options{Name: "route_listings"}, c.runTask)
@@ -110,23 +109,27 @@ func (c *Controller) nodeChanged(before, after *v1.Node, missing bool) {
 	c.sync.mu.Lock()
 	defer c.sync.mu.Unlock()
 	t, now := c.sync.table, time.Now()
+	var changed change
 	if after == nil {
-		c.review(t.removeNode(before.Name, !missing, t.at(now)), now)
-		return
+		changed = t.removeNode(before.Name, !missing, t.at(now))
+	} else {
+		known := t.nodes[after.Name]
+		changed = t.setNode(after, t.at(now))
+		n := t.nodes[after.Name]
+		n.condition.setChange(n.condition.change().versionArrived(after, n != known, now))
 	}
-	known := t.nodes[after.Name]
-	changed := t.setNode(after, t.at(now))
-	t.noteVersion(after)
-	n := t.nodes[after.Name]
-	n.versionArrived(n != known, now)
+	// Where stock has no period to speak of, it retries every failed write when any Node changes.
+	if len(changed.destinations) > 0 && len(c.failing) > 0 && c.schedule.period > maxRetry {
+		c.tasks.AddAfter(retryFailedWrites, retryAfterChange)
+	}
 	c.review(changed, now)
 }
 
 // activate starts the work on everything seen so far.
 func (c *Controller) activate() {
-	if !c.active {
+	if t := c.sync.table; !c.active {
 		c.active = true
-		c.review(change{nodes: c.sync.table.sortedNodes(), destinations: c.sync.table.sortedDestinations()}, time.Now())
+		c.review(change{nodes: t.sortedNodes(), destinations: t.sortedDestinations()}, time.Now())
 	}
 }
 
@@ -147,19 +150,7 @@ func (c *Controller) review(changed change, now time.Time) {
 		return
 	}
 	for _, d := range changed.destinations {
-		if _, waitsFor := c.sync.table.next(d, now); waitsFor != needsNoWrite && !c.sync.opts.DryRun {
-			at, isRetry := d.nextAttempt()
-			c.writes.Reschedule(d, at, lowIf(isRetry))
-		} else if c.writes.Cancel(d); d.phase == settled {
-			d.retry, d.trial = nil, nil
-		}
-		if d.phase != writing { // No listing can settle a call that is still running.
-			c.wantListing(d.listAt)
-		}
-		if !d.isClaimed() && len(d.routes) == 0 && !d.isIdle() {
-			c.wantListing(now.Add(defaultDriftPeriod)) // Only a listing lets it be forgotten.
-		}
-		c.sync.reportDestination(d)
+		c.reviewDestination(d, now)
 		for _, n := range d.claimants {
 			c.reviewNode(n, now)
 		}
@@ -167,6 +158,30 @@ func (c *Controller) review(changed change, now time.Time) {
 	for _, n := range changed.nodes {
 		c.reviewNode(n, now)
 	}
+}
+
+// reviewDestination schedules d's next write, and the listing that it needs.
+func (c *Controller) reviewDestination(d *destination, now time.Time) {
+	if _, todo := c.sync.table.next(d, now); todo != doNothing && !c.sync.opts.DryRun {
+		c.writes.Reschedule(d, d.retries().notBefore, lowIf(d.retries().failures > 0))
+	} else {
+		c.writes.Cancel(d)
+		if d.phase == current {
+			d.retry, d.replacement = nil, nil
+		}
+	}
+	if d.retry != nil {
+		c.failing[d] = true
+	} else {
+		delete(c.failing, d)
+	}
+	if d.phase != writing { // No listing can show the outcome of a call that is still running.
+		c.wantListing(d.listAt())
+	}
+	if !d.isClaimed() && len(d.routes) == 0 && !d.isIdle() {
+		c.wantListing(now.Add(defaultDriftPeriod)) // Only a listing lets it be forgotten.
+	}
+	c.sync.reportDestination(d)
 }
 
 func lowIf(low bool) loop.Priority {
@@ -177,19 +192,23 @@ func lowIf(low bool) loop.Priority {
 }
 
 func (c *Controller) advance(ctx context.Context, d *destination) error {
-	touched, err := c.sync.advance(ctx, d)
+	p, err := c.sync.advance(ctx, d)
 	if ctx.Err() != nil {
 		return nil
 	}
 	c.sync.mu.Lock()
 	defer c.sync.mu.Unlock()
+	now := time.Now()
+	if p.created {
+		c.wantListing(c.schedule.created(len(c.sync.table.destinations), now))
+	}
 	if err != nil {
 		c.sync.log.Info("Waiting to write a route", "destination", d.prefix, "err", err)
-		if op, _ := c.sync.table.next(d, time.Now()); op.create {
-			c.wantListing(time.Now()) // A create may go ahead where a listing shows no route.
+		if op, _ := c.sync.table.next(d, now); op.create {
+			c.wantListing(now) // A create may go ahead where a listing shows no route.
 		}
 	}
-	c.review(change{destinations: touched}, time.Now())
+	c.review(change{destinations: p.touched}, now)
 	return err
 }
 
@@ -202,53 +221,20 @@ func (c *Controller) runTask(ctx context.Context, which task) error {
 		defer c.sync.mu.Unlock()
 		c.activate()
 	case lookUpHeldRoutes:
-		anyGone := c.sync.findGoneTargets(ctx)
+		anyGone := c.sync.findGoneMachines(ctx)
 		c.sync.mu.Lock()
 		defer c.sync.mu.Unlock()
 		if anyGone {
 			c.wantListing(time.Now())
 		}
+	case retryFailedWrites:
+		c.sync.mu.Lock()
+		defer c.sync.mu.Unlock()
+		failing, now := slices.SortedFunc(maps.Keys(c.failing), byPrefix), time.Now()
+		for _, d := range failing {
+			d.endPause(now)
+		}
+		c.review(change{destinations: failing}, now)
 	}
 	return nil
-}
-
-// list lists the routes, and plans the next listing.
-func (c *Controller) list(ctx context.Context) {
-	l := c.sync.list(ctx)
-	if ctx.Err() != nil {
-		return
-	}
-	c.sync.mu.Lock()
-	defer c.sync.mu.Unlock()
-	now, period := time.Now(), c.sync.opts.DriftPeriod
-	if l.began.Before(c.listBy) {
-		c.listingBudget.ReserveN(l.began.Time, 1)
-	}
-	c.listFrom, c.listBy = l.began.Add(listingGap), l.began.Add(period)
-	if c.listingFailures++; l.err == nil {
-		c.listingFailures = 0
-	} else {
-		backoff := timing.Backoff(c.listingFailures, firstRetry, min(period, maxReadRetry))
-		c.listBy = now.Add(max(backoff, min(cloudprovider.RetryAfter(l.err), call.MaxPause)))
-		c.listFrom = c.listBy
-	}
-	if short := 1 - c.listingBudget.TokensAt(now); short > 0 {
-		c.listFrom = timing.Later(c.listFrom, now.Add(time.Duration(short*float64(listingInterval))))
-	}
-	c.tasks.Reschedule(listRoutes, c.listBy, loop.Normal) // Destinations that want one sooner ask again.
-
-	c.review(change{destinations: c.sync.absorb(l, now)}, now)
-	c.activate()
-	c.sync.reportTable()
-	if c.sync.table.census.holds {
-		c.tasks.Add(lookUpHeldRoutes)
-		c.wantListing(now.Add(recheckHeldAfter))
-	}
-}
-
-// wantListing asks for a listing at a time, unless that is zero.
-func (c *Controller) wantListing(at time.Time) {
-	if !at.IsZero() {
-		c.tasks.AddAt(listRoutes, timing.Later(at, c.listFrom), loop.Normal)
-	}
 }

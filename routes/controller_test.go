@@ -28,10 +28,13 @@ func TestJoinCostsOneCreateAndOneNodeWrite(t *testing.T) {
 		w.startAndSettle()
 		w.join("a", cidrA)
 		w.routableWithin("a", time.Second)
-		w.Pass(2 * time.Minute)
 		w.WantCalls(1)
+		w.Pass(2 * time.Minute)
+		w.WantCalls(1, writes...)
+		w.WantCalls(1, lists...) // It checks that the route is still there.
 		w.WantWrites(1)
-		if c := nodes.Condition(w.Node("a"), v1.NodeNetworkUnavailable); c.Message != "RouteController created a route" {
+		c := nodes.Condition(w.Node("a"), v1.NodeNetworkUnavailable)
+		if c.Message != "RouteController created a route" {
 			w.Errorf("the condition's message is %q", c.Message)
 		}
 	})
@@ -47,7 +50,9 @@ func TestCreateCarriesTheClusterAndTheNode(t *testing.T) {
 		w.join("a", "10.244.1.7/24")
 		w.startAndSettle()
 		a := w.Node("a")
-		want := cloudprovider.CreateRouteRequest{ClusterName: "prod", NameHint: string(a.UID), Destination: prefix(cidrA), Target: cloudprovider.TargetOf(a)}
+		want := cloudprovider.CreateRouteRequest{
+			ClusterName: "prod", NameHint: string(a.UID), Destination: prefix(cidrA), Target: cloudprovider.TargetOf(a),
+		}
 		if fmt.Sprint(*got.Load()) != fmt.Sprint(want) {
 			t.Errorf("got %+v, want %+v", *got.Load(), want)
 		}
@@ -268,7 +273,8 @@ func TestScaleToZeroRemovesTheRoutes(t *testing.T) {
 func TestDualStackNodeNeedsBothRoutes(t *testing.T) {
 	onEveryCloud(t, func(w *routeRig) {
 		const v6 = "fd00:244:0:1::/64"
-		refuse := w.Cloud.Inject(fake.Fault{Operations: creates, Target: v6, Err: cloudprovider.WithKind(errors.New("no IPv6 here"), cloudprovider.ErrInvalid)})
+		errNoIPv6 := cloudprovider.WithKind(errors.New("no IPv6 here"), cloudprovider.ErrInvalid)
+		refuse := w.Cloud.Inject(fake.Fault{Operations: creates, Target: v6, Err: errNoIPv6})
 		w.join("a", cidrA, v6)
 		w.join("b")
 		w.startAndSettle()
@@ -453,7 +459,8 @@ func TestWorksThroughADecoratorOfAWrappedProvider(t *testing.T) {
 func TestRunEndsThoughTheInformerNeverStarted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster, cloud := fake.NewCluster(), fake.NewCloud(fake.CloudOptions{})
-		c, err := routes.New(cluster, informers.NewSharedInformerFactory(cluster, 0).Core().V1().Nodes(), cloud, routes.Options{ClusterCIDRs: clusterCIDRs})
+		informer := informers.NewSharedInformerFactory(cluster, 0).Core().V1().Nodes()
+		c, err := routes.New(cluster, informer, cloud, routes.Options{ClusterCIDRs: clusterCIDRs})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -483,7 +490,7 @@ func TestNewNamesWhatIsWrong(t *testing.T) {
 		"ClusterCIDRs is empty":        withOptions(routes.Options{}),
 		"ClusterCIDRs[0] is invalid":   withOptions(routes.Options{ClusterCIDRs: []netip.Prefix{{}}}),
 		"ClusterCIDRs[0] is 0.0.0.0/0": withOptions(routes.Options{ClusterCIDRs: []netip.Prefix{prefix("0.0.0.0/0")}}),
-		"DriftPeriod is -1s":           withOptions(routes.Options{ClusterCIDRs: clusterCIDRs, DriftPeriod: -time.Second}),
+		"DriftPeriod is -1ns":          withOptions(routes.Options{ClusterCIDRs: clusterCIDRs, DriftPeriod: -1}),
 		"MaxInFlight is -1":            withOptions(routes.Options{ClusterCIDRs: clusterCIDRs, MaxInFlight: -1}),
 		"client is nil":                errOf(routes.New(nil, informer, cloud, good)),
 		"informer is nil":              errOf(routes.New(cluster, nil, cloud, good)),

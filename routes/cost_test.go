@@ -43,8 +43,12 @@ func nthNode(i int) *v1.Node {
 	name := fmt.Sprint("node-", i)
 	return &v1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       v1.NodeSpec{ProviderID: "fake:///" + name, PodCIDRs: []string{fmt.Sprintf("10.%d.%d.%d/28", i>>12&255, i>>4&255, i<<4&255)}},
-		Status:     v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionFalse}}},
+		Spec: v1.NodeSpec{ProviderID: "fake:///" + name, PodCIDRs: []string{
+			fmt.Sprintf("10.%d.%d.%d/28", i>>12&255, i>>4&255, i<<4&255),
+		}},
+		Status: v1.NodeStatus{
+			Conditions: []v1.NodeCondition{{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionFalse}},
+		},
 	}
 }
 
@@ -53,7 +57,9 @@ func routedCloud(size int) (*fake.Cloud, []*v1.Node) {
 	for i := range all {
 		all[i] = nthNode(i)
 		cloud.AddInstance(fake.Instance{Name: all[i].Name, ProviderID: all[i].Spec.ProviderID})
-		cloud.AddRoute(cloudprovider.Route{Destination: netip.MustParsePrefix(all[i].Spec.PodCIDRs[0]), Target: cloudprovider.TargetOf(all[i])})
+		cloud.AddRoute(cloudprovider.Route{
+			Destination: netip.MustParsePrefix(all[i].Spec.PodCIDRs[0]), Target: cloudprovider.TargetOf(all[i]),
+		})
 	}
 	return cloud, all
 }
@@ -80,7 +86,7 @@ func (r fed) joinAndLeave(node *v1.Node) {
 	d := r.sync.table.nodes[node.Name].claims[0]
 	_ = r.advance(r.ctx, d)
 	r.nodeChanged(node, nil, false)
-	r.sync.table.cache.asOf = time.Now()
+	r.sync.table.cache.began = time.Now()
 	_ = r.advance(r.ctx, d)
 }
 

@@ -8,12 +8,12 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 )
 
-// standing is what one route is worth.
-type standing uint8
+// routeClass says where one route leads, and so whether it may stay.
+type routeClass uint8
 
 const (
 	// delivers: it leads to the destination's Node.
-	delivers standing = iota
+	delivers routeClass = iota
 	// partial: it does so in only some route tables.
 	partial
 	// defective: it leads there and drops packets, as a new one would.
@@ -36,14 +36,14 @@ const (
 	orphaned
 )
 
-func (s standing) isRemovable() bool { return s >= blackhole }
+func (c routeClass) isRemovable() bool { return c >= blackhole }
 
-// verdict is the decision about one destination.
-type verdict struct {
+// decision is what should become of one destination.
+type decision struct {
 	state State
 	owner *node
-	// rival is the overlapping destination that this one yields to, if any.
-	rival *destination
+	// yieldsTo is the overlapping destination that goes before this one, if any.
+	yieldsTo *destination
 	// remove comes first. Where a cloud deletes by destination, a delete after
 	// the create would take the new route with it.
 	remove []removal
@@ -52,108 +52,110 @@ type verdict struct {
 
 type removal struct {
 	route cloudprovider.Route
-	why   standing
+	why   routeClass
 	// working means that someone may still rely on the route.
 	working bool
 }
 
-func (v verdict) hasWork() bool { return v.create || len(v.remove) > 0 }
+func (dec decision) hasWork() bool { return dec.create || len(dec.remove) > 0 }
 
 // replacesWorkingRoute reports whether the create needs a working route out of its way.
-func (v verdict) replacesWorkingRoute() bool {
-	return v.create && slices.ContainsFunc(v.remove, func(r removal) bool { return r.working })
+func (dec decision) replacesWorkingRoute() bool {
+	return dec.create && slices.ContainsFunc(dec.remove, func(r removal) bool { return r.working })
 }
 
 // decide says what should become of d.
-func (t *table) decide(d *destination) verdict {
+func (t *table) decide(d *destination) decision {
+	calledRouted := func(n *node) bool { return isCalledRouted(n.object) }
 	switch owner := d.owner(); {
 	case owner == nil && !d.ours:
-		return verdict{state: StateForeign}
+		return decision{state: StateForeign}
 	case owner == nil:
 		return t.decideUnclaimed(d)
 	// Guard: the route controller leaves an excluded Node alone.
 	case owner.excluded:
-		return verdict{state: StateExcluded, owner: owner}
-	case !t.listed && len(d.routes) == 0 && slices.ContainsFunc(d.claimants, (*node).calledRouted):
+		return decision{state: StateExcluded, owner: owner}
+	case !t.listed && len(d.routes) == 0 && slices.ContainsFunc(d.claimants, calledRouted):
 		// With no listing to go by, a Node that was given its routes is taken to have them.
-		return verdict{state: StateUnverified, owner: owner}
+		return decision{state: StateUnverified, owner: owner}
 	default:
 		return t.decideClaimed(d, owner)
 	}
 }
 
-func (t *table) decideUnclaimed(d *destination) verdict {
-	v := verdict{state: StateHeld}
+func (t *table) decideUnclaimed(d *destination) decision {
+	dec := decision{state: StateHeld}
 	for _, r := range d.routes {
 		switch n := t.nodeBehind(r); {
 		// Guard: a route to another cluster's machine stays.
 		case d.wouldHarmForeign(r):
-			v.state = StateForeign
+			dec.state = StateForeign
 		// Guard: the route controller leaves an excluded Node alone.
 		case n != nil && n.excluded:
-			v.state = StateExcluded
+			dec.state = StateExcluded
 		case r.Blackhole:
-			v.remove = append(v.remove, removal{route: r, why: blackhole})
-		case n != nil && len(n.malformed) > 0:
+			dec.remove = append(dec.remove, removal{route: r, why: blackhole})
+		case n != nil && n.hasMalformedCIDR:
 			// This may be what the malformed Pod CIDR stands for.
 		// Guard: working routes stay while they outnumber those of the Nodes.
-		case t.census.holds && t.isUnexplained(d, r):
+		case t.hold.active && t.isUnexplained(d, r):
 		default:
-			v.remove = append(v.remove, removal{r, orphaned, t.mayWork(d, r)})
+			dec.remove = append(dec.remove, removal{r, orphaned, t.mayWork(d, r)})
 		}
 	}
-	if v.hasWork() {
-		v.state = StateStale
+	if dec.hasWork() {
+		dec.state = StateStale
 	}
-	return v
+	return dec
 }
 
-func (t *table) decideClaimed(d *destination, owner *node) verdict {
-	v := verdict{owner: owner, rival: d.rival()}
+func (t *table) decideClaimed(d *destination, owner *node) decision {
+	dec := decision{owner: owner, yieldsTo: t.yieldsTo(d)}
 	var has [orphaned]bool
 	var blocked, held bool
 	for _, r := range d.routes {
-		s := t.judge(d, owner, r)
-		has[s] = true
-		working := s.isRemovable() && t.mayWork(d, r) && (s != outdated || covers(owner.target().Addresses, r.Target.Addresses))
+		class := t.classify(d, owner, r)
+		has[class] = true
+		lostAddress := class == outdated && !covers(owner.target().Addresses, r.Target.Addresses)
+		working := class.isRemovable() && t.mayWork(d, r) && !lostAddress
 		switch {
-		case s == foreign:
+		case class == foreign:
 			blocked = true
-		case !s.isRemovable():
+		case !class.isRemovable():
 		// Guard: an Unknown Node keeps its blackhole.
-		case s == blackhole && owner.silent():
+		case class == blackhole && owner.isUnknown():
 		case !d.ours || d.wouldHarmForeign(r):
-			blocked = blocked || s != outdated
+			blocked = blocked || class != outdated
 		// Guard: working routes stay while they outnumber those of the Nodes.
-		case s == misdirected && t.census.holds && owner.calledRoutable() && t.isUnexplained(d, r):
+		case class == misdirected && t.hold.active && isCalledRoutable(owner.object) && t.isUnexplained(d, r):
 			held = true
-		case working && v.rival != nil: // Nothing would take its place.
+		case working && dec.yieldsTo != nil: // Nothing would take its place.
 		default:
-			v.remove = append(v.remove, removal{r, s, working})
+			dec.remove = append(dec.remove, removal{r, class, working})
 		}
 	}
 	switch {
 	case held:
-		v.state, v.remove = StateHeld, nil
-	case v.rival != nil:
-		v.state = StateContested
+		dec.state, dec.remove = StateHeld, nil
+	case dec.yieldsTo != nil:
+		dec.state = StateContested
 	// Guard: a route that is not ours is not overwritten.
 	case blocked && (!has[delivers] || has[foreign] || has[misdirected] || has[inherited]):
-		v.state = StateContested
+		dec.state = StateContested
 	case has[unverified]:
-		v.state = StateUnverified
-	case has[delivers] && v.hasWork():
-		v.state = StateStale
+		dec.state = StateUnverified
+	case has[delivers] && dec.hasWork():
+		dec.state = StateStale
 	case has[delivers]:
-		v.state = StateRouted
+		dec.state = StateRouted
 	case has[defective]:
-		v.state = StateDefective
-	case has[blackhole] && owner.silent():
-		v.state = StateStopped
+		dec.state = StateDefective
+	case has[blackhole] && owner.isUnknown():
+		dec.state = StateStopped
 	default:
-		v.state, v.create = StateMissing, true
+		dec.state, dec.create = StateMissing, true
 	}
-	return v
+	return dec
 }
 
 // wouldHarmForeign reports whether deleting r may take a route to another cluster's machine.
@@ -162,10 +164,12 @@ func (d *destination) wouldHarmForeign(r cloudprovider.Route) bool {
 	return r.Foreign || !r.UniqueHandle && slices.ContainsFunc(d.routes, isForeign)
 }
 
-// judge says what r, a route of d, is worth to n.
-func (t *table) judge(d *destination, n *node, r cloudprovider.Route) standing {
+// classify says what r, a route of d, is to n.
+func (t *table) classify(d *destination, n *node, r cloudprovider.Route) routeClass {
 	former := d.formerTarget(r).node
 	lacksID := r.Target.ProviderID != "" && n.object.Spec.ProviderID == ""
+	matchesByName := (r.Target.ProviderID == "" || lacksID) && n.isTargetOf(r)
+	madeForAnother := func(f formerClaim) bool { return f.isTargetOf(r) && !sameMachine(r, f.node, n) }
 	switch {
 	case r.Foreign && !n.isTargetOf(r):
 		return foreign
@@ -174,10 +178,10 @@ func (t *table) judge(d *destination, n *node, r cloudprovider.Route) standing {
 	case former != nil && lacksID && former.object.Name == n.object.Name && former.object.Spec.ProviderID != "":
 		return unverified // The same machine may have registered again.
 	// Guard: a route that a successor has made for a namesake stays.
-	case former != nil && (r.Target.ProviderID == "" || lacksID) && n.isTargetOf(r) && n.calledRouted() && !isOutdated(r, n.target().Addresses):
+	case former != nil && matchesByName && isCalledRouted(n.object) && !isOutdated(r, n.target().Addresses):
 		return delivers
 	// Guard: a namesake does not inherit a route.
-	case slices.ContainsFunc(d.former, func(f formerClaim) bool { return f.isTargetOf(r) && !sameMachine(r, f.node, n) }):
+	case slices.ContainsFunc(d.former, madeForAnother):
 		return inherited
 	case !n.isTargetOf(r):
 		if lacksID && r.Target.NodeName == "" && t.nodeBehind(r) == nil {

@@ -159,7 +159,8 @@ func TestOwnWritesOutrankListingsThatLag(t *testing.T) {
 
 func TestRemovedRouteIsRepairedWithinThePeriod(t *testing.T) {
 	// The listing at 5:00 is outranked by a create in the minute before it.
-	for _, joinAt := range []time.Duration{0, 3 * time.Minute, 241 * time.Second, 297 * time.Second, 299 * time.Second} {
+	joins := []time.Duration{0, 3 * time.Minute, 241 * time.Second, 297 * time.Second, 299 * time.Second}
+	for _, joinAt := range joins {
 		t.Run(fmt.Sprint("created at ", joinAt), func(t *testing.T) {
 			onEveryCloud(t, func(w *routeRig) {
 				w.start()
@@ -201,7 +202,9 @@ func TestRepairThatFailsOrDragsOnShowsInTheCondition(t *testing.T) {
 
 func TestThrottlingIsNoFailure(t *testing.T) {
 	play(t, func(w *routeRig) {
-		w.Cloud.Inject(fake.Fault{Operations: writes, Err: cloudprovider.Throttled(errNoKind, time.Second), For: 30 * time.Second})
+		w.Cloud.Inject(fake.Fault{
+			Operations: writes, Err: cloudprovider.Throttled(errNoKind, time.Second), For: 30 * time.Second,
+		})
 		w.joinRouted("a", cidrA)
 		w.Cloud.RemoveRoutes(prefix(cidrA))
 		w.join("b", cidrB)

@@ -195,10 +195,14 @@ func TestRouteIsRepairedWhileTheAPIServerIsAway(t *testing.T) {
 }
 
 func TestLongPauseIsToldAtOnceAndNotObeyedForHours(t *testing.T) {
-	for reason, operations := range map[string][]fake.Operation{"FailedToCreateRoute": creates, "FailedToListRoutes": lists} {
+	for reason, operations := range map[string][]fake.Operation{
+		"FailedToCreateRoute": creates, "FailedToListRoutes": lists,
+	} {
 		t.Run(reason, func(t *testing.T) {
 			play(t, func(w *routeRig) {
-				w.Cloud.Inject(fake.Fault{Operations: operations, Err: cloudprovider.Throttled(errNoKind, 65535*time.Second), Times: 1})
+				w.Cloud.Inject(fake.Fault{
+					Operations: operations, Err: cloudprovider.Throttled(errNoKind, 65535*time.Second), Times: 1,
+				})
 				w.joinRouted("a", cidrA)
 				w.Cloud.RemoveRoutes(prefix(cidrA))
 				w.start()
@@ -278,5 +282,26 @@ func TestRoutedNamesakeKeepsItsRouteThoughNeitherNodeHasAProviderID(t *testing.T
 		w.add(second)
 		w.Pass(2 * time.Minute)
 		w.WantCalls(1, writes...)
+	})
+}
+
+// The first Node's route went in a delete whose reply was lost, so the new route may be the old one.
+func TestDeleteThatFollowsOurOwnCreateLooksAtTheNodesAgain(t *testing.T) {
+	play(t, func(w *routeRig) {
+		w.untidy()
+		w.joinRouted("a", cidrA)
+		w.startAndSettle()
+		w.Cloud.Inject(fake.Fault{Operations: deletes, Err: errNoKind, AfterEffect: true, Times: 1})
+		w.leave("a")
+		w.Pass(2 * time.Second)
+		w.join("a", cidrA)
+
+		// Another process calls the Node routed while our create runs.
+		w.Pass(500 * time.Millisecond)
+		w.StallWatch("nodes", time.Minute)
+		w.post("a", v1.NodeNetworkUnavailable, v1.ConditionFalse, "RouteCreated")
+		w.Pass(3 * time.Minute)
+		w.WantCalls(1, deletes...)
+		w.wantRoutes(cidrA + " a")
 	})
 }

@@ -98,8 +98,12 @@ func TestEachRemedyEndsTheHold(t *testing.T) {
 			node.Spec.PodCIDR, node.Spec.PodCIDRs = "", []string{nthPodCIDR(5 - i)}
 			w.add(node)
 		}, 7},
-		"the machines are terminated": {func(w *routeRig, node *v1.Node, _ int) { w.Cloud.SetState(node.Name, fake.Terminated) }, 1},
-		"the routes are deleted":      {func(w *routeRig, _ *v1.Node, i int) { w.Cloud.RemoveRoutes(prefix(nthPodCIDR(i))) }, 1},
+		"the machines are terminated": {
+			func(w *routeRig, node *v1.Node, _ int) { w.Cloud.SetState(node.Name, fake.Terminated) }, 1,
+		},
+		"the routes are deleted": {
+			func(w *routeRig, _ *v1.Node, i int) { w.Cloud.RemoveRoutes(prefix(nthPodCIDR(i))) }, 1,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			play(t, func(w *routeRig) {
@@ -154,7 +158,8 @@ func TestAnotherClustersNodesWithTheSamePodCIDRsTakeNoRoute(t *testing.T) {
 			bothWays(t, func(w *routeRig, run func()) {
 				w.strangers(5)
 				for i := range 5 {
-					node := fake.Instance{Name: fmt.Sprint("other-", i), ProviderID: fmt.Sprint("fake:///other-", i)}.Node(nthPodCIDR(i))
+					name := fmt.Sprint("other-", i)
+					node := fake.Instance{Name: name, ProviderID: "fake:///" + name}.Node(nthPodCIDR(i))
 					setCondition(node, v1.NodeNetworkUnavailable, network, "RouteCreated")
 					w.add(node)
 				}

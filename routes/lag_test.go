@@ -17,7 +17,9 @@ func TestAListingFromBeforeAHandoverDoesNotUndoALostCreate(t *testing.T) {
 		w.startAndSettle()
 		w.Pass(2 * time.Minute)
 		w.Cloud.Inject(fake.Fault{Operations: writes, Times: 2, Err: errors.New("connection reset"), AfterEffect: true})
-		w.Cloud.Inject(fake.Fault{Operations: lists, Lag: 30 * time.Second, When: func(fake.Call) bool { return w.Cloud.CallCount(fake.CreateRoute) > 0 }})
+		w.Cloud.Inject(fake.Fault{Operations: lists, Lag: 30 * time.Second, When: func(fake.Call) bool {
+			return w.Cloud.CallCount(fake.CreateRoute) > 0
+		}})
 		w.leave("old")
 		w.join("new", cidrA)
 		w.routableWithin("new", 2*time.Minute)
@@ -47,7 +49,9 @@ func TestARefusedCreateDoesNotHideAnOldRouteFromTheFirstListing(t *testing.T) {
 		w.route(cidrA, w.machine("old"))
 		w.join("new", cidrA)
 		w.Cloud.Inject(fake.Fault{Operations: lists, Times: 1, Latency: 15 * time.Second})
-		w.Cloud.Inject(fake.Fault{Operations: writes, Times: 1, Latency: 10 * time.Second, Err: cloudprovider.ErrConflict})
+		w.Cloud.Inject(fake.Fault{
+			Operations: writes, Times: 1, Latency: 10 * time.Second, Err: cloudprovider.ErrConflict,
+		})
 		w.opts.DriftPeriod = 5 * time.Minute
 		w.start()
 		w.routableWithin("new", time.Minute)

@@ -15,180 +15,191 @@ type listing struct {
 	err    error
 }
 
-// absorb merges a listing into the beliefs, and returns the destinations to decide
+// listingAge says how new a listing is. It may lag behind its beginning, but not behind
+// the end of the latest create that it shows.
+type listingAge struct{ began, latestCreate time.Time }
+
+// listedRoutes is one destination's part of a listing.
+type listedRoutes struct {
+	d      *destination
+	routes []cloudprovider.Route
+}
+
+// absorb merges a listing into the actual states, and returns the destinations to decide
 // anew. It allocates nothing for a destination that is in order.
 func (t *table) absorb(l listing, now time.Time) (touched []*destination) {
-	var listed []*destination
-	var upToDate time.Time
-	first := l.err == nil && !t.listed
 	if t.listErr == nil {
 		t.failingSince = now
 	}
-	if t.listErr = l.err; l.err == nil {
-		t.listed, t.listing = true, t.listing.after(l.began.Time, now)
-		listed, upToDate = t.distribute(l.routes)
+	if t.listErr = l.err; l.err != nil {
+		return slices.DeleteFunc(t.sortedDestinations(), func(d *destination) bool { return !t.dependsOnListings(d) })
 	}
-	// The listing's order reads memory front to back, which a map's does not.
-	for _, d := range t.withUnlisted(listed) {
-		// Whether a route is held or a rival yields depends on other entries.
-		review := first || !d.listAt.IsZero() || len(d.overlaps) > 0 || t.census.counted[d]
-		if l.err == nil && d.phase != writing && l.began.listings > d.staleListings {
-			review = t.merge(d, l.began.Time, upToDate, now) || review || !d.listAt.IsZero()
+	first := !t.listed
+	t.listed, t.listing = true, t.listing.after(l.began.Time, now)
+	parts, age := t.split(l)
+	for _, part := range parts {
+		d := part.d
+		review := first || t.dependsOnListings(d)
+		d.position, d.inLastListing = 0, false
+		if d.phase != writing && l.began.listings > d.staleListings {
+			review = t.merge(d, part.routes, age, now) || review
 		}
-		d.incoming = nil
 		if first {
 			d.resetBackoff(now) // Some providers can create nothing until they have listed.
 		}
-		if t.listed && d.isIdle() {
+		if d.isIdle() {
 			delete(t.destinations, d.prefix)
 		}
-		if review || d.ours && !d.isClaimed() && len(d.routes) > 0 {
+		if review {
 			touched = append(touched, d)
 		}
 	}
-	if l.err == nil {
-		t.census = t.takeCensus(touched, now)
-	}
+	t.updateHold(touched, now)
 	slices.SortFunc(touched, byPrefix)
 	return touched
 }
 
-// distribute gives each destination its part of a listing, and returns those that have
-// one. It also returns when the latest create that the listing shows had ended.
-func (t *table) distribute(routes []cloudprovider.Route) (listed []*destination, upToDate time.Time) {
-	listed, follows := make([]*destination, 0, len(routes)), false
-	routes = slices.Clone(routes) // The beliefs keep them.
-	for i := range routes {
-		r := &routes[i]
+// dependsOnListings reports whether d is to be decided anew even after a listing that has
+// no news of it: it has asked for one, or its fate depends on other destinations.
+func (t *table) dependsOnListings(d *destination) bool {
+	orphaned := d.ours && !d.isClaimed() && len(d.routes) > 0
+	return !d.listAt().IsZero() || orphaned || len(t.overlaps[d]) > 0 || t.hold.unexplained[d]
+}
+
+// split returns a part for every destination, and the listing's age. The parts are in
+// the listing's order, which reads memory front to back as a map's does not.
+func (t *table) split(l listing) (parts []listedRoutes, age listingAge) {
+	parts, age.began = make([]listedRoutes, 0, len(t.destinations)), l.began.Time
+	routes := slices.Clone(l.routes) // The destinations keep them.
+	for i, r := range routes {
 		if !r.Destination.IsValid() {
 			continue
 		}
-		follows = follows || r.FollowsAddresses
 		d := t.destination(r.Destination.Masked())
-		if d.incoming == nil {
-			d.incoming, listed = routes[i:i+1:i+1], append(listed, d)
+		if d.position == 0 {
+			parts = append(parts, listedRoutes{d, routes[i : i+1 : i+1]})
+			d.position = int32(len(parts))
 		} else {
-			d.incoming = append(d.incoming, *r)
+			parts[d.position-1].routes = append(parts[d.position-1].routes, r)
 		}
-		if d.isDatedBy(*r) {
-			upToDate = timing.Later(upToDate, d.lastWrite().at)
+		if d.onlyLastWriteMade(r) {
+			age.latestCreate = timing.Later(age.latestCreate, d.lastWrite().at)
 		}
 	}
 	if len(routes) > 0 {
-		t.fixedRoutes = !follows
+		t.fixedRoutes = !slices.ContainsFunc(routes, func(r cloudprovider.Route) bool { return r.FollowsAddresses })
 	}
-	return listed, upToDate
+	if len(parts) < len(t.destinations) {
+		for _, d := range t.destinations {
+			if d.position == 0 {
+				parts = append(parts, listedRoutes{d: d})
+			}
+		}
+	}
+	return parts, age
 }
 
-// isDatedBy reports whether only d's last write can have made r.
-func (d *destination) isDatedBy(r cloudprovider.Route) bool {
+// onlyLastWriteMade reports whether r cannot have been there before d's last write.
+func (d *destination) onlyLastWriteMade(r cloudprovider.Route) bool {
 	last := d.lastWrite()
 	if last == nil || last.repeats > 0 || !last.made(r) {
 		return false
 	}
 	mayExplain := func(w write) bool { return w.effect != deleted || w.perhapsCreated || last.made(w.route) }
-	return !slices.ContainsFunc(d.writes[:len(d.writes)-1], mayExplain)
+	return !slices.ContainsFunc(d.writes()[:len(d.writes())-1], mayExplain)
 }
 
-// withUnlisted adds the destinations that a listing left out.
-func (t *table) withUnlisted(listed []*destination) []*destination {
-	if len(listed) < len(t.destinations) {
-		for _, d := range t.destinations {
-			if d.incoming == nil {
-				listed = append(listed, d)
-			}
-		}
-	}
-	return listed
-}
-
-// merge weighs d.incoming against d's own writes, and reports whether d changed.
-func (t *table) merge(d *destination, began, upToDate, now time.Time) bool {
-	if d.former != nil && d.phase != unsettled {
+// merge weighs the listed routes against d's own writes, and reports whether d changed.
+func (t *table) merge(d *destination, listed []cloudprovider.Route, age listingAge, now time.Time) bool {
+	if d.former != nil && d.phase != awaitingListing {
 		d.former = dropFunc(d.former, func(f formerClaim) bool {
-			return began.Sub(f.asOf) >= listingLag && !slices.ContainsFunc(d.incoming, f.isTargetOf)
+			return age.began.Sub(f.asOf) >= listingLag && !slices.ContainsFunc(listed, f.isTargetOf)
 		})
 	}
 	last := d.lastWrite()
 	if last == nil {
-		return d.believeListing(began)
+		return d.believe(listed)
 	}
-	d.belief = d.expired(began)
+	d.actualState = d.expireWrites(age.began)
+	expired := d.lastWrite() == nil
 	isWanted := last.effect == created && last.node == d.owner()
 	if last.effect == created {
-		learnAlias(d, last.node)
+		last.node.learnAlias(listed, expired)
 	}
 	switch {
-	case d.writes == nil && isWanted && d.isUndescribed() && !slices.ContainsFunc(d.incoming, isLive):
+	case expired && isWanted && d.lacksHandle() && !slices.ContainsFunc(listed, isLive):
 		// A create that swallows "already exists" can report success and leave no route.
 		// Once may be someone else's delete. From then on only a listing makes the Node
 		// routable, so that it does not flap.
-		if d.distrusted {
-			d.fail(operation{create: true, owner: last.node}, errVanished, now)
+		if d.confirmCreates {
+			t.fail(d, operation{create: true, owner: last.node}, errVanished, now)
 		}
-		d.distrusted = true
+		d.confirmCreates = true
 	// Guard: our own writes outrank a listing.
-	case d.writes != nil && !t.showsWrites(d):
-		if isWanted && (len(d.incoming) == 0 || last.isLostAsOf(upToDate) && d.listsOnlyDeleted()) {
-			d.belief = d.missed(began, upToDate, now)
+	case !expired && !t.showsWrites(d, listed):
+		if isWanted && (len(listed) == 0 || last.wasUndone(age) && d.deletedAll(listed)) {
+			d.actualState = d.listingLacksRoute(age, now)
 		} else {
-			d.belief = d.contradicted(now)
+			d.actualState = d.listingDisagrees(now)
 		}
 		return true
 	}
-	return d.believeListing(began) || d.writes == nil
+	return d.believe(listed) || expired
 }
 
-// believeListing takes d.incoming for the truth, and reports whether that is news.
-func (d *destination) believeListing(began time.Time) bool {
-	changed := !sameState(d.routes, d.incoming)
-	news := changed || d.phase != settled || d.isUndescribed()
-	d.belief = d.believing(d.incoming, began)
-	if changed && slices.ContainsFunc(d.routes, isLive) {
+// believe takes the listed routes for the truth, and reports whether that is news.
+func (d *destination) believe(listed []cloudprovider.Route) bool {
+	changed := !sameState(d.routes, listed)
+	news := changed || d.phase != current || d.lacksHandle()
+	d.actualState = d.listingAgrees(listed)
+	if changed && slices.ContainsFunc(listed, isLive) {
 		if d.retry != nil {
 			d.retry.last = nil // The write failed because of this route, or did not fail.
 		}
-		if n := d.owner(); n != nil && len(d.routes) == 1 && describes(d.routes[0], n.target()) {
+		if n := d.owner(); n != nil && len(listed) == 1 && describes(listed[0], n.target()) {
 			n.alias = nil // The provider does know the Node, so a stale listing had misled us.
 		}
 	}
 	return news
 }
 
-// showsWrites reports whether d.incoming agrees with d's recent writes, and so is at
-// least as new as they are.
-func (t *table) showsWrites(d *destination) bool {
-	shows := func(match func(cloudprovider.Route) bool) bool { return slices.ContainsFunc(d.incoming, match) }
+// showsWrites reports whether the listed routes agree with d's recent writes, and so are
+// at least as new.
+func (t *table) showsWrites(d *destination, listed []cloudprovider.Route) bool {
+	shows := func(match func(cloudprovider.Route) bool) bool { return slices.ContainsFunc(listed, match) }
 	switch last := d.lastWrite(); {
 	case shows(func(r cloudprovider.Route) bool { return t.mayBeDeleted(d, r) }):
 		return false
 	case last.perhapsCreated && d.isClaimed():
 		// Where a cloud deletes by destination, deleting an old route again would take the new one.
-		return !shows(func(r cloudprovider.Route) bool { return t.judge(d, d.owner(), r).isRemovable() })
+		return !shows(func(r cloudprovider.Route) bool { return t.classify(d, d.owner(), r).isRemovable() })
 	case last.effect != created:
 		return true
 	case last.node == d.owner():
 		return shows(last.made)
-	case !d.isUndescribed():
+	case !d.lacksHandle():
 		return shows(last.made) || shows(last.concerns)
 	default:
 		// The Node has left, and its route may be a nameless blackhole by now.
-		return len(d.incoming) > 0
+		return len(listed) > 0
 	}
 }
 
-// listsOnlyDeleted reports whether d.incoming has nothing but routes that we have deleted.
-// A write that reads the whole table and writes it back can restore those.
-func (d *destination) listsOnlyDeleted() bool {
-	return !slices.ContainsFunc(d.incoming, func(r cloudprovider.Route) bool {
+// deletedAll reports whether we have deleted each of the listed routes. A write that
+// reads the whole table and writes it back can restore those.
+func (d *destination) deletedAll(listed []cloudprovider.Route) bool {
+	for _, r := range listed {
 		isDelete := func(w write) bool { return w.effect == deleted && sameRoute(w.route, r) }
-		return d.lastWrite().made(r) || !slices.ContainsFunc(d.writes, isDelete)
-	})
+		if d.lastWrite().made(r) || !slices.ContainsFunc(d.writes(), isDelete) {
+			return false
+		}
+	}
+	return true
 }
 
-// isLostAsOf reports whether a listing that lacks w, and is as new as upToDate, shows that
-// an overlapping write undid it.
-func (w write) isLostAsOf(upToDate time.Time) bool { return w.overlapped && !w.at.After(upToDate) }
+// wasUndone reports whether a listing that lacks w is too new to be lagging, so that an
+// overlapping write must have undone w.
+func (w write) wasUndone(age listingAge) bool { return w.overlapped && !w.at.After(age.latestCreate) }
 
 // made reports whether r looks like the result of w.
 func (w write) made(r cloudprovider.Route) bool {
@@ -210,10 +221,10 @@ func (t *table) mayBeDeleted(d *destination, r cloudprovider.Route) bool {
 	if last.made(r) && (!r.UniqueHandle || sameRoute(last.route, r)) {
 		return false
 	}
-	kept := owner != nil && !t.judge(d, owner, r).isRemovable()
+	kept := owner != nil && !t.classify(d, owner, r).isRemovable()
 	// A delete by destination would take the route that we made since, which is to go too.
 	servesToDelete := last.effect == created && last.node != owner && !r.UniqueHandle
-	return slices.ContainsFunc(d.writes, func(w write) bool {
+	return slices.ContainsFunc(d.writes(), func(w write) bool {
 		switch {
 		case w.effect == created || !w.concerns(r):
 			return false
@@ -228,14 +239,14 @@ func (t *table) mayBeDeleted(d *destination, r cloudprovider.Route) bool {
 // learnAlias deals with a provider that lists n under a name found nowhere in
 // the Node. Its route looks misdirected, and is replaced. If the replacement
 // still has that name once listings have caught up, the name is the Node's.
-func learnAlias(d *destination, n *node) {
-	if n.possibleAlias == nil || len(d.incoming) != 1 || d.incoming[0].Blackhole {
+func (n *node) learnAlias(listed []cloudprovider.Route, caughtUp bool) {
+	if n.possibleAlias == nil || len(listed) != 1 || listed[0].Blackhole {
 		return
 	}
 	switch {
-	case !sameTarget(*n.possibleAlias, d.incoming[0].Target):
+	case !sameTarget(*n.possibleAlias, listed[0].Target):
 		n.possibleAlias = nil
-	case d.writes == nil:
+	case caughtUp:
 		n.alias, n.possibleAlias = n.possibleAlias, nil
 	}
 }

@@ -33,8 +33,9 @@ func newRouteMetrics(r prometheus.Registerer) (routeMetrics, error) {
 				"changed if at least one route was created or deleted, otherwise noop).",
 		}, []string{"outcome", "trigger"})),
 		joinDelay: metrics.Add(set, prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name:    "ccmkit_route_join_to_routable_seconds",
-			Help:    "Time from first seeing a Node that is not routable to setting its NetworkUnavailable condition to False.",
+			Name: "ccmkit_route_join_to_routable_seconds",
+			Help: "Time from first seeing a Node that is not routable " +
+				"to setting its NetworkUnavailable condition to False.",
 			Buckets: prometheus.ExponentialBuckets(0.25, 2, 14),
 		})),
 		unroutable: metrics.Add(set, prometheus.NewGauge(prometheus.GaugeOpts{

@@ -14,25 +14,22 @@ import (
 	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
-// node is one life of a Node. A namesake is another node.
+// node is one life of a Node. A namesake, which is a later Node of the same name, is another node.
 type node struct {
 	// object is the latest version, which belongs to the informer's cache.
-	object    *v1.Node
-	claims    []*destination
-	malformed []string
-	excluded  bool
-	departed  bool
-	// missing means that the API server no longer has the Node, and the watch has yet to say so.
-	missing bool
-	// seenAt is when the last version arrived.
+	object *v1.Node
+	// seenAt is when that version arrived.
 	seenAt time.Time
+	// claims are the destinations of the Pod CIDRs.
+	claims []*destination
+
+	hasMalformedCIDR, excluded, departed bool
 
 	// alias is how the cloud is known to describe this Node, where that matches
 	// nothing in the Node itself. See learnAlias.
 	alias, possibleAlias *cloudprovider.RouteTarget
 
 	condition conditionState
-	reported  *reported
 }
 
 func (n *node) hasClaimOn(prefix netip.Prefix) bool {
@@ -41,8 +38,8 @@ func (n *node) hasClaimOn(prefix netip.Prefix) bool {
 
 func (n *node) target() cloudprovider.RouteTarget { return cloudprovider.TargetOf(n.object) }
 
-// silent reports whether the kubelet has stopped posting status.
-func (n *node) silent() bool { return nodes.Readiness(n.object) == v1.ConditionUnknown }
+// isUnknown reports whether the kubelet has stopped posting status.
+func (n *node) isUnknown() bool { return nodes.Readiness(n.object) == v1.ConditionUnknown }
 
 func (n *node) uninitialized() bool {
 	return nodes.Taint(n.object, cloudproviderapi.TaintExternalCloudProvider) != nil

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/events"
 	"github.com/ccmkit/ccmkit/internal/text"
@@ -57,72 +55,77 @@ func (t *table) problems(n *node) (found []notice) {
 	if n.excluded {
 		return nil
 	}
-	for _, cidr := range n.malformed {
-		found = append(found, warning(reasonMalformed, "Pod CIDR %q is not a range of Pod addresses and gets no route; "+
-			"register the Node again with one such as 10.244.1.0/24", cidr))
+	if n.hasMalformedCIDR {
+		_, malformed := podCIDRs(n.object)
+		for _, cidr := range malformed {
+			found = append(found, warning(reasonMalformed, "Pod CIDR %q is not a range of Pod addresses and gets "+
+				"no route; register the Node again with one such as 10.244.1.0/24", cidr))
+		}
 	}
 	for _, d := range n.claims {
 		if !d.ours {
-			outside := warning(reasonOutside, "Pod CIDR %v is outside the cluster CIDRs %v, so its route will never be deleted; "+
-				"correct --cluster-cidr (Options.ClusterCIDRs)", d.prefix, t.clusterCIDRs)
+			outside := warning(reasonOutside, "Pod CIDR %v is outside the cluster CIDRs %v, so its route will "+
+				"never be deleted; correct --cluster-cidr (Options.ClusterCIDRs)", d.prefix, t.clusterCIDRs)
 			outside.Repeat = -1 // It is routed all the same, and its cluster may be idle.
 			found = append(found, outside)
 		}
-		switch v := t.decide(d); {
-		case !t.listed || d.phase == unsettled: // Too early to say.
-		case v.owner != n:
-			found = append(found, warning(reasonConflict, "Pod CIDR %v belongs to node %s, and gets no route to this Node; "+
-				"delete this Node so that it is given another", d.prefix, v.owner.object.Name))
-		case v.state == StateContested:
-			found = append(found, warning(reasonConflict, "%s", t.explain(d, v)))
-		case v.state == StateDefective:
-			found = append(found, warning(reasonDefective, "%s", t.explain(d, v)))
-		case v.state == StateUnverified || v.state == StateStopped || v.state == StateHeld:
-			found = append(found, normal(reasonHeld, "%s", t.explain(d, v)))
+		switch dec := t.decide(d); {
+		case !t.listed || d.phase == awaitingListing: // Too early to say.
+		case dec.owner != n:
+			found = append(found, warning(reasonConflict, "Pod CIDR %v belongs to node %s, and gets no route to "+
+				"this Node; delete this Node so that it is given another", d.prefix, dec.owner.object.Name))
+		case dec.state == StateContested:
+			found = append(found, warning(reasonConflict, "%s", t.explain(d, dec)))
+		case dec.state == StateDefective:
+			found = append(found, warning(reasonDefective, "%s", t.explain(d, dec)))
+		case dec.state == StateUnverified || dec.state == StateStopped || dec.state == StateHeld:
+			found = append(found, normal(reasonHeld, "%s", t.explain(d, dec)))
 		}
 	}
 	return found
 }
 
-// explain gives the reason for a verdict.
-func (t *table) explain(d *destination, v verdict) string {
+// explain gives the reason for a decision.
+func (t *table) explain(d *destination, dec decision) string {
 	switch {
-	case v.state == StateHeld && v.owner != nil:
+	case dec.state == StateHeld && dec.owner != nil:
 		return fmt.Sprintf("The route for %v leads to a machine that is no Node, and is kept since too many do; "+
 			"check that the kubeconfig is for this cluster, and if it is, delete that route in the cloud", d.prefix)
-	case v.rival != nil:
+	case dec.yieldsTo != nil:
 		return fmt.Sprintf("Pod CIDR %v overlaps %v of node %s; delete one of the Nodes so that it is given another",
-			d.prefix, v.rival.prefix, v.rival.owner().object.Name)
-	case v.state == StateContested && d.ours:
+			d.prefix, dec.yieldsTo.prefix, dec.yieldsTo.owner().object.Name)
+	case dec.state == StateContested && d.ours:
 		return fmt.Sprintf("Pod CIDR %v has a route to another cluster's machine, which is not ours to replace; "+
 			"give the clusters ranges that do not overlap, or remove the route", d.prefix)
-	case v.state == StateContested:
+	case dec.state == StateContested:
 		return fmt.Sprintf("Pod CIDR %v has a route to another target, which is outside the cluster CIDRs and so "+
 			"not ours to replace; remove it or correct --cluster-cidr", d.prefix)
-	case v.state == StateUnverified && !t.listed:
+	case dec.state == StateUnverified && !t.listed:
 		return "The routes could not be listed"
-	case v.state == StateUnverified:
-		return fmt.Sprintf("The route for %v is kept until the Node has a provider ID, which will show whether it leads there", d.prefix)
-	case v.state == StateStopped:
-		return fmt.Sprintf("The route for %v is a blackhole, and is kept while the Node is Unknown since its machine may only be stopped", d.prefix)
-	case v.state == StateDefective:
+	case dec.state == StateUnverified:
+		return fmt.Sprintf("The route for %v is kept until the Node has a provider ID, "+
+			"which will show whether it leads there", d.prefix)
+	case dec.state == StateStopped:
+		return fmt.Sprintf("The route for %v is a blackhole, and is kept while the Node is Unknown "+
+			"since its machine may only be stopped", d.prefix)
+	case dec.state == StateDefective:
 		i := slices.IndexFunc(d.routes, func(r cloudprovider.Route) bool { return r.Defect != "" })
 		return text.Line(fmt.Sprintf("The route for %v drops packets: %s", d.prefix, d.routes[i].Defect))
-	case v.hasWork():
+	case dec.hasWork():
 		var steps []string
-		for _, op := range v.operations() {
+		for _, op := range dec.operations() {
 			steps = append(steps, op.dryRunNotice(d).Message)
 		}
 		return strings.Join(steps, ". ")
-	case v.state == StateHeld && t.census.counted[d]:
+	case dec.state == StateHeld && t.hold.unexplained[d]:
 		return t.explainHold()
-	case v.state == StateHeld:
+	case dec.state == StateHeld:
 		return "The route leads to a Node whose Pod CIDR is malformed"
-	case v.state == StateExcluded:
+	case dec.state == StateExcluded:
 		return "The Node is excluded"
-	case v.state == StateForeign && d.ours:
+	case dec.state == StateForeign && d.ours:
 		return "The route leads to another cluster's machine"
-	case v.state == StateForeign:
+	case dec.state == StateForeign:
 		return "The destination is not inside the cluster CIDRs"
 	default:
 		return "The route delivers to its Node"
@@ -130,14 +133,14 @@ func (t *table) explain(d *destination, v verdict) string {
 }
 
 func (t *table) explainHold() string {
-	cause := fmt.Sprintf("Only %d match a Node", t.census.matched)
+	cause := fmt.Sprintf("Only %d match a Node", t.hold.matched)
 	if len(t.nodes) == 0 {
 		cause = "The cluster has no Nodes at all"
 	}
-	return fmt.Sprintf("Working routes that no Node accounts for are kept, %d of them. %s, so check that the kubeconfig "+
-		"is for this cluster. If etcd was restored, restart the missing Nodes' kubelets so that they register again. "+
-		"If those machines have left the cluster for good, terminate them or delete their routes in the cloud",
-		t.census.unexplained, cause)
+	return fmt.Sprintf("Working routes that no Node accounts for are kept, %d of them. %s, so check that "+
+		"the kubeconfig is for this cluster. If etcd was restored, restart the missing Nodes' kubelets so that "+
+		"they register again. If those machines have left the cluster for good, terminate them or delete their "+
+		"routes in the cloud", len(t.hold.unexplained), cause)
 }
 
 // describe names op's route, and for a delete says what is wrong with it.
@@ -199,18 +202,4 @@ func remedy(err error) string {
 	default:
 		return ""
 	}
-}
-
-// subject returns what Events about d refer to: its Node, or else the route,
-// which is no API object.
-func (d *destination) subject() *v1.ObjectReference {
-	if n := d.owner(); n != nil {
-		return n.subject()
-	}
-	name := strings.NewReplacer("/", "-", ":", "-").Replace(d.prefix.String())
-	return &v1.ObjectReference{Kind: "CloudRoute", Name: name}
-}
-
-func (n *node) subject() *v1.ObjectReference {
-	return &v1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: n.object.Name, UID: n.object.UID}
 }

@@ -112,14 +112,15 @@ func (t *table) report() (report Report) {
 		if !d.isClaimed() && len(d.routes) == 0 {
 			continue
 		}
-		v := t.decide(d)
+		dec := t.decide(d)
 		entry := DestinationReport{
-			Destination: d.prefix, State: v.state, Message: t.explain(d, v), Routes: slices.Clone(d.routes), Create: v.create,
+			Destination: d.prefix, State: dec.state, Message: t.explain(d, dec),
+			Routes: slices.Clone(d.routes), Create: dec.create,
 		}
-		if v.owner != nil {
-			entry.Node = v.owner.object.Name
+		if dec.owner != nil {
+			entry.Node = dec.owner.object.Name
 		}
-		for _, r := range v.remove {
+		for _, r := range dec.remove {
 			entry.Delete = append(entry.Delete, r.route)
 		}
 		report.Destinations = append(report.Destinations, entry)
@@ -127,7 +128,8 @@ func (t *table) report() (report Report) {
 	for _, n := range t.sortedNodes() {
 		reach := t.reach(n)
 		entry := NodeReport{
-			Name: n.object.Name, Excluded: n.excluded, Routable: reach == routable, SetNetworkUnavailable: n.statusToWrite(reach),
+			Name: n.object.Name, Excluded: n.excluded, Routable: reach == routable,
+			SetNetworkUnavailable: n.statusToWrite(reach),
 		}
 		for _, d := range n.claims {
 			entry.Destinations = append(entry.Destinations, d.prefix)

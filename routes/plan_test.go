@@ -22,7 +22,9 @@ import (
 )
 
 func planNode(name string, cidrs ...string) *v1.Node {
-	return &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.NodeSpec{ProviderID: "fake:///i-" + name, PodCIDRs: cidrs}}
+	return &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.NodeSpec{ProviderID: "fake:///i-" + name, PodCIDRs: cidrs},
+	}
 }
 
 // summary has a line for each destination, and then one for each Node.
@@ -77,7 +79,9 @@ func TestPlan(t *testing.T) {
 			[]string{cidrA + " Missing +a", cidrB + " Stale -a", "a"}},
 		{"more extra than right", cluster{a}, cloud{toA, toB, routeTo(cidrC, x)},
 			[]string{cidrA + " Routed", cidrB + " Held", cidrC + " Held", "a False"}},
-		{"to another cluster's machine", cluster{a, b}, cloud{foreign(toA), foreign(routeTo(cidrB, x)), foreign(routeTo(cidrC, x))},
+		{"to another cluster's machine", cluster{a, b}, cloud{
+			foreign(toA), foreign(routeTo(cidrB, x)), foreign(routeTo(cidrC, x)),
+		},
 			[]string{cidrA + " Routed", cidrB + " Contested", cidrC + " Foreign", "a False", "b True"}},
 		{"one right and one stale", cluster{a, b}, cloud{toA, routeTo(cidrB, x)},
 			[]string{cidrA + " Routed", cidrB + " Missing -x +b", "a False", "b"}},
@@ -85,7 +89,9 @@ func TestPlan(t *testing.T) {
 			[]string{cidrA + " Routed", "a False", "x"}},
 		{"only the older field", cluster{legacy}, cloud{toA},
 			[]string{cidrA + " Routed", "a False"}},
-		{"other spellings", cluster{planNode("a", "10.244.001.9/24", "FD00:244:0:0001::/64")}, cloud{toA, routeTo("fd00:244:0:1::1/64", a)},
+		{"other spellings", cluster{
+			planNode("a", "10.244.001.9/24", "FD00:244:0:0001::/64"),
+		}, cloud{toA, routeTo("fd00:244:0:1::1/64", a)},
 			[]string{cidrA + " Routed", "fd00:244:0:1::/64 Routed", "a False"}},
 		{"a duplicate that leads elsewhere", cluster{a}, cloud{toA, routeTo(cidrA, x)},
 			[]string{cidrA + " Stale -x", "a"}},
@@ -101,7 +107,9 @@ func TestPlan(t *testing.T) {
 			[]string{cidrB + " Missing +b", "a True", "b"}},
 		{"one CIDR twice stays where it is routed", cluster{younger, b}, cloud{routeTo(cidrB, younger)},
 			[]string{cidrB + " Routed", "a False", "b True"}},
-		{"of two routes that overlap the narrower delivers", cluster{a, planNode("x", "10.244.0.0/22")}, cloud{toA, routeTo("10.244.0.0/22", x)},
+		{"of two routes that overlap the narrower delivers", cluster{
+			a, planNode("x", "10.244.0.0/22"),
+		}, cloud{toA, routeTo("10.244.0.0/22", x)},
 			[]string{"10.244.0.0/22 Contested", cidrA + " Routed", "a False", "x True"}},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -129,7 +137,8 @@ var (
 	// Few values, so that they often collide.
 	someNames = []string{"a", "b", "c", "d", "e"}
 	someCIDRs = []string{
-		cidrA, cidrB, cidrC, "10.244.1.128/25", "10.244.0.0/22", "10.244.0.0/16", "10.244.0.0/15", "10.42.3.0/24", "fd00:244:0:1::/64", "fd00:9::/64",
+		cidrA, cidrB, cidrC, "10.244.1.128/25", "10.244.0.0/22", "10.244.0.0/16", "10.244.0.0/15",
+		"10.42.3.0/24", "fd00:244:0:1::/64", "fd00:9::/64",
 	}
 	sometimes = rapid.SampledFrom([]bool{false, false, false, true})
 )
@@ -151,7 +160,9 @@ func drawNode(t *rapid.T) *v1.Node {
 }
 
 func drawRoute(t *rapid.T) cloudprovider.Route {
-	r := routeTo(rapid.SampledFrom(someCIDRs).Draw(t, "destination"), planNode(rapid.SampledFrom(someNames).Draw(t, "target")))
+	r := routeTo(
+		rapid.SampledFrom(someCIDRs).Draw(t, "destination"), planNode(rapid.SampledFrom(someNames).Draw(t, "target")),
+	)
 	r.Blackhole, r.Partial = sometimes.Draw(t, "blackhole"), sometimes.Draw(t, "partial")
 	r.Foreign = sometimes.Draw(t, "foreign")
 	if sometimes.Draw(t, "no name") {
@@ -178,7 +189,9 @@ func TestPlanProperties(t *testing.T) {
 	seedRapid(t)
 	opts := routes.Options{ClusterCIDRs: clusterCIDRs, ExcludeNodes: labels.SelectorFromSet(labels.Set{"edge": "true"})}
 	rapid.Check(t, func(t *rapid.T) {
-		all := rapid.SliceOfNDistinct(rapid.Custom(drawNode), 0, 5, func(n *v1.Node) string { return n.Name }).Draw(t, "nodes")
+		all := rapid.SliceOfNDistinct(
+			rapid.Custom(drawNode), 0, 5, func(n *v1.Node) string { return n.Name },
+		).Draw(t, "nodes")
 		listed := rapid.SliceOfN(rapid.Custom(drawRoute), 0, 8).Draw(t, "routes")
 		byName := map[string]*v1.Node{}
 		for _, node := range all {
@@ -252,11 +265,17 @@ func checkRoutable(t *rapid.T, report routes.Report, byName map[string]*v1.Node)
 			continue
 		}
 		for _, text := range byName[n.Name].Spec.PodCIDRs {
-			i := slices.IndexFunc(report.Destinations, func(d routes.DestinationReport) bool { return d.Destination.String() == text })
+			i := slices.IndexFunc(report.Destinations, func(d routes.DestinationReport) bool {
+				return d.Destination.String() == text
+			})
 			leadsThere := func(r cloudprovider.Route) bool { return r.LeadsTo(cloudprovider.TargetOf(byName[n.Name])) }
 			if i < 0 ||
-				!slices.ContainsFunc(report.Destinations[i].Routes, func(r cloudprovider.Route) bool { return leadsThere(r) && !r.Blackhole && !r.Partial }) ||
-				slices.ContainsFunc(report.Destinations[i].Routes, func(r cloudprovider.Route) bool { return !leadsThere(r) && !r.Blackhole }) {
+				!slices.ContainsFunc(report.Destinations[i].Routes, func(r cloudprovider.Route) bool {
+					return leadsThere(r) && !r.Blackhole && !r.Partial
+				}) ||
+				slices.ContainsFunc(report.Destinations[i].Routes, func(r cloudprovider.Route) bool {
+					return !leadsThere(r) && !r.Blackhole
+				}) {
 				t.Fatalf("node %s is routable, but %s is not delivered to it alone", n.Name, text)
 			}
 			for other, holder := range holders {

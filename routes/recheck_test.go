@@ -1,6 +1,7 @@
 package routes_test
 
 import (
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -9,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/fake"
 )
 
 func (w *routeRig) boot(name, bootID string) {
@@ -33,7 +35,7 @@ func TestRoutesAreListedSoonAfterAMachineBoots(t *testing.T) {
 		w.boot("b", "second")
 		w.Await(7*time.Second, "the route is back", func() bool { return w.delivers(cidrA, a) })
 		w.Pass(time.Hour)
-		w.WantCalls(1, lists...)
+		w.WantCalls(2, lists...) // The second checks on the new route.
 		w.WantCalls(1, writes...)
 	})
 }
@@ -51,7 +53,9 @@ func TestReplacementThatAnOverlappingWriteUndidIsRepeated(t *testing.T) {
 		u.list = func(r *cloudprovider.Route) {
 			name := r.Target.NodeName
 			addresses, _ := builtFrom.Load(name)
-			r.FollowsAddresses, r.Target = true, cloudprovider.RouteTarget{NodeName: name, Addresses: addresses.([]v1.NodeAddress)}
+			r.FollowsAddresses, r.Target = true, cloudprovider.RouteTarget{
+				NodeName: name, Addresses: addresses.([]v1.NodeAddress),
+			}
 			if old, _ := firstListed.LoadOrStore(name, *r); undone.Load() {
 				*r = old.(cloudprovider.Route)
 			}
@@ -69,5 +73,80 @@ func TestReplacementThatAnOverlappingWriteUndidIsRepeated(t *testing.T) {
 		w.Pass(10 * time.Minute)
 		w.WantCalls(1, deletes...)
 		w.wantNetwork("a", routed)
+	})
+}
+
+func TestLossOfAFreshRouteIsNoticedSoonWhateverThePeriod(t *testing.T) {
+	for _, age := range []time.Duration{0, 11 * time.Second} {
+		t.Run("at the age of "+age.String(), func(t *testing.T) {
+			onEveryCloud(t, func(w *routeRig) {
+				w.opts.DriftPeriod = 2 * time.Hour
+				w.startAndSettle()
+				w.join("a", cidrA)
+				w.Pass(10 * time.Second) // The listing for a comes just after b's route is made.
+				b := w.join("b", cidrB)
+				w.routableWithin("b", time.Second)
+				w.Pass(age)
+				w.Cloud.RemoveRoutes(prefix(cidrB))
+				w.Await(20*time.Second, "the route is back", func() bool { return w.delivers(cidrB, b) })
+			})
+		})
+	}
+}
+
+func TestJoinsShareTheListingsThatCheckTheirRoutes(t *testing.T) {
+	play(t, func(w *routeRig) {
+		w.opts.DriftPeriod = 2 * time.Hour
+		w.startAndSettle()
+		for i := range 30 {
+			w.join(fmt.Sprint("node-", i), nthPodCIDR(i))
+			w.Pass(2 * time.Second)
+		}
+		w.Pass(time.Hour)
+		w.WantCalls(6, lists...)
+	})
+}
+
+func TestLargeTableIsListedOnlyAfterEnoughCreates(t *testing.T) {
+	play(t, func(w *routeRig) {
+		w.opts.DriftPeriod = 2 * time.Hour
+		for i := range 2 * 1000 {
+			w.Cloud.AddRoute(cloudprovider.Route{Destination: prefix(nthCIDR(i))})
+		}
+		w.startAndSettle()
+		for i := range 2 {
+			w.join(fmt.Sprint("node-", i), nthPodCIDR(i))
+			w.Pass(time.Minute)
+			w.WantCalls(i, lists...)
+		}
+	})
+}
+
+// Stock makes one listing and one create in each period.
+func TestWriteThatKeepsFailingIsRetriedEachPeriod(t *testing.T) {
+	play(t, func(w *routeRig) {
+		w.opts.DriftPeriod = 10 * time.Second
+		mend := w.Cloud.Inject(fake.Fault{Operations: creates, Err: errNoKind})
+		w.join("a", cidrA)
+		w.startAndSettle()
+		w.Pass(10 * time.Minute)
+		w.wantCallsAtMost(creates, 60)
+		w.wantCallsAtMost(lists, 60)
+		mend()
+		w.routableWithin("a", 12*time.Second)
+	})
+}
+
+func TestWithNoPeriodToSpeakOfAFailedWriteIsRetriedWhenAnyNodeChanges(t *testing.T) {
+	play(t, func(w *routeRig) {
+		w.opts.DriftPeriod = 2 * time.Hour
+		mend := w.Cloud.Inject(fake.Fault{Operations: creates, Err: errNoKind})
+		w.join("a", cidrA)
+		w.joinRouted("b", cidrB)
+		w.start()
+		w.Pass(10 * time.Minute)
+		mend()
+		w.leave("b")
+		w.routableWithin("a", 12*time.Second)
 	})
 }

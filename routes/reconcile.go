@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -32,7 +33,9 @@ const (
 // Bad Pod CIDRs are not errors: see [NodeReport.Problems]. Events that go
 // through the client are sent in the background, and those still unsent on
 // return are lost; pass a Recorder that outlives the call to keep them all.
-func Reconcile(ctx context.Context, client kubernetes.Interface, cloud cloudprovider.CloudProvider, opts Options) (Report, error) {
+func Reconcile(
+	ctx context.Context, client kubernetes.Interface, cloud cloudprovider.CloudProvider, opts Options,
+) (Report, error) {
 	s, err := newSyncer(client, cloud, opts)
 	if err != nil {
 		return Report{}, err
@@ -44,21 +47,21 @@ func Reconcile(ctx context.Context, client kubernetes.Interface, cloud cloudprov
 		// Routes are read first, so that each route's Node is in the later list.
 		l := s.list(ctx)
 		listedAt := time.Now()
-		if err := s.readNodes(ctx); err != nil {
+		if err := s.loadNodes(ctx); err != nil {
 			return found, err
 		}
 		touched := s.absorb(l, listedAt)
-		if s.findGoneTargets(ctx) {
-			s.table.census = s.table.takeCensus(touched, time.Now())
+		if s.findGoneMachines(ctx) {
+			s.table.updateHold(touched, time.Now())
 		}
 		if round == 0 {
 			found = s.table.report()
 		}
-		worked := s.writesWorked
-		if s.opts.DryRun || !s.writeAllRoutes(ctx) || l.err != nil {
+		var anyWorked atomic.Bool
+		if s.opts.DryRun || !s.writeAllRoutes(ctx, &anyWorked) || l.err != nil {
 			break
 		}
-		if s.writesWorked == worked {
+		if !anyWorked.Load() {
 			fruitless++
 		}
 	}
@@ -66,43 +69,47 @@ func Reconcile(ctx context.Context, client kubernetes.Interface, cloud cloudprov
 	return found, errors.Join(s.conclude(), conditionErr, context.Cause(ctx))
 }
 
-func (s *syncer) readNodes(ctx context.Context) error {
+func (s *syncer) loadNodes(ctx context.Context) error {
 	var all []*v1.Node
 	t, began := s.table, time.Now()
 	if err := s.listNodes(ctx, func(object *v1.Node) { all = append(all, object) }); err != nil {
 		return err
 	}
 	t.setAllNodes(all, t.at(began))
-	t.cache = cacheCheck{reads: t.cache.after(began, time.Now()), asOf: began}
+	t.cache = nodeCache{reads: t.cache.after(began, time.Now())}
 	return nil
 }
 
 // writeAllRoutes reports whether another round may achieve more.
-func (s *syncer) writeAllRoutes(ctx context.Context) bool {
+func (s *syncer) writeAllRoutes(ctx context.Context, anyWorked *atomic.Bool) bool {
 	all := s.table.sortedDestinations()
 	var group errgroup.Group
 	group.SetLimit(s.opts.MaxInFlight)
 	for _, d := range all {
-		group.Go(func() error { return s.advanceUntilStuck(ctx, d) })
+		group.Go(func() error { return s.advanceUntilStuck(ctx, d, anyWorked) })
 	}
 	nodesChanged := group.Wait() != nil
 	return nodesChanged || slices.ContainsFunc(all, func(d *destination) bool {
-		return d.phase == unsettled || s.table.census.holds && !d.listAt.IsZero()
+		return d.phase == awaitingListing || s.table.hold.active && !d.listAt().IsZero()
 	})
 }
 
 // advanceUntilStuck makes d's writes, up to the first that fails for another reason than
 // that the cloud is busy.
-func (s *syncer) advanceUntilStuck(ctx context.Context, d *destination) error {
+func (s *syncer) advanceUntilStuck(ctx context.Context, d *destination, anyWorked *atomic.Bool) error {
 	lastFailure := func() *failure {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		return d.lastFailure()
+		return d.retries().last
 	}
 	before := lastFailure()
 	for range maxSteps {
-		if touched, err := s.advance(ctx, d); touched == nil || ctx.Err() != nil {
+		p, err := s.advance(ctx, d)
+		if p.touched == nil || ctx.Err() != nil {
 			return err
+		}
+		if p.created || p.deleted {
+			anyWorked.Store(true)
 		}
 		if f := lastFailure(); f != before && !errors.Is(f.err, cloudprovider.ErrConflict) {
 			break
@@ -123,7 +130,7 @@ func (s *syncer) writeAllConditions(ctx context.Context) error {
 		for i, n := range all {
 			if status := n.statusToWrite(s.table.reach(n)); status != "" && ctx.Err() == nil {
 				group.Go(func() error {
-					_, errs[i] = s.patchCondition(ctx, n.object, status)
+					errs[i] = s.patchCondition(ctx, n.object, status)
 					return nil
 				})
 			}
@@ -132,7 +139,7 @@ func (s *syncer) writeAllConditions(ctx context.Context) error {
 		if round == maxRounds || !slices.ContainsFunc(errs, nodes.IsStale) {
 			return errors.Join(errs...)
 		}
-		if err := s.readNodes(ctx); err != nil {
+		if err := s.loadNodes(ctx); err != nil {
 			return err
 		}
 	}
@@ -147,8 +154,8 @@ func (s *syncer) conclude() error {
 	}
 	for _, d := range s.table.sortedDestinations() {
 		s.reportDestination(d)
-		switch f := d.lastFailure(); {
-		case s.opts.DryRun || d.phase == settled && !s.table.decide(d).hasWork():
+		switch f := d.retries().last; {
+		case s.opts.DryRun || d.phase == current && !s.table.decide(d).hasWork():
 		case f != nil:
 			errs = append(errs, fmt.Errorf("%s: %w%s", f.op.describe(d), f.err, remedy(f.err)))
 		default:

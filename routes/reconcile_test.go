@@ -34,7 +34,8 @@ func TestReconcileMendsEverythingAndThenWritesNothing(t *testing.T) {
 		w.route(cidrB, x)
 		w.route(cidrC, x)
 		found := summary(w.mustReconcile())
-		if want := []string{cidrA + " routed", cidrB + " missing -x +b", cidrC + " stale -x", "a", "b", "x"}; !slices.EqualFunc(found, want, strings.EqualFold) {
+		want := []string{cidrA + " routed", cidrB + " missing -x +b", cidrC + " stale -x", "a", "b", "x"}
+		if !slices.EqualFunc(found, want, strings.EqualFold) {
 			w.Errorf("it found %q, want %q", found, want)
 		}
 		w.wantRoutes(cidrA+" a", cidrB+" b")
@@ -55,10 +56,11 @@ func TestReconcileSettlesLostRepliesAndOutlastsThrottlingAndConflicts(t *testing
 		w.Cloud.Inject(fake.Fault{Operations: writes, Target: cidrA, Err: errNoKind, AfterEffect: true})
 		w.Cloud.Inject(fake.Fault{Operations: writes, Target: cidrB, Err: cloudprovider.ErrThrottled, Times: 3})
 		time.AfterFunc(time.Second, func() { w.heartbeat("a") })
-		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Name: "b", Times: 1, When: func(fake.Request) bool {
+		postFirst := func(fake.Request) bool {
 			w.post("b", v1.NodeMemoryPressure, v1.ConditionFalse, "Plenty")
 			return true
-		}})
+		}
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Name: "b", Times: 1, When: postFirst})
 		w.mustReconcile()
 		w.wantNetwork("a", routed)
 		w.wantNetwork("b", routed)

@@ -14,7 +14,9 @@ import (
 func TestWarningsAreRepeatedWhileTheyHold(t *testing.T) {
 	play(t, func(w *routeRig) {
 		mendCloud := w.Cloud.Inject(fake.Fault{Operations: lists, Err: cloudprovider.ErrDenied})
-		mendAPI := w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.Patch}, Name: "a", Err: errors.New("a webhook said no")})
+		mendAPI := w.Client.Inject(fake.APIFault{
+			Verbs: []fake.Verb{fake.Patch}, Name: "a", Err: errors.New("a webhook said no"),
+		})
 		w.join("a", cidrA)
 		w.join("bad", "nonsense")
 		w.start()

@@ -55,7 +55,9 @@ type routeRig struct {
 }
 
 func newRouteRig(r *rig.Rig) *routeRig {
-	w := &routeRig{Rig: r, opts: routes.Options{ClusterName: "prod", ClusterCIDRs: clusterCIDRs, Recorder: r.Events, Registerer: r.Registry}}
+	w := &routeRig{Rig: r, opts: routes.Options{
+		ClusterName: "prod", ClusterCIDRs: clusterCIDRs, Recorder: r.Events, Registerer: r.Registry,
+	}}
 	w.Client.Inject(fake.APIFault{Resource: "nodes", When: w.checkRequest})
 	return w
 }
@@ -80,7 +82,9 @@ func play(t *testing.T, f func(*routeRig)) {
 // onEveryCloud plays on each way of treating a taken destination, through a
 // tidy provider and through an untidy one.
 func onEveryCloud(t *testing.T, f func(*routeRig)) {
-	for name, conflict := range map[string]fake.RouteConflict{"rejects": fake.RejectRoute, "overwrites": fake.OverwriteRoute, "duplicates": fake.DuplicateRoute} {
+	for name, conflict := range map[string]fake.RouteConflict{
+		"rejects": fake.RejectRoute, "overwrites": fake.OverwriteRoute, "duplicates": fake.DuplicateRoute,
+	} {
 		t.Run(name+"/tidy", func(t *testing.T) { scenario(t, fake.CloudOptions{RouteConflict: conflict}, f) })
 		t.Run(name+"/untidy", func(t *testing.T) {
 			scenario(t, fake.CloudOptions{RouteConflict: conflict}, func(w *routeRig) {
@@ -104,7 +108,8 @@ func (w *routeRig) checkRequest(r fake.Request) bool {
 		}
 		for _, cidr := range node.Spec.PodCIDRs {
 			if !w.delivers(cidr, node) {
-				w.Errorf("%s: node %s is called routable while %s has the routes %+v", stamp(time.Now()), node.Name, cidr, w.Cloud.Routes(prefix(cidr)))
+				w.Errorf("%s: node %s is called routable while %s has the routes %+v",
+					stamp(time.Now()), node.Name, cidr, w.Cloud.Routes(prefix(cidr)))
 			}
 		}
 	}
@@ -186,7 +191,9 @@ func (w *routeRig) route(cidr string, to *v1.Node) {
 }
 
 func routeTo(cidr string, node *v1.Node) cloudprovider.Route {
-	return cloudprovider.Route{Destination: prefix(cidr), Target: cloudprovider.RouteTarget{NodeName: node.Name, ProviderID: node.Spec.ProviderID}}
+	return cloudprovider.Route{Destination: prefix(cidr), Target: cloudprovider.RouteTarget{
+		NodeName: node.Name, ProviderID: node.Spec.ProviderID,
+	}}
 }
 
 func (w *routeRig) leave(name string) {
@@ -209,7 +216,9 @@ func setCondition(node *v1.Node, t v1.NodeConditionType, status v1.ConditionStat
 	if nodes.Condition(node, t) == nil {
 		node.Status.Conditions = append(node.Status.Conditions, v1.NodeCondition{Type: t})
 	}
-	*nodes.Condition(node, t) = v1.NodeCondition{Type: t, Status: status, Reason: reason, LastHeartbeatTime: metav1.Now()}
+	*nodes.Condition(node, t) = v1.NodeCondition{
+		Type: t, Status: status, Reason: reason, LastHeartbeatTime: metav1.Now(),
+	}
 }
 
 // network returns the status and reason of NetworkUnavailable, or "".

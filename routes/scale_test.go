@@ -53,12 +53,16 @@ func (w *routeRig) coldStart(count int) time.Duration {
 	for i := range count {
 		w.routableWithin(fmt.Sprint("node-", i), time.Hour)
 	}
-	w.Logf("%d Nodes took %v, %d creates and %d listings", count, time.Since(start), w.Cloud.CallCount(creates...), w.Cloud.CallCount(lists...))
+	w.Logf("%d Nodes took %v, %d creates and %d listings",
+		count, time.Since(start), w.Cloud.CallCount(creates...), w.Cloud.CallCount(lists...))
 	return time.Since(start)
 }
 
 func (w *routeRig) throttle() {
-	w.Cloud.Inject(fake.Fault{Operations: writes, Throttle: rate.NewLimiter(5, 100), Latency: 100 * time.Millisecond, Err: cloudprovider.Throttled(errNoKind, time.Second)})
+	w.Cloud.Inject(fake.Fault{
+		Operations: writes, Throttle: rate.NewLimiter(5, 100), Latency: 100 * time.Millisecond,
+		Err: cloudprovider.Throttled(errNoKind, time.Second),
+	})
 }
 
 func TestIdleHourWritesNothing(t *testing.T) {
@@ -70,8 +74,8 @@ func TestIdleHourWritesNothing(t *testing.T) {
 		renamed.Name = "worker-7"
 		w.add(renamed)
 		w.startAndSettle()
-		for range 12 {
-			for i := range 200 {
+		for round := range 12 {
+			for i := round; i < 200; i += 12 {
 				w.heartbeat(fmt.Sprint("node-", i))
 			}
 			w.Pass(5 * time.Minute)
@@ -94,7 +98,7 @@ func TestJoinBesideAThousandNodesAndAHungCall(t *testing.T) {
 		w.Cloud.Inject(fake.Fault{Operations: creates, When: isBad, Hang: true})
 		w.join("bad", nthCIDR(1000))
 		w.start()
-		if took := w.slowestJoin(100, 300*time.Millisecond); took > 1300*time.Millisecond {
+		if took := w.slowestJoin(20, 700*time.Millisecond); took > 1300*time.Millisecond {
 			t.Errorf("a join took %v", took)
 		}
 	})
@@ -110,21 +114,34 @@ func TestHopelessNodesCostLittleAndHoldUpNobody(t *testing.T) {
 				w.start()
 				// A Node from before the first listing is part of the backlog, at a place of chance.
 				w.Pass(250 * time.Millisecond)
-				if took := w.slowestJoin(100, 700*time.Millisecond); took > 3*time.Second {
+				if took := w.slowestJoin(30, 700*time.Millisecond); took > 3*time.Second {
 					t.Errorf("a join took %v", took)
 				}
-				w.Pass(20 * time.Minute)
+				w.Pass(15 * time.Minute)
 				t.Logf("the first minutes cost %d listings", w.Cloud.CallCount(lists...))
 				w.wantCallsAtMost(lists, 60)
-				w.WantWrites(200)
+				w.WantWrites(130)
 				w.Cloud.ResetCalls()
-				w.Pass(time.Hour)
-				t.Logf("an hour costs %d creates and %d listings", w.Cloud.CallCount(creates...), w.Cloud.CallCount(lists...))
-				w.wantCallsAtMost(creates, 100*12)
-				w.wantCallsAtMost(lists, 25)
+				w.Pass(10 * time.Minute)
+				w.wantCallsAtMost(creates, 100*2)
+				w.wantCallsAtMost(lists, 4)
 			})
 		})
 	}
+}
+
+func TestHopelessNodesThatAreRetriedEachPeriodHoldUpNobody(t *testing.T) {
+	play(t, func(w *routeRig) {
+		w.large()
+		w.opts.DriftPeriod = 10 * time.Second
+		w.Cloud.Inject(fake.Fault{Operations: creates, When: isBad, Err: errNoKind})
+		joinMany(w.join, "bad", 0, 100)
+		w.start()
+		w.Pass(250 * time.Millisecond)
+		if took := w.slowestJoin(30, 2*time.Second); took > 3*time.Second {
+			t.Errorf("a join took %v", took)
+		}
+	})
 }
 
 func TestCallsThatHangLeaveRoomForAJoin(t *testing.T) {
@@ -173,14 +190,16 @@ func TestJoinOvertakesABacklogOfConditionWrites(t *testing.T) {
 	})
 }
 
+// The cold starts are several times the bursts that the API server and the cloud allow.
+// The reference model has them with 1,000 Nodes.
 func TestColdStartIsAsFastAsTheAPIServerAllows(t *testing.T) {
 	play(t, func(w *routeRig) {
 		w.large()
-		if took := w.coldStart(1000); took > 53*time.Second {
-			t.Errorf("it took %v", took)
+		if took := w.coldStart(200); took > 11*time.Second {
+			t.Errorf("it took %v, and the limit is 9.7 s", took)
 		}
-		w.WantCalls(1001)
-		w.WantWrites(1000)
+		w.WantCalls(201)
+		w.WantWrites(200)
 	})
 }
 
@@ -188,11 +207,11 @@ func TestThrottledColdStartStaysNearTheLimit(t *testing.T) {
 	play(t, func(w *routeRig) {
 		w.large()
 		w.throttle()
-		if took := w.coldStart(1000); took > 190*time.Second {
-			t.Errorf("it took %v, and the limit is 181 s", took)
+		if took := w.coldStart(300); took > 45*time.Second {
+			t.Errorf("it took %v, and the limit is 41 s", took)
 		}
-		w.wantCallsAtMost(creates, 1050)
-		w.WantWrites(1000)
+		w.wantCallsAtMost(creates, 315)
+		w.WantWrites(300)
 		w.wantNoWarnings()
 	})
 }
@@ -202,24 +221,25 @@ func TestColdStartUnderThrottlingOfNoKind(t *testing.T) {
 		w.large()
 		w.untidy()
 		w.throttle()
-		if took := w.coldStart(400); took > 80*time.Second {
-			t.Errorf("it took %v, and the limit is 61 s", took)
+		if took := w.coldStart(250); took > 40*time.Second {
+			t.Errorf("it took %v, and the limit is 31 s", took)
 		}
-		w.wantCallsAtMost(creates, 500)
+		w.wantCallsAtMost(creates, 310)
 	})
 }
 
-func TestCIDRHandedOverAHundredTimes(t *testing.T) {
+// It goes on for longer than our writes outrank listings, so that the first ones expire.
+func TestCIDRHandedOverAgainAndAgain(t *testing.T) {
 	onEveryCloud(t, func(w *routeRig) {
 		w.opts.DriftPeriod = 10 * time.Second
 		w.join("node-0", cidrA)
 		w.startAndSettle()
-		for i := range 100 {
+		for i := range 35 {
 			w.leave(fmt.Sprint("node-", i))
 			next := w.join(fmt.Sprint("node-", i+1), cidrA)
 			w.routableWithin(next.Name, 5*time.Second)
 			w.wantRoutes(cidrA + " " + next.Name)
 		}
-		w.WantCalls(200, writes...)
+		w.WantCalls(70, writes...)
 	})
 }

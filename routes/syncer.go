@@ -16,12 +16,12 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/events"
+	"github.com/ccmkit/ccmkit/internal/nodes"
 )
 
-const (
-	apiTimeout   = 30 * time.Second
-	nodePageSize = 500
-)
+const apiTimeout = 30 * time.Second
+
+var errCacheBehind = errors.New("the API server has not confirmed the Nodes in the cache")
 
 // syncer makes the calls that a table asks for, and reports on them. When to
 // make them is up to Controller and Reconcile.
@@ -29,20 +29,23 @@ type syncer struct {
 	client kubernetes.Interface
 	cloud  cloudprovider.Routes
 	// instances is nil if the provider has no lookups.
-	instances    cloudprovider.Instances
-	opts         Options
-	metrics      routeMetrics
-	events       events.Recorder
-	log          klog.Logger
-	listingNodes *semaphore.Weighted
+	instances cloudprovider.Instances
+	opts      Options
+	metrics   routeMetrics
+	events    events.Recorder
+	log       klog.Logger
+
+	// listingNodes is held during a list of the Nodes. It guards when the last one began.
+	listingNodes  *semaphore.Weighted
+	nodesListedAt time.Time
 
 	// mu guards the rest, and is never held during a call.
 	mu    sync.Mutex
 	table *table
 	// writesBegun and writesEnded tell whether a write overlapped another.
 	writesBegun, writesEnded int
-	writesWorked             int
-	reported                 *reported
+	// reported has the subjects for which notices stand.
+	reported map[subject]reported
 }
 
 func newSyncer(client kubernetes.Interface, cloud cloudprovider.CloudProvider, opts Options) (*syncer, error) {
@@ -67,98 +70,60 @@ func newSyncer(client kubernetes.Interface, cloud cloudprovider.CloudProvider, o
 	}
 	return &syncer{
 		client: client, cloud: can.Routes, instances: can.Instances, opts: opts, metrics: m,
-		listingNodes: semaphore.NewWeighted(1), table: newTable(opts),
+		listingNodes: semaphore.NewWeighted(1), table: newTable(opts), reported: map[subject]reported{},
 	}, nil
 }
 
-// listNodes visits every Node that the API server has.
-func (s *syncer) listNodes(ctx context.Context, visit func(*v1.Node)) error {
-	for opts := (metav1.ListOptions{Limit: nodePageSize}); ; {
-		pageCtx, cancel := context.WithTimeout(ctx, apiTimeout)
-		page, err := s.client.CoreV1().Nodes().List(pageCtx, opts)
-		cancel()
-		if err != nil {
-			return fmt.Errorf("list Nodes: %w", err)
-		}
-		for i := range page.Items {
-			visit(&page.Items[i])
-		}
-		if opts.Continue = page.Continue; opts.Continue == "" {
-			return nil
-		}
-	}
-}
-
-// list asks the cloud for its routes. The caller passes the result to absorb.
-func (s *syncer) list(ctx context.Context) (l listing) {
-	s.mu.Lock()
-	s.table.listings++
-	l.began = s.table.at(time.Now())
-	if s.table.listErr != nil {
-		// Lookups share the limiter, and a listing that keeps failing must not slow them.
-		ctx = call.With(ctx, call.Options{Class: call.Retry})
-	}
-	s.mu.Unlock()
-	l.routes, l.err = s.cloud.ListRoutes(ctx, cloudprovider.ListRoutesRequest{ClusterName: s.opts.ClusterName})
-	return l
-}
-
-// absorb merges a listing, and returns the destinations to decide anew.
-func (s *syncer) absorb(l listing, now time.Time) []*destination {
-	touched := s.table.absorb(l, now)
-	outcome := outcomeNoop
-	for _, d := range touched {
-		if s.table.decide(d).hasWork() {
-			outcome = outcomeChanged
-		}
-	}
-	if l.err != nil {
-		outcome = outcomeError
-	}
-	s.metrics.syncs.WithLabelValues(outcome, triggerPeriodic).Inc()
-	return touched
-}
-
 // next is table.next for a caller that does not hold the lock.
-func (s *syncer) next(d *destination) (operation, need) {
+func (s *syncer) next(d *destination) (operation, action) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.table.next(d, time.Now())
 }
 
+// progress is the result of one step.
+type progress struct {
+	// touched are the destinations to decide anew, and none if there was no step to take.
+	touched []*destination
+	// created and deleted mean that such a write has worked.
+	created, deleted bool
+}
+
 // advance takes d one step further: it makes the next write, or gets what that is waiting
-// for. It returns the destinations to decide anew, or none if there was no step to take.
-// The only error is that the Nodes could not be confirmed. A write's stays with d.
+// for. The only error is that the Nodes could not be confirmed. A write's stays with d.
 //
 // Only one goroutine at a time may call it for a destination.
-func (s *syncer) advance(ctx context.Context, d *destination) (touched []*destination, err error) {
-	op, waitsFor := s.next(d)
-	if waitsFor == needsNodes {
+func (s *syncer) advance(ctx context.Context, d *destination) (p progress, err error) {
+	op, todo := s.next(d)
+	if todo == readNodes {
 		stillNeeded := func() bool {
-			op, waitsFor = s.next(d)
-			return waitsFor == needsNodes
+			op, todo = s.next(d)
+			return todo == readNodes
 		}
 		if err = s.checkCache(ctx, stillNeeded); stillNeeded() {
-			return nil, errors.Join(errNodesInDoubt, err)
+			return p, errors.Join(errCacheBehind, err)
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch waitsFor {
-	case needsNothing:
-		s.write(ctx, d, op)
-	case needsLookup:
+	switch todo {
+	case sendWrite:
+		worked := s.write(ctx, d, op)
+		p.created, p.deleted = worked && op.create, worked && !op.create
+	case lookUpMachine:
 		s.lookUpOwner(ctx, d, op)
-	case needsListing:
-		d.belief = d.unsettledAt(s.table.at(time.Now()))
+	case readRoutes:
+		d.actualState = d.awaitListing(s.table.at(time.Now()))
 	default:
-		return nil, nil
+		return p, nil
 	}
-	return append(append(s.table.siblings(d, op), d), d.overlaps...), nil
+	p.touched = append(append(s.table.siblings(d, op), d), s.table.overlaps[d]...)
+	return p, nil
 }
 
-// write makes one call, and releases the lock while that runs.
-func (s *syncer) write(ctx context.Context, d *destination, op operation) {
+// write makes one call, and releases the lock while that runs. It reports whether the
+// call is known to have worked.
+func (s *syncer) write(ctx context.Context, d *destination, op operation) bool {
 	// ended is the number of writes that had ended when this one began, or -1.
 	ended := -1
 	var sentAt time.Time
@@ -166,39 +131,40 @@ func (s *syncer) write(ctx context.Context, d *destination, op operation) {
 	ctx = call.With(ctx, pacing(d, op, func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if again, waitsFor := s.table.next(d, time.Now()); waitsFor == needsNothing && again.equal(op) {
-			d.belief, ended, sentAt = d.callBegun(), s.writesEnded, time.Now()
+		if again, todo := s.table.next(d, time.Now()); todo == sendWrite && again.equal(op) {
+			d.actualState, ended, sentAt = d.callBegun(), s.writesEnded, time.Now()
 			s.writesBegun++
 		}
 		return ended >= 0
 	}))
 	route, err := s.send(ctx, d, op)
 	if ended < 0 || err != nil && ctx.Err() != nil {
-		return
+		return false
 	}
 	s.writesEnded++
 
 	if !route.Destination.IsValid() {
 		route = cloudprovider.Route{Destination: d.prefix, Target: op.target, Handle: noHandle{}}
 	}
-	result := write{effect: created, route: route, node: op.owner, sentAt: sentAt, overlapped: s.writesBegun > ended+1}
+	overlapped := s.writesBegun > ended+1
+	result := write{effect: created, route: route, node: op.owner, sentAt: sentAt, overlapped: overlapped}
 	if !s.table.finish(d, op, result, err, s.table.at(time.Now())) {
 		s.metrics.syncs.WithLabelValues(outcomeError, triggerNodeChange).Inc()
-		return
+		return false
 	}
-	s.writesWorked++
 	s.metrics.syncs.WithLabelValues(outcomeChanged, triggerNodeChange).Inc()
 	if op.create {
 		s.log.Info("Created a route", "destination", d.prefix, "node", klog.KObj(op.owner.object))
 	} else {
 		s.log.Info("Deleted a route", "route", op.describe(d))
-		s.events.Normal(d.subject(), reasonDeleted, "Deleted "+op.describe(d))
+		s.events.Normal(d.reference(), reasonDeleted, "Deleted "+op.describe(d))
 	}
+	return true
 }
 
 func pacing(d *destination, op operation, wanted func() bool) call.Options {
-	opts := call.Options{Wanted: wanted, RepeatsLost: op.repeat && d.phase == doubted && d.lastWrite().lost}
-	if _, isRetry := d.nextAttempt(); isRetry || op.repeat {
+	opts := call.Options{Wanted: wanted, RepeatsLost: op.repeat && d.phase == awaitingRepeat && d.lastWrite().lost}
+	if d.retries().failures > 0 || op.repeat {
 		opts.Class = call.Retry
 	} else if op.create && (op.working || op.owner.uninitialized()) {
 		opts.Class = call.Early // Many providers need the provider ID or the addresses.
@@ -220,4 +186,24 @@ func (s *syncer) send(ctx context.Context, d *destination, op operation) (cloudp
 	}
 	remove := cloudprovider.DeleteRouteRequest{ClusterName: s.opts.ClusterName, Route: op.route}
 	return cloudprovider.Route{}, s.cloud.DeleteRoute(ctx, remove)
+}
+
+// patchCondition writes NetworkUnavailable, provided that the Node is still the
+// version that was judged: another component may have set a reason of its own.
+func (s *syncer) patchCondition(ctx context.Context, object *v1.Node, status v1.ConditionStatus) error {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	now := metav1.Now()
+	condition := v1.NodeCondition{
+		Type: v1.NodeNetworkUnavailable, Status: status, Reason: reasonRouted, Message: messageRouted,
+		LastHeartbeatTime: now, LastTransitionTime: now,
+	}
+	if status == v1.ConditionTrue {
+		condition.Reason, condition.Message = reasonUnrouted, messageUnrouted
+	}
+	if _, err := nodes.PatchConditions(ctx, s.client, object, nodes.SameVersion, condition); err != nil {
+		return fmt.Errorf("set NetworkUnavailable to %s on node %s: %w", status, object.Name, err)
+	}
+	klog.FromContext(ctx).V(2).Info("Set NetworkUnavailable", "node", klog.KObj(object), "status", status)
+	return nil
 }

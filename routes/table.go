@@ -26,6 +26,8 @@ type table struct {
 	clusterCIDRs []netip.Prefix
 	exclude      labels.Selector
 	dryRun       bool
+	// maxRetry is the longest pause after a failed write.
+	maxRetry time.Duration
 
 	nodes map[string]*node
 	// instances finds a Node by the last segment of its provider ID.
@@ -33,9 +35,11 @@ type table struct {
 	destinations map[netip.Prefix]*destination
 	// claimed is in address order, for finding overlaps.
 	claimed *btree.BTree[*destination]
+	// overlaps has the claimed destinations that contain one or lie in it, in address order.
+	overlaps map[*destination][]*destination
 
 	// listings counts the listings begun, and listing dates the last that succeeded.
-	listings int
+	listings int32
 	listing  reads
 	// listed means that one has succeeded, and listErr is the error of the last.
 	listed  bool
@@ -45,11 +49,9 @@ type table struct {
 	// fixedRoutes means that the provider's routes are known not to follow addresses.
 	fixedRoutes bool
 
-	cache  cacheCheck
-	census census
-	// gone holds the targets of held routes whose machines were gone at lookedUpAt.
-	gone       map[netip.Prefix][]cloudprovider.RouteTarget
-	lookedUpAt time.Time
+	cache nodeCache
+	hold  hold
+	gone  goneMachines
 }
 
 func newTable(opts Options) *table {
@@ -57,6 +59,8 @@ func newTable(opts Options) *table {
 		clusterCIDRs: opts.ClusterCIDRs,
 		exclude:      opts.ExcludeNodes,
 		dryRun:       opts.DryRun,
+		maxRetry:     min(max(opts.DriftPeriod, firstRetry), maxRetry),
+		overlaps:     map[*destination][]*destination{},
 		nodes:        map[string]*node{},
 		instances:    map[string]*node{},
 		destinations: map[netip.Prefix]*destination{},
@@ -82,6 +86,7 @@ func (t *table) destination(prefix netip.Prefix) *destination {
 	d := t.destinations[prefix]
 	if d == nil {
 		d = &destination{prefix: prefix, ours: cidr.Inside(prefix, t.clusterCIDRs)}
+		d.inLastListing = t.listed // It had no route there, or it would have an entry.
 		t.destinations[prefix] = d
 	}
 	return d
@@ -107,17 +112,8 @@ type change struct {
 // setNode takes the latest version of a Node. A heartbeat touches no destination.
 func (t *table) setNode(object *v1.Node, now moment) (c change) {
 	n, excluded := t.nodes[object.Name], nodes.Excluded(t.exclude, object)
-	// Guard: a successor's word that a Node has no route outranks an old listing.
-	if n != nil && !isCalledUnrouted(n.object) && isCalledUnrouted(object) {
-		c.destinations = t.unsettleOldRoutes(n, now)
-	}
-	if n != nil && becameRoutable(n.object, object) {
-		// Another process may have replaced a route that we are about to delete.
-		for _, d := range n.claims {
-			if len(t.decide(d).remove) > 0 {
-				d.belief, c.destinations = d.unsettledAt(now), append(c.destinations, d)
-			}
-		}
+	if n != nil {
+		c.destinations = t.relistIfContradicted(n, object, now)
 	}
 	if n == nil || isNamesake(n.object, object) {
 		removed := t.removeNode(object.Name, false, now)
@@ -128,7 +124,7 @@ func (t *table) setNode(object *v1.Node, now moment) (c change) {
 		n.object, n.seenAt = object, now.Time
 		return change{[]*node{n}, c.destinations}
 	}
-	wasSilent, booted := n.silent(), hasBooted(n.object, object)
+	wasUnknown, booted := n.isUnknown(), hasBooted(n.object, object)
 	if n.object.Spec.ProviderID != object.Spec.ProviderID {
 		n.alias = nil // It stood in for the provider ID.
 	}
@@ -141,19 +137,19 @@ func (t *table) setNode(object *v1.Node, now moment) (c change) {
 	c.destinations = append(c.destinations, t.setClaims(n, true, now)...)
 	for _, d := range n.claims {
 		d.resetBackoff(now.Time)
-		if booted && d.phase == settled && d.listAt.IsZero() {
+		if booted && d.phase == current && d.listAt().IsZero() {
 			// The machine may be another, or its route may have gone while it was off.
-			d.belief = d.askingForListing(moment{now.Add(listAfterBoot), now.listings})
+			d.actualState = d.askForListing(moment{now.Add(listAfterBoot), now.listings})
 		}
 		t.checkAddresses(d, n, now)
-		if wasSilent && !n.silent() && slices.ContainsFunc(d.routes, isBlackhole) {
-			d.belief = d.unsettledAt(now) // The route of a restarted machine may revive by itself.
+		if wasUnknown && !n.isUnknown() && slices.ContainsFunc(d.routes, isBlackhole) {
+			d.actualState = d.awaitListing(now) // The route of a restarted machine may revive by itself.
 		}
 	}
 	return c
 }
 
-func (t *table) removeNode(name string, witnessed bool, now moment) (c change) {
+func (t *table) removeNode(name string, seenToEnd bool, now moment) (c change) {
 	n := t.nodes[name]
 	if n == nil {
 		return c
@@ -163,7 +159,7 @@ func (t *table) removeNode(name string, witnessed bool, now moment) (c change) {
 	if instance := instanceName(n.object.Spec.ProviderID); t.instances[instance] == n {
 		delete(t.instances, instance)
 	}
-	return change{nodes: []*node{n}, destinations: t.setClaims(n, witnessed, now)}
+	return change{nodes: []*node{n}, destinations: t.setClaims(n, seenToEnd, now)}
 }
 
 // setAllNodes makes the table's Nodes those of a complete list.
@@ -180,17 +176,19 @@ func (t *table) setAllNodes(objects []*v1.Node, now moment) {
 
 // setClaims brings n's claims in line with its Pod CIDRs, and returns the
 // destinations that this may concern.
-func (t *table) setClaims(n *node, witnessed bool, now moment) (touched []*destination) {
+func (t *table) setClaims(n *node, seenToEnd bool, now moment) (touched []*destination) {
 	var prefixes []netip.Prefix
-	if n.malformed = nil; !n.departed {
-		prefixes, n.malformed = podCIDRs(n.object)
+	var malformed []string
+	if !n.departed {
+		prefixes, malformed = podCIDRs(n.object)
 	}
+	n.hasMalformedCIDR = len(malformed) > 0
 	old := n.claims
 	n.claims = nil
 	for _, d := range old {
 		if !slices.Contains(prefixes, d.prefix) {
-			touched = append(append(touched, d), d.overlaps...)
-			t.release(d, formerClaim{n, now.Time, witnessed}, now)
+			touched = append(append(touched, d), t.overlaps[d]...)
+			t.release(d, formerClaim{n, now.Time, seenToEnd}, now)
 		}
 	}
 	for _, prefix := range prefixes {
@@ -199,7 +197,7 @@ func (t *table) setClaims(n *node, witnessed bool, now moment) (touched []*desti
 			t.claim(d, n, now)
 		}
 		n.claims = append(n.claims, d)
-		touched = append(append(touched, d), d.overlaps...)
+		touched = append(append(touched, d), t.overlaps[d]...)
 	}
 	return touched
 }
@@ -208,20 +206,20 @@ func (t *table) claim(d *destination, n *node, now moment) {
 	d.former = dropFunc(d.former, func(f formerClaim) bool { return f.node == n })
 	d.claimants = append(d.claimants, n)
 	if len(d.claimants) == 1 {
-		d.retry, d.distrusted = nil, false
+		d.retry, d.confirmCreates = nil, false
 		t.linkOverlaps(d)
 	}
-	// A route that is already there was last seen up to a drift period ago,
-	// which is too long ago to call a new Node routable.
-	delivers := func(r cloudprovider.Route) bool { return t.judge(d, n, r) == delivers }
-	if slices.ContainsFunc(d.routes, delivers) || len(d.routes) > 0 && n.calledRouted() {
-		d.belief = d.unsettledAt(now)
+	// A route that is already there was last seen up to a drift period ago. That is too long
+	// ago to call a new Node routable, or to delete the route of one that is called routed.
+	leadsThere := func(r cloudprovider.Route) bool { return t.classify(d, n, r) == delivers }
+	if slices.ContainsFunc(d.routes, leadsThere) || len(d.routes) > 0 && isCalledRouted(n.object) {
+		d.actualState = d.awaitListing(now)
 	}
 }
 
 func (t *table) release(d *destination, claim formerClaim, now moment) {
 	// A create that failed may have worked, whatever a listing that lags has said.
-	if !t.listed || d.phase != settled || d.retry != nil || slices.ContainsFunc(d.routes, claim.isTargetOf) {
+	if !t.listed || d.phase != current || d.retry != nil || slices.ContainsFunc(d.routes, claim.isTargetOf) {
 		d.former = append(d.former, claim)
 	}
 	if d.owner() == claim.node {
@@ -232,16 +230,16 @@ func (t *table) release(d *destination, claim formerClaim, now moment) {
 		t.unlinkOverlaps(d)
 	}
 	// Guard: Nodes that are missing from a new list are counted before their routes go.
-	if !claim.witnessed && len(d.routes) > 0 {
-		t.census.holds, t.census.provisional = true, true
-		d.belief = d.unsettledAt(now)
+	if !claim.seenToEnd && len(d.routes) > 0 {
+		t.hold.active, t.hold.provisional = true, true
+		d.actualState = d.awaitListing(now)
 	}
 }
 
 // checkAddresses asks for a listing if only that can tell whether n's new
 // addresses have outdated its route.
 func (t *table) checkAddresses(d *destination, n *node, now moment) {
-	if d.isUndescribed() && !t.fixedRoutes && !sameAddresses(d.routes[0].Target.Addresses, n.object.Status.Addresses) {
-		d.belief = d.askingForListing(now)
+	if d.lacksHandle() && !t.fixedRoutes && !sameAddresses(d.routes[0].Target.Addresses, n.target().Addresses) {
+		d.actualState = d.askForListing(now)
 	}
 }

@@ -141,7 +141,9 @@ func TestOtherNamesForANodeAreRecognised(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			play(t, func(w *routeRig) {
 				a := w.joinRouted("a", cidrA)
-				w.untidy().list = func(r *cloudprovider.Route) { r.Target = cloudprovider.RouteTarget{NodeName: spell(a)} }
+				w.untidy().list = func(r *cloudprovider.Route) {
+					r.Target = cloudprovider.RouteTarget{NodeName: spell(a)}
+				}
 				w.start()
 				w.Pass(time.Hour)
 				w.WantCalls(0, writes...)
@@ -184,7 +186,9 @@ func TestStrangerThatTakesARouteTwiceIsNotMistakenForTheNode(t *testing.T) {
 func TestCreateThatClaimsSuccessForNothingDoesNotFlap(t *testing.T) {
 	play(t, func(w *routeRig) {
 		// Both families get one name, and the clash is reported as success.
-		w.untidy().create = func(req cloudprovider.CreateRouteRequest) (bool, error) { return req.Destination.Addr().Is6(), nil }
+		w.untidy().create = func(req cloudprovider.CreateRouteRequest) (bool, error) {
+			return req.Destination.Addr().Is6(), nil
+		}
 		w.credulous, w.opts.DriftPeriod = true, 10*time.Second
 		w.join("a", cidrA, "fd00:244:0:1::/64")
 		w.start()
@@ -237,7 +241,9 @@ func TestRouteThatFollowsAddressesIsReplacedWhenTheyChange(t *testing.T) {
 		}
 		u.list = func(r *cloudprovider.Route) {
 			addresses, _ := builtFrom.Load(r.Destination)
-			r.FollowsAddresses, r.Target = true, cloudprovider.RouteTarget{NodeName: r.Target.NodeName, Addresses: addresses.([]v1.NodeAddress)}
+			r.FollowsAddresses, r.Target = true, cloudprovider.RouteTarget{
+				NodeName: r.Target.NodeName, Addresses: addresses.([]v1.NodeAddress),
+			}
 		}
 		w.join("a", cidrA)
 		w.start()

@@ -11,8 +11,8 @@ import (
 // How long listings must fail before a create stops waiting for one: if none has ever
 // succeeded, and otherwise.
 const (
-	firstListingPatience = 30 * time.Second
-	settlePatience       = 10 * time.Minute
+	waitForFirstListing = 30 * time.Second
+	waitForLaterListing = 10 * time.Minute
 )
 
 var (
@@ -22,6 +22,18 @@ var (
 		"check that it gives each of a Node's routes its own name")
 )
 
+// action is the next step towards a destination's next write.
+type action uint8
+
+const (
+	// doNothing means that no write is due, or that a call or a listing must end first.
+	doNothing action = iota
+	sendWrite
+	readRoutes
+	readNodes
+	lookUpMachine
+)
+
 // operation is one write to a destination: a create, or else a delete.
 type operation struct {
 	create bool
@@ -29,9 +41,9 @@ type operation struct {
 	owner *node
 	// target is the owner as a create describes it.
 	target cloudprovider.RouteTarget
-	// blind means that no listing has shown what the create may meet.
-	blind bool
-	// repeat means that the create is of a doubted route.
+	// withoutListing means that no listing has shown what the create may meet.
+	withoutListing bool
+	// repeat means that the create has worked before, and listings lack its route.
 	repeat bool
 	// removal is what a delete is for, or the working route that a create is tried beside.
 	removal
@@ -47,80 +59,78 @@ func (op operation) equal(other operation) bool {
 	return sameRoute(op.route, other.route)
 }
 
-// operations lists what v asks for, in order.
-func (v verdict) operations() []operation {
+// operations lists what dec asks for, in order.
+func (dec decision) operations() []operation {
 	var ops []operation
-	for _, r := range v.remove {
-		ops = append(ops, operation{owner: v.owner, removal: r})
+	for _, r := range dec.remove {
+		ops = append(ops, operation{owner: dec.owner, removal: r})
 	}
-	if v.create {
-		ops = append(ops, v.createOperation())
+	if dec.create {
+		ops = append(ops, dec.createOperation())
 	}
 	return ops
 }
 
-func (v verdict) createOperation() operation {
-	return operation{create: true, owner: v.owner, target: v.owner.target()}
+func (dec decision) createOperation() operation {
+	return operation{create: true, owner: dec.owner, target: dec.owner.target()}
 }
 
-// next returns d's next write, and what that is still waiting for.
-func (t *table) next(d *destination, now time.Time) (op operation, waitsFor need) {
-	switch v := t.decide(d); {
+// next returns d's next write, and the next step towards it.
+func (t *table) next(d *destination, now time.Time) (op operation, todo action) {
+	switch dec := t.decide(d); {
 	case d.phase == writing:
-		return op, needsNoWrite
-	case t.createsWithoutListing(d, v, now):
-		op = v.createOperation()
-		op.blind = true
-	case d.phase == unsettled:
-		return op, needsNoWrite
-	case d.phase == doubted && v.state == StateRouted && v.owner == d.lastWrite().node:
-		op = v.createOperation()
+		return op, doNothing
+	case t.createsWithoutListing(d, dec, now):
+		op = dec.createOperation()
+		op.withoutListing = true
+	case d.phase == awaitingListing:
+		return op, doNothing
+	case d.phase == awaitingRepeat && dec.state == StateRouted && dec.owner == d.lastWrite().node:
+		op = dec.createOperation()
 		op.repeat = true
-	case d.phase == doubted, len(v.remove) > 0 && d.isUndescribed():
-		return op, needsListing
+	case d.phase == awaitingRepeat, len(dec.remove) > 0 && d.lacksHandle():
+		return op, readRoutes
 	// Guard: a working route stays until its replacement is known to be possible.
-	case v.replacesWorkingRoute() && d.finding(v.owner, now) != possible:
-		op = v.createOperation()
-		op.removal = v.remove[slices.IndexFunc(v.remove, func(r removal) bool { return r.working })]
-		if t.onlyLacksLookup(d.finding(v.owner, now), op.route) {
-			return op, needsLookup
+	case dec.replacesWorkingRoute() && d.replacementFor(dec.owner, now) != possible:
+		op = dec.createOperation()
+		op.removal = dec.remove[slices.IndexFunc(dec.remove, func(r removal) bool { return r.working })]
+		if t.onlyLacksLookup(d.replacementFor(dec.owner, now), op.route) {
+			return op, lookUpMachine
 		}
-	case v.hasWork():
-		op = v.operations()[0]
-		op.blind = op.create && !t.listed
+	case dec.hasWork():
+		op = dec.operations()[0]
+		op.withoutListing = op.create && !t.listed
 	default:
-		return op, needsNoWrite
+		return op, doNothing
 	}
-	return op, t.evidenceNeeded(d, op, now)
+	return op, t.checkEvidence(d, op, now)
 }
 
 // createsWithoutListing reports whether d's Node would wait in vain for a listing, and
 // can do no harm without: it repeats its own create, or follows a Node that we saw go.
-func (t *table) createsWithoutListing(d *destination, v verdict, now time.Time) bool {
-	patience := settlePatience
+func (t *table) createsWithoutListing(d *destination, dec decision, now time.Time) bool {
+	wait := waitForLaterListing
 	if !t.listed {
-		patience = firstListingPatience
+		wait = waitForFirstListing
 	}
-	keepsFailing := t.listErr != nil && now.Sub(t.failingSince) >= patience && t.listings > d.staleListings+1
-	return d.phase == unsettled && keepsFailing && v.create && !v.replacesWorkingRoute()
+	keepsFailing := t.listErr != nil && now.Sub(t.failingSince) >= wait && t.listings > d.staleListings+1
+	return d.phase == awaitingListing && keepsFailing && dec.create && !dec.replacesWorkingRoute()
 }
 
 // finish takes the result of op. It reports whether op is known to have worked.
 func (t *table) finish(d *destination, op operation, result write, err error, now moment) bool {
-	d.belief = d.callEnded(now)
+	d.actualState = d.callEnded(now)
 	for i := range d.former {
 		d.former[i].asOf = now.Time
 	}
-	if t.census.holds && op.create && d.retry == nil {
-		d.belief = d.askingForListing(now) // The count of matching routes has changed.
+	if t.hold.active && op.create && d.retry == nil {
+		d.actualState = d.askForListing(now) // The count of matching routes has changed.
 	}
 	switch {
 	case op.repeat && errors.Is(err, cloudprovider.ErrThrottled):
-		if d.phase == settled {
-			d.phase = doubted
-		}
+		d.actualState = d.repeatThrottled()
 	case op.repeat:
-		d.belief = d.repeated(result, err == nil, now)
+		d.actualState = d.repeated(result, err == nil, now)
 	case op.create && err == nil:
 		t.created(d, op, result, now)
 	case op.create:
@@ -130,9 +140,9 @@ func (t *table) finish(d *destination, op operation, result write, err error, no
 		return true
 	default:
 		if cloudprovider.KindOf(err) == nil {
-			d.belief = d.withWrite(write{effect: perhapsDeleted, route: op.route}, now)
+			d.actualState = d.wrote(write{effect: perhapsDeleted, route: op.route}, now)
 		}
-		d.fail(op, err, now.Time)
+		t.fail(d, op, err, now.Time)
 	}
 	return err == nil
 }
@@ -142,17 +152,18 @@ func (t *table) created(d *destination, op operation, w write, now moment) {
 	if !n.isTargetOf(w.route) && op.target.ProviderID == n.object.Spec.ProviderID {
 		n.alias = new(w.route.Target)
 	}
-	if d.belief = d.withWrite(w, now); !d.isUndescribed() {
+	d.actualState = d.wrote(w, now)
+	if !d.lacksHandle() {
 		n.possibleAlias = nil
 	}
 	if op.working {
-		d.trial = &trial{n, possible, now.Time}
+		d.replacement = &replacement{n, possible, now.Time}
 	}
 	// An earlier route may be there too, and take half the traffic. A listing that
 	// shows this create will show that one.
 	mayBeShared := op.working || d.former != nil && slices.Contains(d.claimants, n)
 	if mayBeShared && d.ours && t.listed && (t.listErr == nil || op.working) {
-		d.belief = d.unsettledAt(now)
+		d.actualState = d.awaitListing(now)
 	} else if mayBeShared {
 		d.former = nil
 	}
@@ -160,42 +171,39 @@ func (t *table) created(d *destination, op operation, w write, now moment) {
 	t.checkAddresses(d, n, now)
 	switch {
 	case w.route.Blackhole || w.route.Partial || isOutdated(w.route, op.target.Addresses):
-		d.fail(op, errUndelivered, now.Time)
-	case !d.isUndescribed():
-	case d.distrusted:
-		d.belief = d.unsettledAt(now)
+		t.fail(d, op, errUndelivered, now.Time)
+	case !d.lacksHandle():
+	case d.confirmCreates:
+		d.actualState = d.awaitListing(now)
 	case n.possibleAlias != nil:
-		d.belief = d.askingForListing(now)
-	case w.overlapped && d.listAt.IsZero():
-		// A provider that rewrites the whole table loses all but one of such writes.
-		d.listAt = now.Add(doubtAfter)
+		d.actualState = d.askForListing(now)
 	}
 }
 
 func (t *table) createFailed(d *destination, op operation, err error, now moment) {
 	switch kind := cloudprovider.KindOf(err); {
 	case errors.Is(kind, cloudprovider.ErrAlreadyExists):
-		d.trial = &trial{op.owner, taken, now.Time}
-		if op.working && t.onlyLacksLookup(taken, op.route) {
-			return // That is the answer which the trial hoped for.
+		d.replacement = &replacement{op.owner, destinationTaken, now.Time}
+		if op.working && t.onlyLacksLookup(destinationTaken, op.route) {
+			return // That is the answer which the create was tried for.
 		}
-		d.belief = d.unsettledAt(now)
+		d.actualState = d.awaitListing(now)
 	case kind == nil:
-		d.trial = &trial{op.owner, unclear, now.Time}
+		d.replacement = &replacement{op.owner, errorUnclear, now.Time}
 		// Guard: a listing settles an unknown outcome.
-		d.belief = d.perhapsCreated(op.blind || op.working && !op.route.UniqueHandle, now)
-	case op.blind && t.listed:
-		d.belief = d.unsettledAt(now) // A listing may have come during the call, and passed d by.
+		d.actualState = d.perhapsCreated(op.withoutListing || op.working && !op.route.UniqueHandle, now)
+	case op.withoutListing && t.listed:
+		d.actualState = d.awaitListing(now) // A listing may have come during the call, and passed d by.
 	}
 	// If the Node changed during the call, the next attempt is another request.
 	if d.owner() == op.owner && sameRequest(op.target, op.owner.target()) {
-		d.fail(op, err, now.Time)
+		t.fail(d, op, err, now.Time)
 	}
 }
 
 func (t *table) deleted(d *destination, op operation, now moment) {
 	r := op.route
-	d.belief = d.withWrite(write{effect: deleted, route: r}, now)
+	d.actualState = d.wrote(write{effect: deleted, route: r}, now)
 	// One delete accounts for one former claimant, though namesakes look alike.
 	nameless := r.Blackhole && sameTarget(r.Target, cloudprovider.RouteTarget{})
 	if i := slices.IndexFunc(d.former, func(f formerClaim) bool {
@@ -204,13 +212,13 @@ func (t *table) deleted(d *destination, op operation, now moment) {
 		d.former = without(d.former, d.former[i])
 	}
 	if len(d.routes) > len(t.decide(d).remove) {
-		d.belief = d.unsettledAt(now) // A cloud that deletes by destination has taken the good route too.
+		d.actualState = d.awaitListing(now) // A cloud that deletes by destination has taken the good route too.
 	}
 	if op.why == misdirected && r.Target.ProviderID == "" && t.nodeBehind(r) == nil {
 		op.owner.possibleAlias = new(r.Target)
 	}
 	for _, other := range t.siblings(d, op) {
-		other.belief = other.unsettledAt(now)
+		other.actualState = other.awaitListing(now)
 	}
 }
 

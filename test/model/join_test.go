@@ -2,6 +2,7 @@ package model_test
 
 import (
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -86,35 +87,35 @@ func joinBesideHopelessNodes(t trial, failAfter, joinAt time.Duration) (seconds 
 	return seconds
 }
 
-// One route goes every 10 s, from the moment when they are all new.
+// Each removal has a world of its own, since the listing that checks on one repair would
+// find the next. The moments cover the listings that follow a create, and a periodic one.
 func TestRepair(t *testing.T) {
-	compareIn(t, func(t trial, w *model.World) {
-		const period = 5 * time.Minute
-		setPeriod(w, period)
-		all := w.AddMany(60, model.Spec{})
-		w.Start()
-		w.Await(model.Routable, all...)
-
-		repairs := make(chan time.Duration, len(all))
-		for _, n := range all {
-			w.Cloud.RemoveRoute(n.CIDR)
-			go func() {
-				removed := time.Now()
-				for w.Cloud.Target(n.CIDR) != n.Name {
-					if time.Since(removed) > 25*time.Hour { // Informers resync sooner than that.
-						repairs <- model.Never
-						return
-					}
-					time.Sleep(time.Second)
-				}
-				repairs <- time.Since(removed)
-			}()
-			time.Sleep(10 * time.Second)
+	const period = 5 * time.Minute
+	compare(t, func(t trial) {
+		var took []time.Duration
+		for _, seconds := range []time.Duration{0, 6, 13, 19, 25, 59, 61, 300, 314} {
+			t.play(func(w *model.World) {
+				setPeriod(w, period)
+				all := w.AddMany(3, model.Spec{})
+				w.Start()
+				w.Await(model.Routable, all...)
+				time.Sleep(seconds * time.Second)
+				took = append(took, removeAndAwaitRoute(w, all[0]))
+			})
 		}
-		var worst time.Duration
-		for range all {
-			worst = max(worst, <-repairs)
-		}
-		t.hold("slowest", slowest([]time.Duration{worst}), period.Seconds()+35)
+		slices.Sort(took)
+		t.hold("slowest", slowest(took), period.Seconds()+35)
 	})
+}
+
+func removeAndAwaitRoute(w *model.World, n *model.Node) time.Duration {
+	w.Cloud.RemoveRoute(n.CIDR)
+	removed := time.Now()
+	for w.Cloud.Target(n.CIDR) != n.Name {
+		if time.Since(removed) > 25*time.Hour { // Informers resync sooner than that.
+			return model.Never
+		}
+		time.Sleep(time.Second)
+	}
+	return time.Since(removed)
 }

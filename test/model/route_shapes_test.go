@@ -105,11 +105,12 @@ func TestDeleteThatGoesByNodeName(t *testing.T) {
 				w.AddMany(3, routed)
 				n := w.Add(model.Spec{})
 				w.Cloud.SetRoute("10.200.0.0/24", n.Name)
-				w.ShapeRoutes(model.RouteShape{Delete: func(ctx context.Context, _ *k8scloud.Route, call func() error) error {
+				remove := func(ctx context.Context, _ *k8scloud.Route, call func() error) error {
 					timing.Sleep(ctx, 500*time.Millisecond) // It ends after the create.
 					defer w.Cloud.RemoveRoute(n.CIDR)
 					return call()
-				}})
+				}
+				w.ShapeRoutes(model.RouteShape{Delete: remove})
 				w.Start()
 				t.hold("seconds", longestUnrouted(w, n), 20)
 				return secondsUntilRouted(t, w, n)
@@ -119,19 +120,48 @@ func TestDeleteThatGoesByNodeName(t *testing.T) {
 }
 
 func TestLossOfAFreshRoute(t *testing.T) {
-	for _, age := range []time.Duration{0, 5 * time.Second, 11 * time.Second, 40 * time.Second} {
-		t.Run(age.String(), func(t *testing.T) {
-			routesBesideStock(t, func(t trial, w *model.World) float64 {
-				n := w.Add(model.Spec{})
-				w.Start()
-				secondsUntilRouted(t, w, n)
-				time.Sleep(age)
-				w.Cloud.RemoveRoute(n.CIDR)
-				t.hold("seconds", longestUnrouted(w, n), 20)
-				return 0
+	for period, ages := range map[time.Duration][]time.Duration{
+		10 * time.Second: {0, 5 * time.Second, 11 * time.Second, 40 * time.Second},
+		2 * time.Hour:    {0, 5 * time.Second, 11 * time.Second},
+	} {
+		for _, age := range ages {
+			t.Run(period.String()+"/"+age.String(), func(t *testing.T) {
+				routesBesideStock(t, func(t trial, w *model.World) float64 {
+					setPeriod(w, period)
+					n := w.Add(model.Spec{})
+					w.Start()
+					secondsUntilRouted(t, w, n)
+					time.Sleep(age)
+					w.Cloud.RemoveRoute(n.CIDR)
+					t.hold("seconds", longestUnrouted(w, n), 20)
+					return 0
+				})
 			})
-		})
+		}
 	}
+}
+
+func TestCreateThatFailsForALongTime(t *testing.T) {
+	wantRoutesNoWorse(t, func(t trial, w *model.World) float64 {
+		var mended atomic.Bool
+		var creates atomic.Int64
+		create := func(ctx context.Context, _ *k8scloud.Route, call func() error) error {
+			if creates.Add(1); mended.Load() {
+				return call()
+			}
+			timing.Sleep(ctx, time.Second)
+			return errors.New("the quota of routes is reached")
+		}
+		w.ShapeRoutes(model.RouteShape{Create: create})
+		n := w.Add(model.Spec{})
+		w.Start()
+		time.Sleep(20 * time.Minute)
+		calls := float64(creates.Load()) + float64(w.Cloud.TakeCalls().Listings)
+		t.report("calls", calls)
+		mended.Store(true)
+		t.hold("seconds", secondsUntilRouted(t, w, n), 12)
+		return calls
+	})
 }
 
 // Each create reads the table, and writes it back with one more route.
@@ -211,7 +241,7 @@ func TestSDKThatHidesCollisions(t *testing.T) {
 	wantRoutesNoWorse(t, func(t trial, w *model.World) float64 {
 		network := &lockedNetwork{refusalTakes: 50 * time.Millisecond}
 		var seed atomic.Uint64
-		w.ShapeRoutes(model.RouteShape{Create: func(ctx context.Context, route *k8scloud.Route, call func() error) error {
+		create := func(ctx context.Context, route *k8scloud.Route, call func() error) error {
 			network.requests.Add(3)
 			random := rand.New(rand.NewPCG(seed.Add(1), 0))
 			err := network.write(ctx, route, call)
@@ -220,20 +250,22 @@ func TestSDKThatHidesCollisions(t *testing.T) {
 				err = network.write(ctx, route, call)
 			}
 			return err
-		}})
+		}
+		w.ShapeRoutes(model.RouteShape{Create: create})
 		w.Start()
 		time.Sleep(time.Minute)
 		w.Cloud.TakeCalls()
 		t.hold("seconds", secondsUntilRouted(t, w, w.AddMany(100, joining)...), 160)
 		requests := float64(network.requests.Load()) + 2*float64(w.Cloud.TakeCalls().Listings)
-		t.hold("requests", requests, 700)
+		t.hold("requests", requests, 475) // The creates and the listings alone take 422.
 		return requests
 	})
 }
 
 // OpenStack's create uses state that only a listing fills in, even one that fails.
 func TestCreateThatNeedsAListingFirst(t *testing.T) {
-	for name, listErr := range map[string]error{"listings work": nil, "listings fail": errors.New("a route leads to no Node")} {
+	errNoNode := errors.New("a route leads to no Node")
+	for name, listErr := range map[string]error{"listings work": nil, "listings fail": errNoNode} {
 		t.Run(name, func(t *testing.T) {
 			routesBesideStock(t, func(t trial, w *model.World) float64 {
 				var listed atomic.Bool
@@ -280,12 +312,13 @@ func TestWrongSetOfNodes(t *testing.T) {
 				}
 				time.Sleep(time.Second)
 				tc.add(w, owners)
-				w.ShapeRoutes(model.RouteShape{Create: func(_ context.Context, route *k8scloud.Route, call func() error) error {
+				create := func(_ context.Context, route *k8scloud.Route, call func() error) error {
 					if name == "the same Pod CIDRs" {
 						return errors.New("no such instance: " + string(route.TargetNode))
 					}
 					return call()
-				}})
+				}
+				w.ShapeRoutes(model.RouteShape{Create: create})
 				w.Start()
 				time.Sleep(exposure)
 				for _, n := range owners {

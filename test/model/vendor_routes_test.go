@@ -41,14 +41,17 @@ func (p *vendorProvider) ListRoutes(ctx context.Context, _ string) (listed []*k8
 	p.trace("ListRoutes")
 	for _, destination := range slices.Sorted(maps.Keys(p.routes)) {
 		to := p.routes[destination]
-		route := &k8scloud.Route{Name: destination, DestinationCIDR: destination, TargetNode: types.NodeName(to.slot.name)}
+		route := &k8scloud.Route{
+			Name: destination, DestinationCIDR: destination, TargetNode: types.NodeName(to.slot.name),
+		}
 		if p.plot.quirks[followsAddresses] {
 			route.EnableNodeAddresses, route.TargetNodeAddresses = true, to.addresses
 		}
 		runs := to.id == to.slot.server.id && to.slot.server.power == running
+		node := p.node(to.slot.name)
 		if p.shows(listsBlackholes, !runs) {
 			route.Blackhole, route.TargetNode = true, ""
-		} else if node := p.node(to.slot.name); p.shows(routesByNode, runs && (node == nil || node.Spec.ProviderID != to.id)) {
+		} else if p.shows(routesByNode, runs && (node == nil || node.Spec.ProviderID != to.id)) {
 			err = fmt.Errorf("the machine %s is no Node", to.id)
 		}
 		listed = append(listed, route)
@@ -84,7 +87,8 @@ func (p *vendorProvider) DeleteRoute(ctx context.Context, _ string, route *k8scl
 	// A delete that begins with a create ends first, so that runs do not differ by chance.
 	return p.write(ctx, "DeleteRoute", route, to.slot, routeWriteTakes*9/10, func(table routeTable) error {
 		maps.DeleteFunc(table, func(destination string, other hop) bool {
-			return destination == route.DestinationCIDR || p.shows(deletesByName, other.slot.name == string(route.TargetNode))
+			sameName := other.slot.name == string(route.TargetNode)
+			return destination == route.DestinationCIDR || p.shows(deletesByName, sameName)
 		})
 		return nil
 	})
@@ -92,7 +96,8 @@ func (p *vendorProvider) DeleteRoute(ctx context.Context, _ string, route *k8scl
 
 // write is one call of the provider, which may be several of the cloud.
 func (p *vendorProvider) write(
-	ctx context.Context, method string, route *k8scloud.Route, about *slot, takes time.Duration, edit func(routeTable) error,
+	ctx context.Context, method string, route *k8scloud.Route, about *slot, takes time.Duration,
+	edit func(routeTable) error,
 ) error {
 	began := time.Now()
 	p.locked(func() { p.inFlight++ })

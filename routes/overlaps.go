@@ -25,12 +25,12 @@ func (d *destination) owner() *node {
 	})
 }
 
-// rival returns the overlapping destination that d must yield to, or nil. One
+// yieldsTo returns the overlapping destination that goes before d, or nil. One
 // that yields itself blocks nobody, so that a Node that claims half the cluster
 // does not keep later Nodes out.
-func (d *destination) rival() *destination {
-	for _, other := range d.overlaps {
-		if other.outranks(d) && other.rival() == nil {
+func (t *table) yieldsTo(d *destination) *destination {
+	for _, other := range t.overlaps[d] {
+		if other.outranks(d) && t.yieldsTo(other) == nil {
 			return other
 		}
 	}
@@ -66,29 +66,30 @@ func trueFirst(a, b bool) int {
 // linkOverlaps is for a destination that has gained its first claimant.
 func (t *table) linkOverlaps(d *destination) {
 	for bits := range d.prefix.Bits() {
-		if wider := t.destinations[netip.PrefixFrom(d.prefix.Addr(), bits).Masked()]; wider != nil && wider.isClaimed() {
-			d.overlaps = append(d.overlaps, wider)
+		wider := t.destinations[netip.PrefixFrom(d.prefix.Addr(), bits).Masked()]
+		if wider != nil && wider.isClaimed() {
+			t.overlaps[d] = append(t.overlaps[d], wider)
 		}
 	}
 	t.claimed.AscendGreaterOrEqual(d, func(next *destination) bool {
 		inside := d.prefix.Contains(next.prefix.Addr())
 		if inside {
-			d.overlaps = append(d.overlaps, next)
+			t.overlaps[d] = append(t.overlaps[d], next)
 		}
 		return inside
 	})
-	for _, other := range d.overlaps {
-		i, _ := slices.BinarySearchFunc(other.overlaps, d, byPrefix)
-		other.overlaps = slices.Insert(other.overlaps, i, d)
+	for _, other := range t.overlaps[d] {
+		i, _ := slices.BinarySearchFunc(t.overlaps[other], d, byPrefix)
+		t.overlaps[other] = slices.Insert(t.overlaps[other], i, d)
 	}
 	t.claimed.ReplaceOrInsert(d)
 }
 
 // unlinkOverlaps is for a destination that has lost its last claimant.
 func (t *table) unlinkOverlaps(d *destination) {
-	for _, other := range d.overlaps {
-		other.overlaps = without(other.overlaps, d)
+	for _, other := range t.overlaps[d] {
+		t.overlaps[other] = without(t.overlaps[other], d)
 	}
-	d.overlaps = nil
+	delete(t.overlaps, d)
 	t.claimed.Delete(d)
 }
