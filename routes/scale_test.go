@@ -114,7 +114,7 @@ func TestHopelessNodesCostLittleAndHoldUpNobody(t *testing.T) {
 				w.start()
 				// A Node from before the first listing is part of the backlog, at a place of chance.
 				w.Pass(250 * time.Millisecond)
-				if took := w.slowestJoin(30, 700*time.Millisecond); took > 3*time.Second {
+				if took := w.slowestJoin(30, 700*time.Millisecond); took > 2500*time.Millisecond {
 					t.Errorf("a join took %v", took)
 				}
 				w.Pass(15 * time.Minute)
@@ -138,7 +138,7 @@ func TestHopelessNodesThatAreRetriedEachPeriodHoldUpNobody(t *testing.T) {
 		joinMany(w.join, "bad", 0, 100)
 		w.start()
 		w.Pass(250 * time.Millisecond)
-		if took := w.slowestJoin(30, 2*time.Second); took > 3*time.Second {
+		if took := w.slowestJoin(30, 2*time.Second); took > 2500*time.Millisecond {
 			t.Errorf("a join took %v", took)
 		}
 	})

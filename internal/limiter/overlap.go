@@ -91,10 +91,10 @@ func (o *overlap) isOpening() bool {
 	return !o.serial && !o.everTogether && o.running >= openingCalls && o.running < maxOpeningCalls
 }
 
-// arrive takes a first attempt, and reports whether it is to go next. The opening holds
-// back a crowd, and must not slow a write that comes by itself.
+// arrive takes a first attempt, and reports whether it is to go next. A write that comes
+// by itself does not wait behind a crowd that is being held back.
 func (o *overlap) arrive(now time.Time) (goesNext bool) {
-	goesNext = o.isOpening() && now.Sub(o.lastArrival) >= openingGap
+	goesNext = (o.serial || o.isOpening()) && now.Sub(o.lastArrival) >= openingGap
 	o.newcomerWaits, o.lastArrival = o.newcomerWaits || goesNext, now
 	return goesNext
 }
@@ -137,15 +137,22 @@ func (o *overlap) end(s slot, outcome Outcome, now time.Time) {
 	case Success:
 		o.learnFromSuccess(s, now)
 	case Suspect, Busy:
-		if o.failed++; o.firstFailure.IsZero() && s.start.After(o.lastSuccess) {
-			o.firstFailure = s.start
-		}
-		if s.first && o.started == s.before.started {
-			o.failedAlone()
-		} else {
-			o.endProbe()
-		}
-	case Neutral, Throttled:
+		o.failed++
+		o.learnFromFailure(s)
+	case Neutral: // It is no sign of a collision, but can show that overlap is not the trouble.
+		o.learnFromFailure(s)
+	case Throttled:
+	}
+}
+
+func (o *overlap) learnFromFailure(s slot) {
+	if o.firstFailure.IsZero() && s.start.After(o.lastSuccess) {
+		o.firstFailure = s.start
+	}
+	if s.first && o.started == s.before.started {
+		o.failedAlone()
+	} else {
+		o.endProbe()
 	}
 }
 

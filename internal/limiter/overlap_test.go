@@ -128,3 +128,30 @@ func TestTheOpeningDoesNotSlowAWriteThatComesByItself(t *testing.T) {
 		})
 	}
 }
+
+func TestWritesThatFailForReasonsOfTheirOwnDoNotStayOneAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, began := adapting(), time.Now()
+		var calls atomic.Int64
+		var all sync.WaitGroup
+		for range 100 {
+			all.Go(func() {
+				turn, err := l.Wait(t.Context(), fair.Normal)
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				outcome := limiter.Neutral
+				if calls.Add(1) == 1 {
+					outcome = limiter.Success // With the others still running, that looks like a lock.
+				}
+				time.Sleep(time.Second)
+				turn.Report(outcome, 0)
+			})
+		}
+		all.Wait()
+		if took := time.Since(began); took > 20*time.Second {
+			t.Errorf("100 writes took %v", took)
+		}
+	})
+}
