@@ -88,6 +88,9 @@ func TestRunStaysNearTheCriticalPath(t *testing.T) {
 			w.wantTook(critical, critical*11/10)
 			ours, calls = w.took, w.CallCount()
 		})
+		if !testing.Verbose() {
+			continue // The rest only prints a comparison.
+		}
 		usual := func(phases bool) (ratio float64) {
 			inWorld(t, func(_ *testing.T, w *world) {
 				addRandomGraph(w, seed)
