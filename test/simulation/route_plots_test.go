@@ -19,8 +19,8 @@ func routePlots() []plot {
 	const every = 130 * time.Second
 	return []plot{
 		{
-			name:   "plot: a Node joins while the leader is paused before a listing",
-			strike: (*world).joinInPause, every: every, arrange: staleFor(maxOverlap),
+			name:   "plot: a route is repaired and a Node joins while the leader is paused at a listing",
+			strike: onWorker((*world).repairInPause), every: every, arrange: staleFor(maxOverlap),
 		},
 		{
 			name:   "plot: a Pod CIDR changes hands while the leader is paused",
@@ -43,11 +43,20 @@ func (w *world) addGuest() *machine {
 	return m
 }
 
-// joinInPause has the leader wake to a listing with a route whose Node it has not seen.
-func (w *world) joinInPause() bool {
-	w.pauseAfter, w.pauseIn = string(fake.CreateRoute), 1
-	w.addGuest()
-	w.when(w.process.Frozen, func() { w.addGuest() })
+// repairInPause has the leader wake with a blackhole to delete, which its successor has
+// replaced. If it lists again, it finds a route whose Node it has not seen.
+func (w *world) repairInPause(m *machine) bool {
+	for _, destination := range podCIDRs(w.nodeOf(m)) {
+		blackhole := routeTo(destination, m)
+		blackhole.Blackhole = true
+		w.cloud.RemoveRoutes(destination)
+		w.cloud.AddRoute(blackhole)
+		w.tampered[destination] = true
+		w.note("fault", "an outsider leaves %v with a blackhole", destination)
+	}
+	w.restart("before a listing")
+	w.pauseAfter, w.pauseIn = string(fake.ListRoutes), 1
+	w.when(func() bool { return w.process.Frozen() }, func() { w.addGuest() })
 	return true
 }
 
