@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/cloud-provider/api"
 
 	"github.com/ccmkit/ccmkit/fake"
 	"github.com/ccmkit/ccmkit/internal/nodes"
@@ -50,12 +51,13 @@ func TestTodaysManagerTakesOverWithNoWrite(t *testing.T) {
 	})
 	t.Run("gce", func(t *testing.T) {
 		t.Parallel()
-		takeOver(t, old, clouds.NewGCE(t), "routes.list")
+		takeOver(t, old, clouds.NewGCE(t), "routes.list", v1.TaintNodeNetworkUnavailable) // The route turns into a blackhole.
 	})
 }
 
-// takeOver has the old manager serve two Nodes with a disk each, and fence one.
-func takeOver(t *testing.T, old string, cloud clouds.Cloud, listRoutes string) {
+// takeOver has the old manager serve two Nodes with a disk each, and fence one. It is
+// ended once that Node has the usual taints and these, so that it leaves no work undone.
+func takeOver(t *testing.T, old string, cloud clouds.Cloud, listRoutes string, taints ...string) {
 	c := cluster{t, controlplane.Start(t), cloud}
 	machines := cloud.Launch(t, 2)
 	live, dead := machines[0], machines[1]
@@ -68,7 +70,7 @@ func takeOver(t *testing.T, old string, cloud clouds.Cloud, listRoutes string) {
 	deadDisk := c.attach("dead", dead)
 	deadKubelet.Pause()
 	cloud.Stop(t, dead)
-	c.awaitTaints(dead, v1.TaintNodeOutOfService, v1.TaintNodeUnreachable, "node.cloudprovider.kubernetes.io/shutdown")
+	c.awaitTaints(dead, append(taints, v1.TaintNodeOutOfService, v1.TaintNodeUnreachable, api.TaintNodeShutdown)...)
 	c.awaitCalls(listRoutes, 3)
 	manager.Signal(os.Kill)
 	manager.Wait(t)
@@ -163,7 +165,7 @@ func (c cluster) cloudWrites() map[string]int {
 }
 
 // recordWrites returns a kubeconfig for the manager's ServiceAccount, and the writes made
-// with it so far. Events and questions about permissions change no state, and do not count.
+// with it so far. Events, dry runs and questions about permissions do not count.
 func (c cluster) recordWrites() (kubeconfig string, writes func() []string) {
 	config, _ := c.User(c.t, "system:serviceaccount:kube-system:ccmkit", "system:serviceaccounts")
 	target, err := url.Parse(config.Host)
@@ -175,7 +177,8 @@ func (c cluster) recordWrites() (kubeconfig string, writes func() []string) {
 	var mu sync.Mutex
 	var seen []string
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Method != http.MethodGet && !strings.Contains(r.URL.Path, "/events") && !strings.HasSuffix(r.URL.Path, "accessreviews") {
+		asks := r.Method == http.MethodGet || r.URL.Query().Has("dryRun") || strings.HasSuffix(r.URL.Path, "accessreviews")
+		if !asks && !strings.Contains(r.URL.Path, "/events") {
 			mu.Lock()
 			seen = append(seen, r.Method+" "+r.URL.String())
 			mu.Unlock()
