@@ -37,8 +37,10 @@ func (m *monitor) askCloud(ctx context.Context, name string) error {
 	if known.lookupFailed {
 		opts.Class = call.Retry
 	}
-	// An answer that another controller has just got will do.
-	since := timing.Later(m.began.Add(known.heardAfter), time.Now().Add(-firstAskAgain))
+	// An answer that another controller has just got will do, but not one from the start
+	// of the silence, when the machine may still have run.
+	maxAge := min(firstAskAgain, positiveOr(m.opts.AskCloudAfter, DefaultAskCloudAfter)/4)
+	since := timing.Later(m.began.Add(known.heardAfter), time.Now().Add(-maxAge))
 	answer := m.machines.StatusSince(call.With(ctx, opts), known.node, since)
 
 	m.mu.Lock()
