@@ -17,14 +17,15 @@ import (
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/informer"
 	"github.com/ccmkit/ccmkit/internal/loop"
+	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
 const (
 	// firstListingWait is how long new Nodes wait for a first listing that hangs.
 	firstListingWait = 10 * time.Second
 	maxReadRetry     = 30 * time.Second
-	// retryAfterChange is how often stock, with its watch-based gate, acts on changes of Nodes.
-	retryAfterChange = 10 * time.Second
+	// earlyRetryGap is how often stock retries, and so how often our pauses may be cut short.
+	earlyRetryGap = 10 * time.Second
 )
 
 // task is work on the table as a whole.
@@ -56,6 +57,8 @@ type Controller struct {
 	schedule schedule
 	// failing are the destinations whose writes are being retried.
 	failing map[*destination]bool
+	// retriedAt is when their pauses were last cut short.
+	retriedAt time.Time
 }
 
 // New validates the options and returns a controller. It starts nothing: the
@@ -120,7 +123,7 @@ func (c *Controller) nodeChanged(before, after *v1.Node, missing bool) {
 	}
 	// Where stock has no period to speak of, it retries every failed write when any Node changes.
 	if len(changed.destinations) > 0 && len(c.failing) > 0 && c.schedule.period > maxRetry {
-		c.tasks.AddAfter(retryFailedWrites, retryAfterChange)
+		c.tasks.AddAfter(retryFailedWrites, earlyRetryGap)
 	}
 	c.review(changed, now)
 }
@@ -201,6 +204,9 @@ func (c *Controller) advance(ctx context.Context, d *destination) error {
 	now := time.Now()
 	if p.created {
 		c.wantListing(c.schedule.created(len(c.sync.table.destinations), now))
+		if d.retries().failures > 0 {
+			c.retrySoon(now) // The others may have failed for the same cause.
+		}
 	}
 	if err != nil {
 		c.sync.log.Info("Waiting to write a route", "destination", d.prefix, "err", err)
@@ -210,6 +216,13 @@ func (c *Controller) advance(ctx context.Context, d *destination) error {
 	}
 	c.review(change{destinations: p.touched}, now)
 	return err
+}
+
+// retrySoon cuts short the pauses of all failed writes, after a sign that they may now work.
+func (c *Controller) retrySoon(now time.Time) {
+	if len(c.failing) > 0 {
+		c.tasks.AddAt(retryFailedWrites, timing.Later(now, c.retriedAt.Add(earlyRetryGap)), loop.Normal)
+	}
 }
 
 func (c *Controller) runTask(ctx context.Context, which task) error {
@@ -231,6 +244,7 @@ func (c *Controller) runTask(ctx context.Context, which task) error {
 		c.sync.mu.Lock()
 		defer c.sync.mu.Unlock()
 		failing, now := slices.SortedFunc(maps.Keys(c.failing), byPrefix), time.Now()
+		c.retriedAt = now
 		for _, d := range failing {
 			d.endPause(now)
 		}

@@ -32,6 +32,8 @@ type schedule struct {
 	notBefore, due time.Time
 	budget         *rate.Limiter
 	failures       int
+	// size is how many routes the last listing that worked had.
+	size int
 
 	// creates counts those since the last listing. Until a listing begins at checkUntil or
 	// later, they come repeatAfter apart, so that the loss of a new route soon shows.
@@ -54,7 +56,7 @@ func (s *schedule) listed(l listing, now time.Time) (listAt time.Time) {
 		s.budget.ReserveN(l.began.Time, 1)
 	}
 	if l.err == nil {
-		s.failures, s.creates = 0, 0
+		s.failures, s.creates, s.size = 0, 0, len(l.routes)
 		s.notBefore, s.due = l.began.Add(listingGap), l.began.Add(s.period)
 	} else {
 		s.failures++
@@ -80,6 +82,9 @@ func (c *Controller) list(ctx context.Context) {
 	c.sync.mu.Lock()
 	defer c.sync.mu.Unlock()
 	now := time.Now()
+	if l.err == nil && (c.schedule.failures > 0 || len(l.routes) < c.schedule.size) {
+		c.retrySoon(now) // An outage is over, or the quota has room.
+	}
 	checkAt := c.schedule.listed(l, now)
 	c.tasks.Reschedule(listRoutes, c.schedule.due, loop.Normal) // Destinations that want one sooner ask again.
 	c.wantListing(checkAt)

@@ -31,8 +31,7 @@ type Options struct {
 	// cluster's machine. No other route is.
 	ClusterCIDRs []netip.Prefix
 	// DriftPeriod is the longest time between two listings of the cloud's
-	// routes, and between two attempts at a write that fails. Nodes that join or leave
-	// do not wait for it. Zero means 5 minutes.
+	// routes. Nodes that join or leave do not wait for it. Zero means 5 minutes.
 	DriftPeriod time.Duration
 	// MaxInFlight caps the creates and deletes that run at once. Where writes collide
 	// or get lost, fewer do by themselves. Zero means 200.

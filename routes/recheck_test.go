@@ -122,19 +122,49 @@ func TestLargeTableIsListedOnlyAfterEnoughCreates(t *testing.T) {
 	})
 }
 
-// Stock makes one listing and one create in each period.
-func TestWriteThatKeepsFailingIsRetriedEachPeriod(t *testing.T) {
+func TestWriteThatKeepsFailingCostsLittleWhateverThePeriod(t *testing.T) {
 	play(t, func(w *routeRig) {
 		w.opts.DriftPeriod = 10 * time.Second
-		mend := w.Cloud.Inject(fake.Fault{Operations: creates, Err: errNoKind})
+		w.Cloud.Inject(fake.Fault{Operations: creates, Err: errNoKind})
 		w.join("a", cidrA)
 		w.startAndSettle()
-		w.Pass(10 * time.Minute)
-		w.wantCallsAtMost(creates, 60)
-		w.wantCallsAtMost(lists, 60)
-		mend()
-		w.routableWithin("a", 12*time.Second)
+		w.Pass(time.Hour)
+		w.wantCallsAtMost(creates, 20)
 	})
+}
+
+func TestPauseEndsAtASignThatTheWriteMayWork(t *testing.T) {
+	outsider := prefix("192.0.2.0/24")
+	for name, giveSign := range map[string]func(w *routeRig, mend func()){
+		"listings work again": func(w *routeRig, mend func()) {
+			mendListings := w.Cloud.Inject(fake.Fault{Operations: lists, Err: errNoKind})
+			w.Pass(30 * time.Second)
+			mend()
+			mendListings()
+		},
+		"the table has room": func(w *routeRig, mend func()) {
+			mend()
+			w.Cloud.RemoveRoutes(outsider)
+		},
+		"another retry works": func(w *routeRig, mend func()) {
+			w.join("b", cidrB)
+			w.Pass(5 * time.Second)
+			mend()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, func(w *routeRig) {
+				w.opts.DriftPeriod = 10 * time.Second
+				w.Cloud.AddRoute(cloudprovider.Route{Destination: outsider})
+				mend := w.Cloud.Inject(fake.Fault{Operations: creates, Err: errNoKind})
+				w.join("a", cidrA)
+				w.startAndSettle()
+				w.Pass(10 * time.Minute) // Some minutes of the pause are left.
+				giveSign(w, mend)
+				w.routableWithin("a", 12*time.Second)
+			})
+		})
+	}
 }
 
 func TestWithNoPeriodToSpeakOfAFailedWriteIsRetriedWhenAnyNodeChanges(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// The pause after a failed write doubles from firstRetry. It grows neither beyond
-	// maxRetry, nor beyond the period of the listings, at which stock retries.
+	// The pause after a failed write doubles from firstRetry to maxRetry, so that a hopeless
+	// one costs little. A sign that the cause is gone ends it: see [Controller.retrySoon].
 	firstRetry = time.Second
 	maxRetry   = 5 * time.Minute
 	// maxRetryDelay is how long a retry may wait beyond its time, to share a listing.
@@ -45,7 +45,7 @@ type failure struct {
 }
 
 // after returns the run with one more failure.
-func (r retry) after(f *failure, maxPause time.Duration, now time.Time) retry {
+func (r retry) after(f *failure, now time.Time) retry {
 	r.failedAt = now
 	if errors.Is(f.err, cloudprovider.ErrThrottled) {
 		// When to try again is the limiter's business, but a Node must not go without
@@ -59,8 +59,9 @@ func (r retry) after(f *failure, maxPause time.Duration, now time.Time) retry {
 		}
 		return r
 	}
+	maxPause := maxRetry
 	if errors.Is(f.err, cloudprovider.ErrConflict) {
-		maxPause = min(maxPause, maxConflictRetry)
+		maxPause = maxConflictRetry
 	}
 	r.failures++
 	r.notBefore, r.last = now.Add(timing.Backoff(r.failures, firstRetry, maxPause)), f
@@ -72,7 +73,7 @@ func (d *destination) retries() retry { return ptr.Deref(d.retry, retry{}) }
 
 // fail records a failed write, and puts off the next.
 func (t *table) fail(d *destination, op operation, err error, now time.Time) {
-	r := d.retries().after(&failure{op, err}, t.maxRetry, now)
+	r := d.retries().after(&failure{op, err}, now)
 	d.retry = &r
 	if d.phase == awaitingListing && r.failures > 1 {
 		// No hurry: whichever listing comes around the time of the retry will do, so

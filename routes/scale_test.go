@@ -130,7 +130,7 @@ func TestHopelessNodesCostLittleAndHoldUpNobody(t *testing.T) {
 	}
 }
 
-func TestHopelessNodesThatAreRetriedEachPeriodHoldUpNobody(t *testing.T) {
+func TestHopelessNodesHoldUpNobodyAtAShortPeriod(t *testing.T) {
 	play(t, func(w *routeRig) {
 		w.large()
 		w.opts.DriftPeriod = 10 * time.Second

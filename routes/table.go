@@ -26,8 +26,6 @@ type table struct {
 	clusterCIDRs []netip.Prefix
 	exclude      labels.Selector
 	dryRun       bool
-	// maxRetry is the longest pause after a failed write.
-	maxRetry time.Duration
 
 	nodes map[string]*node
 	// instances finds a Node by the last segment of its provider ID.
@@ -59,7 +57,6 @@ func newTable(opts Options) *table {
 		clusterCIDRs: opts.ClusterCIDRs,
 		exclude:      opts.ExcludeNodes,
 		dryRun:       opts.DryRun,
-		maxRetry:     min(max(opts.DriftPeriod, firstRetry), maxRetry),
 		overlaps:     map[*destination][]*destination{},
 		nodes:        map[string]*node{},
 		instances:    map[string]*node{},

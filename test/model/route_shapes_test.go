@@ -141,7 +141,7 @@ func TestLossOfAFreshRoute(t *testing.T) {
 	}
 }
 
-func TestCreateThatFailsForALongTime(t *testing.T) {
+func TestQuotaThatIsFullForALongTime(t *testing.T) {
 	wantRoutesNoWorse(t, func(t trial, w *model.World) float64 {
 		var mended atomic.Bool
 		var creates atomic.Int64
@@ -153,13 +153,18 @@ func TestCreateThatFailsForALongTime(t *testing.T) {
 			return errors.New("the quota of routes is reached")
 		}
 		w.ShapeRoutes(model.RouteShape{Create: create})
-		n := w.Add(model.Spec{})
+		mended.Store(true)
+		leaver := w.Add(model.Spec{})
 		w.Start()
+		w.Await(model.Routable, leaver)
+		mended.Store(false)
+		n := w.Add(model.Spec{})
 		time.Sleep(20 * time.Minute)
 		calls := float64(creates.Load()) + float64(w.Cloud.TakeCalls().Listings)
 		t.report("calls", calls)
 		mended.Store(true)
-		t.hold("seconds", secondsUntilRouted(t, w, n), 12)
+		w.Delete(leaver)
+		t.hold("seconds", secondsUntilRouted(t, w, n), 13)
 		return calls
 	})
 }

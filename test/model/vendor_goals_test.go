@@ -199,6 +199,15 @@ var allowances = []allowance{
 		func(c scene) time.Duration { return c.slot.lookups.backoff() },
 	},
 	{
+		"a failed route write is retried after a pause that doubles, so that a hopeless one costs little", routeGoals,
+		func(c scene) (longest time.Duration) {
+			for _, run := range c.slot.writes {
+				longest = max(longest, run.backoff())
+			}
+			return longest
+		},
+	},
+	{
 		"a lost route is created again once it is 12 s old, since listings may lag", routeGoals,
 		func(c scene) time.Duration { return 12*time.Second - time.Since(c.lostWriteAt) },
 	},
