@@ -71,7 +71,9 @@ func (c cloud) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteReq
 		}
 		return route, err
 	})
-	ended(err)
+	if ended(err); err == nil {
+		c.do(func() { c.createAnswered(route) })
+	}
 	return route, err
 }
 

@@ -149,23 +149,42 @@ func (w *world) removedSince(before []cloudprovider.Route) []cloudprovider.Route
 type origin struct {
 	at   time.Time
 	node types.UID
+	// renews is when the route to the same machine that it overwrote was made, or zero. It
+	// counts while no reply has told the caller that there is a new route.
+	renews time.Time
 }
 
 // routeCreated minds that some clouds overwrite.
 func (w *world) routeCreated(
 	req cloudprovider.CreateRouteRequest, route cloudprovider.Route, before []cloudprovider.Route,
 ) {
+	var renews time.Time
 	for _, r := range w.removedSince(before) {
 		if !isOurs(r) {
 			w.breaks(ruleForeignRoute, "%s was overwritten", describeRoutes(r))
 		} else if r.Target.ProviderID != route.Target.ProviderID {
 			w.checkRouteRemoved(r)
+		} else {
+			renews = w.madeAt(r)
 		}
 	}
 	handle := route.Handle.String()
-	w.origins[handle] = origin{at: cmp.Or(w.origins[handle].at, time.Now()), node: types.UID(req.NameHint)}
+	w.origins[handle] = origin{cmp.Or(w.origins[handle].at, time.Now()), types.UID(req.NameHint), renews}
 	delete(w.tampered, req.Destination)
 	delete(w.writer.contested, req.Destination)
+}
+
+// createAnswered is for a create whose caller has heard that it worked.
+func (w *world) createAnswered(route cloudprovider.Route) {
+	o := w.origins[route.Handle.String()]
+	o.renews = time.Time{}
+	w.origins[route.Handle.String()] = o
+}
+
+// madeAt returns the earliest time at which the controllers may think that r was made.
+func (w *world) madeAt(r cloudprovider.Route) time.Time {
+	o := w.origins[r.Handle.String()]
+	return cmp.Or(o.renews, o.at)
 }
 
 // routeDeleted judges a call that was made to delete the route as listed. The
@@ -202,7 +221,7 @@ func (w *world) routeDeleted(
 // its successor, and has ceased to be one.
 func (w *world) hasRevived(listed, r cloudprovider.Route) bool {
 	m := w.machineWithID(r.Target.ProviderID)
-	return m.ours() && !r.Blackhole && listed.LeadsTo(r.Target) && m.resumed.After(w.origins[r.Handle.String()].at)
+	return m.ours() && !r.Blackhole && listed.LeadsTo(r.Target) && m.resumed.After(w.madeAt(r))
 }
 
 // knownAt reports whether the controllers had seen a Node's readiness by then.
