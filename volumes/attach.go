@@ -60,11 +60,12 @@ func (g *attaching) conclude(a answer) (bool, error) {
 }
 
 func (g *attaching) horizon() time.Time {
-	own := g.history.horizon(detach, g.pair)
+	// Another process's detach is known only by the caller's spelling.
+	known := timing.Later(g.history.horizon(detach, g.pair), g.history.horizon(detach, g.asked))
 	if g.hadPredecessor {
-		return timing.Later(own, g.inherited)
+		return timing.Later(known, g.inherited)
 	}
-	return own
+	return known
 }
 
 func (g *attaching) advance(ctx context.Context, a answer) (bool, error) {

@@ -205,6 +205,11 @@ func (a *attacher) attachmentChanged(before, after *storagev1.VolumeAttachment) 
 			a.volumeChanged(v, v)
 		}
 	}
+	left := before != nil && before.Spec.Attacher == a.opts.AttacherName && (after == nil || after.UID != before.UID)
+	// Guard: an attach waits out the detach of a VolumeAttachment that another process let go.
+	if left && before.Annotations[diskAnnotation] != "" {
+		a.engine.history.suspect(detach, recordedPair(before, ""))
+	}
 	if after == nil && before.Spec.Attacher == a.opts.AttacherName {
 		// Its disk, and its slot on the Node, may be what another attach failed for.
 		others := a.attachments.By(byRecordedDisk, before.Annotations[diskAnnotation])

@@ -212,6 +212,29 @@ func TestAnAnswerFromBeforeAnothersDetachIsNoAttachment(t *testing.T) {
 	})
 }
 
+// The first answer is current, so the attach is sent. Only the later ones are old.
+func TestAnAnswerThatGoesBackToBeforeASuccessorsDetachIsNoAttachment(t *testing.T) {
+	withAttacher(t, func(r *diskRig) {
+		r.hold() // So the attacher has no reason to choose another device name.
+		r.attached()
+		r.Freeze()
+		r.deleteAttachment("pv-a")
+		r.Cloud.FreeDisk("d")
+		r.dropFinalizers("pv-a")
+		r.Cluster.Add(newAttachment("pv", "a"))
+		r.Pass(time.Second)
+
+		var answers atomic.Int32
+		r.Cloud.SetDiskTimes("d", 10*time.Second, 0)
+		r.Cloud.Inject(fake.Fault{Operations: lookups, Lag: maxLag / 2, When: func(fake.Call) bool {
+			return answers.Add(1) > 1
+		}})
+		r.Wake(0)
+		r.Await(time.Minute, "pv-a says attached", func() bool { return r.attachment("pv-a").Status.Attached })
+		r.wantAttached("pv-a", "a")
+	})
+}
+
 // The test's engine stands for the other process, be it a former leader or its successor.
 func TestAnAnswerFromBeforeAnothersAttachIsNoDetachment(t *testing.T) {
 	for name, tc := range map[string]struct {

@@ -42,7 +42,21 @@ func (h *history) begin(d direction, p pair) {
 func (h *history) end(d direction, p pair, showsBy time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	key := write{d, p}
+	h.remember(write{d, p}, showsBy)
+}
+
+// suspect notes that another process may have just written, unless a write of our own
+// is being waited out already.
+func (h *history) suspect(d direction, p pair) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if key, now := (write{d, p}), time.Now(); !h.writes[key].running && !h.writes[key].showsBy.After(now) {
+		h.remember(key, now.Add(h.maxLag))
+	}
+}
+
+// remember needs h.mu.
+func (h *history) remember(key write, showsBy time.Time) {
 	ended := written{showsBy: timing.Later(showsBy, h.writes[key].showsBy)}
 	h.writes[key] = ended
 	time.AfterFunc(time.Until(ended.showsBy.Add(memory)), func() {
