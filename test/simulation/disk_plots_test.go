@@ -30,6 +30,14 @@ func diskPlots() []plot {
 			strike: (*world).returnPodInPause, every: 200 * time.Second,
 			arrange: func(w *world) { w.arrangePauses(); w.takeover = takeover{130 * time.Second, maxOverlap} },
 		},
+		{
+			name:   "plot: the leader wakes while lookups hide its successor's detach",
+			strike: (*world).returnPodBeforeWaking, every: 130 * time.Second, lasting: cloudLags,
+			arrange: func(w *world) {
+				w.arrangePauses()
+				w.diskLag, w.takeover = maxDiskLag, takeover{lasts: 55 * time.Second}
+			},
+		},
 	}
 }
 
@@ -79,4 +87,10 @@ func (w *world) returnPodAfterCrash() bool {
 func (w *world) returnPodInPause() bool {
 	w.pauseAfter, w.pauseIn = string(fake.DetachDisk), 1
 	return w.returnPod(pick(w.dice, w.workloads...))
+}
+
+// returnPodBeforeWaking leaves the leader a new VolumeAttachment whose disk seems attached already.
+func (w *world) returnPodBeforeWaking() bool {
+	w.later(30*time.Second, func() { w.returnPod(pick(w.dice, w.workloads...)) })
+	return w.pause("before a Pod returns")
 }

@@ -7,8 +7,8 @@ import (
 	"github.com/ccmkit/ccmkit/fake"
 )
 
-// routePlots are aimed at the rules for a leader that wakes beside its successor. Their
-// cloud knows a route only by its destination.
+// routePlots are aimed at the rules for old evidence. Their cloud knows a route only by
+// its destination.
 func routePlots() []plot {
 	staleFor := func(d time.Duration) func(*world) {
 		return func(w *world) {
@@ -29,6 +29,11 @@ func routePlots() []plot {
 		{
 			name:   "plot: a Pod CIDR changes hands while the leader is paused before its create",
 			strike: (*world).reuseCIDRBeforeCreate, every: every, arrange: staleFor(maxOverlap),
+		},
+		{
+			name:   "plot: namesakes replace machines while listings lag",
+			strike: onWorker((*world).replace), every: 25 * time.Second, lasting: cloudLags,
+			arrange: func(w *world) { w.routeConflict, w.lateRoutes, w.adapter = fake.OverwriteRoute, false, true },
 		},
 	}
 }
