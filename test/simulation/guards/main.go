@@ -1,5 +1,5 @@
 // Guards shows that the tests can fail. It removes each safety guard of the controllers
-// in turn, in a build overlay, and looks for a seed of the simulation that then breaks a
+// in turn, by a switch in a build overlay, and looks for a seed of the simulation that then breaks a
 // rule. Failing that, it looks for a test of the guard's own package.
 //
 // Run it in the folder of the test module, as make guards does.
@@ -19,7 +19,6 @@ import (
 
 var (
 	seeds  = flag.Int("seeds", 400, "how many seeds to run with every guard in place, to learn which need which")
-	tries  = flag.Int("tries", 150, "the most seeds to try without one guard")
 	only   = flag.String("only", "", "try only the guards whose names match this regular expression")
 	tests  = flag.Bool("tests", true, "fall back to the tests of a guard's own package")
 	again  = flag.Bool("again", false, "search the seeds again for guards that only a package's test noticed last time")
@@ -81,7 +80,8 @@ func run() error {
 			errs = append(errs, fmt.Errorf("nothing notices the removal of the guard %q", g))
 		}
 	}
-	fmt.Printf("Of %d guards, the simulation notices %d, and a package's tests %d more.\n", len(chosen), bySeed, byTest)
+	fmt.Printf("Of %d guards, the simulation notices %d, and a package's tests %d more.\n",
+		len(chosen), bySeed, byTest)
 	if *record {
 		maps.DeleteFunc(recorded, func(g guard, w witness) bool { return packages[g] == nil || w == witness{} })
 		errs = append(errs, writeRecord(recordFile, recorded))
@@ -118,11 +118,10 @@ func (b *bench) notice(g guard, packages []string, last witness) (w witness, how
 	if err != nil {
 		return w, "", err
 	}
-	tried := needing[:min(len(needing), *tries)]
-	if w, how, err = b.trySeeds(g, tried); err != nil || w != (witness{}) {
+	if w, how, err = b.trySeeds(g, needing); err != nil || w != (witness{}) {
 		return w, how, err
 	}
-	why := fmt.Sprintf(" (%d of %d seeds need it, and %d were tried without)", len(needing), *seeds, len(tried))
+	why := fmt.Sprintf(" (%d of %d seeds meet it, and pass without it)", len(needing), *seeds)
 	if len(needing) == 0 {
 		why = fmt.Sprintf(" (its condition was true in none of %d seeds)", *seeds)
 	}

@@ -87,13 +87,15 @@ func editFile(path, source string) (guards []guard, edited string, err error) {
 			continue
 		}
 		if part, before, after := switchFor(node, fmt.Sprintf("guardtrial.Holds(%q, ", g)); part != nil {
-			insertions = append(insertions, insertion{lines.Offset(part.Pos()), before}, insertion{lines.Offset(part.End()), after})
+			insertions = append(insertions,
+				insertion{lines.Offset(part.Pos()), before}, insertion{lines.Offset(part.End()), after})
 			guards = append(guards, g)
 			delete(unplaced, line)
 		}
 	}
 	for line, g := range unplaced {
-		err = errors.Join(err, fmt.Errorf("%s:%d: put the guard %q just above an if, a case with one condition, an assignment or a call", path, line-1, g))
+		err = errors.Join(err, fmt.Errorf("%s:%d: put the guard %q just above an if, "+
+			"a case with one condition, an assignment or a call", path, line-1, g))
 	}
 
 	slices.SortStableFunc(insertions, func(a, b insertion) int { return cmp.Compare(b.offset, a.offset) })
