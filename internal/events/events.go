@@ -40,7 +40,9 @@ type Config struct {
 	Client   kubernetes.Interface
 	// Component is the source of the Events that go through Client.
 	Component string
-	DryRun    bool
+	// DryRun puts DryRunPrefix before each message, and holds back no write. The
+	// controller skips its own, and tells of them with [Recorder.Note].
+	DryRun bool
 }
 
 // Start returns a recorder, and the function that ends its goroutines.
@@ -57,7 +59,8 @@ func Start(ctx context.Context, cfg Config) (r Recorder, stop func()) {
 	}
 }
 
-// Normal records something that went as it should.
+// Normal records something that went as it should. Each call is an Event, so for what
+// every pass would say again, use [Recorder.Note].
 func (r Recorder) Normal(about runtime.Object, reason Reason, message string) {
 	r.emit(about, v1.EventTypeNormal, reason, message)
 }

@@ -69,7 +69,10 @@ type Cache[T Object] struct {
 	informer cache.SharedIndexInformer
 }
 
-// CacheOf returns the cache of an informer that the controller's caller runs.
+// CacheOf returns the cache of an informer that the controller's caller runs. T cannot
+// be inferred, and must be what the informer holds:
+//
+//	informer.CacheOf[*v1.Node](nodes.Informer())
 func CacheOf[T Object](informer cache.SharedIndexInformer) Cache[T] {
 	return Cache[T]{Store[T]{informer.GetIndexer()}, informer}
 }

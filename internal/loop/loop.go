@@ -121,7 +121,8 @@ func (l *Loop[K]) Run(ctx context.Context) {
 // Add has a key run as soon as it can.
 func (l *Loop[K]) Add(key K) { l.AddAt(key, time.Now(), Normal) }
 
-// AddAfter has a key run after a while, unless it is planned to run sooner.
+// AddAfter has a key run after a while, unless it is planned to run sooner. It runs
+// once, at Normal priority. For routine work, call [Loop.AddAt] with Low in each run.
 func (l *Loop[K]) AddAfter(key K, wait time.Duration) { l.AddAt(key, time.Now().Add(wait), Normal) }
 
 // AddAt has a key run at a time, unless it is planned to run sooner. A key that is

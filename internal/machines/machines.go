@@ -17,7 +17,8 @@ import (
 	"github.com/ccmkit/ccmkit/internal/informer"
 )
 
-// Answer is what the cloud said about a machine. If it said nothing, Err is set.
+// Answer is what the cloud said about a machine. If it said nothing, State is
+// InstanceUnknown. Test for that and not for Err, which a provider may leave nil.
 type Answer struct {
 	cloudprovider.InstanceStatus
 	// AskedAt is when the call began, after its wait for the limiter. The machine
@@ -81,7 +82,9 @@ func New(wrapped cloudprovider.CloudProvider, nodes informer.Store[*v1.Node], ma
 	return c
 }
 
-// Status asks what became of a Node's machine.
+// Status asks what became of a Node's machine. It makes a call each time, which first
+// waits a moment for other Nodes to share it. Nothing announces a later change, so ask
+// again, and give such routine lookups the class call.Background.
 func (c *Client) Status(ctx context.Context, node *v1.Node) Answer { return c.status(ctx, node, false) }
 
 // StatusAlone is Status without the wait for other Nodes to share the call.

@@ -101,6 +101,7 @@ func Patch(ctx context.Context, client kubernetes.Interface, read, changed *v1.N
 
 // IsStale reports whether a write failed because its object has changed, is
 // gone or has been replaced by a namesake, so that it should be decided anew.
+// A loop's function returns such an error to be retried, and does not report it.
 func IsStale(err error) bool {
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return true

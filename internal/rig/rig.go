@@ -104,7 +104,8 @@ type Nodes = coreinformers.NodeInformer
 type Build func(Nodes) (Controller, error)
 
 // Start runs a controller, beside any others, until it is stopped or the test ends.
-// It returns once the controller has done all that takes no time.
+// It returns once the controller has done all that takes no time. A lookup that waits
+// to be batched takes some, so call [Rig.Pass] before looking for its effects.
 func (r *Rig) Start(build Build) (stop func()) {
 	r.Helper()
 	return r.StartWith(r.Client, build)
