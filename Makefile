@@ -4,7 +4,7 @@ LIBRARY := github.com/ccmkit/ccmkit
 
 .PHONY: test test-newest upgrade tools vet lint
 
-# -cpu=1 keeps the race detector from crashing in virtual time: see docs/testing.md.
+# -cpu=1 keeps the race detector from crashing in virtual time: see docs/guides/testing.md.
 # Vetting is left to `make vet`, which would analyze every dependency again.
 TESTFLAGS := -cpu=1 -vet=off -timeout=20m
 
@@ -42,11 +42,11 @@ lint: tools $(WORKSPACE) ## Run golangci-lint on all code, tests included.
 	GOWORK=$(WORKSPACE) GOLANGCI_LINT_CACHE=$(CURDIR)/.tools/lint-cache .tools/env/bin/golangci-lint run --build-tags=upgrade ./... ./test/...
 
 .PHONY: api
-api: ## Record additions to the API, and rewrite docs/reference.md. It refuses a break.
+api: ## Record additions to the API, and rewrite docs/reference/README.md. It refuses a break.
 	go test -C test ./api -count=1 -update
 
 .PHONY: bench
-bench: tools ## Measure, and rewrite docs/performance.md. ONLY=joins,heap takes just those; ONLY=none only redraws.
+bench: tools ## Measure, and rewrite the performance page. ONLY=joins,heap takes just those; ONLY=none only redraws.
 	go run -C test ./bench -only='$(ONLY)'
 
 SEEDS ?= 10000

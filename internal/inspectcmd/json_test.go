@@ -35,7 +35,7 @@ func fieldsOf(object reflect.Type) (names []string, inner []reflect.Type) {
 
 // The manual's table is the promise to scripts.
 func TestJSONHasTheFieldsThatTheManualLists(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/inspect.md")
+	manual, err := os.ReadFile("../../docs/guides/inspect.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -21,7 +21,7 @@ import (
 
 const module = "github.com/ccmkit/ccmkit"
 
-var update = flag.Bool("update", false, "record compatible changes, and rewrite docs/reference.md")
+var update = flag.Bool("update", false, "record compatible changes, and rewrite docs/reference/README.md")
 
 var loaded struct {
 	once     sync.Once

@@ -12,7 +12,7 @@ import (
 	"github.com/ccmkit/ccmkit/test/process"
 )
 
-func manual(t *testing.T) []string { return append(glob(t, "*.md"), glob(t, "docs/*.md")...) }
+func manual(t *testing.T) []string { return append(glob(t, "*.md"), glob(t, "docs/*/*.md")...) }
 
 // A block of Go follows a comment that names the file from which it is taken.
 var goBlock = regexp.MustCompile("(?s)(?:<!-- code: (\\S+) -->\\s*)?```go\n(.*?)```")
@@ -53,7 +53,7 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 			}
 		}
 	}
-	for _, name := range glob(t, "docs/*.md") {
+	for _, name := range glob(t, "docs/*/*.md") {
 		if !strings.Contains(read(t, "README.md"), "("+name+")") {
 			t.Errorf("the README does not link to %s", name)
 		}

@@ -14,7 +14,7 @@ import (
 	"github.com/ccmkit/ccmkit/ccm"
 )
 
-const referencePage = "docs/reference.md"
+const referencePage = "docs/reference/README.md"
 
 func TestTheReferenceFollowsTheCode(t *testing.T) {
 	p := &page{}
@@ -51,8 +51,8 @@ func code(text string) string {
 func (p *page) flags() {
 	var sets cliflag.NamedFlagSets
 	ccm.Extend(nil, ccm.Options{LoadBalancers: true}, &sets)
-	p.WriteString("\n## Flags\n\n`ccm.Extend` adds these to [upstream's](migrating.md#what-the-flags-mean-now). " +
-		"[`inspect`](inspect.md) and [`teardown`](teardown.md) have their own.\n")
+	p.WriteString("\n## Flags\n\n`ccm.Extend` adds these to [upstream's](../guides/switching.md#what-the-flags-mean-now). " +
+		"[`inspect`](../guides/inspect.md) and [`teardown`](../guides/teardown.md) have their own.\n")
 	for _, name := range sets.Order {
 		p.table("### "+name, "Flag", "Default", "Meaning")
 		sets.FlagSets[name].VisitAll(func(f *pflag.Flag) { p.row(code("--"+f.Name), code(strings.Trim(f.DefValue, "[]")), f.Usage) })
@@ -65,9 +65,9 @@ func (p *page) events(t *testing.T) {
 	for _, pkg := range public(t) {
 		for _, reason := range eventReasons(pkg) {
 			var links []string
-			for _, name := range glob(t, "docs/*.md") {
+			for _, name := range glob(t, "docs/*/*.md") {
 				if name != referencePage && regexp.MustCompile(`(?m)^\|[^|]*`+code(reason)).MatchString(read(t, name)) {
-					links = append(links, fmt.Sprintf("[%s](%[1]s)", path.Base(name)))
+					links = append(links, fmt.Sprintf("[%s](../%s)", path.Base(name), strings.TrimPrefix(name, "docs/")))
 				}
 			}
 			if links == nil {

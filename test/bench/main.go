@@ -1,5 +1,5 @@
 // Command bench takes ccmkit's measurements, and rewrites the tables and the chart
-// of docs/performance.md. Run it with `make bench`.
+// of docs/reference/performance.md. Run it with `make bench`.
 //
 // It measures nothing itself: it runs tests and benchmarks, and keeps the figures
 // that they print in results/, one file for each measurement. So any of them can
@@ -23,8 +23,8 @@ import (
 // Paths are relative to the top of the repository.
 const (
 	resultsPath = "test/bench/results"
-	pagePath    = "docs/performance.md"
-	chartPath   = "docs/performance.svg"
+	pagePath    = "docs/reference/performance.md"
+	chartPath   = "docs/reference/performance.svg"
 )
 
 func main() {

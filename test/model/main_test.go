@@ -15,7 +15,7 @@ import (
 	"github.com/ccmkit/ccmkit/test/model"
 )
 
-var full = flag.Bool("full", false, "also run stock, and use the sizes of docs/performance.md")
+var full = flag.Bool("full", false, "also run stock, and use the sizes of docs/reference/performance.md")
 
 // logged counts the bytes that the controllers log, at the default verbosity.
 var logged byteCount
@@ -92,7 +92,7 @@ func percentile(took []time.Duration, p float64) float64 {
 
 func slowest(took []time.Duration) float64 { return percentile(took, 100) }
 
-// periods are the route periods that upstream and docs/migrating.md recommend.
+// periods are the route periods that upstream and docs/guides/switching.md recommend.
 var periods = []time.Duration{10 * time.Second, 5 * time.Minute}
 
 func setPeriod(w *model.World, period time.Duration) {

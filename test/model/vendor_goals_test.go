@@ -135,7 +135,7 @@ const heldRecheck = time.Minute
 
 var routeGoals = []goal{routeDelivers, nodeRoutable, noStrayRoute}
 
-// allowances are from docs/node-deletion.md, node-initialization.md, upstream-providers.md and routes.md.
+// allowances are from the manual's pages on Node deletion, Node initialization, upstream providers and routes.
 var allowances = []allowance{
 	{
 		"a machine that is present is asked about every 20 s, to save calls", []goal{nodeDeleted, shutdownTainted},

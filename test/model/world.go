@@ -1,6 +1,6 @@
 // Package model is the reference model: a cloud and a cluster in virtual time, on
 // which stock's controllers and ccmkit's start from the same constructor map.
-// docs/performance.md describes it, and has the figures.
+// docs/reference/performance.md describes it, and has the figures.
 //
 // Its tests hold ccmkit to its targets. With -full they also run stock, and the
 // sizes that are too costly for every day.

@@ -150,7 +150,8 @@ func TestConfigurationIsValid(t *testing.T) {
 
 func TestEachAlertIsExplainedAndTested(t *testing.T) {
 	t.Parallel()
-	manual, tests := read(t, filepath.Join(process.Root(t), "docs", "monitoring.md")), read(t, filepath.Join("testdata", "alerts_test.yaml"))
+	manual := read(t, filepath.Join(process.Root(t), "docs", "guides", "monitoring.md"))
+	tests := read(t, filepath.Join("testdata", "alerts_test.yaml"))
 	for _, a := range alerts(t) {
 		if a.Labels.Severity == "" || a.Annotations.Summary == "" || a.Annotations.Description == "" {
 			t.Errorf("%s lacks a severity, a summary or a description", a.Alert)

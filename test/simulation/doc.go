@@ -1,6 +1,6 @@
 // Package simulation runs all controllers together on package fake, in virtual
 // time and under seeded faults, and checks each of their writes against the
-// truth. docs/simulation.md has the rules and the fault model.
+// truth. docs/how-it-works/simulation.md has the rules and the fault model.
 //
 // One goroutine is the whole world: machines, kubelets, Kubernetes' own
 // controllers, the faults and the checks. Each request and cloud call of the

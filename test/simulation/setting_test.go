@@ -9,7 +9,7 @@ import (
 	"github.com/ccmkit/ccmkit/fake"
 )
 
-// The limits of the fault model. docs/simulation.md gives their reasons.
+// The limits of the fault model. docs/how-it-works/simulation.md gives their reasons.
 const (
 	maxRequest     = time.Second
 	maxInstanceLag = 10 * time.Second
