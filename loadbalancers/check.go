@@ -46,10 +46,8 @@ func (c *Controller) check(ctx context.Context, s *state) {
 	shown := service.Status.LoadBalancer
 	atAddress := found.Exists && !moved(shown, found.Status)
 	var before checks
-	var firstFound bool
 	c.locked(func() {
-		before, firstFound = s.checks, found.Exists && !c.foundBalancer
-		c.foundBalancer = c.foundBalancer || found.Exists
+		before = s.checks
 		s.checks.count++
 		s.checks.found = before.found || found.Exists
 		s.checks.foundAtAddress = before.foundAtAddress || atAddress
@@ -67,8 +65,8 @@ func (c *Controller) check(ctx context.Context, s *state) {
 	case found.Exists:
 		c.confirm(ctx, s)
 	}
-	if firstFound && c.machines != nil && !c.machines.FoundAny() {
-		c.askMachines(ctx, false) // The account is right, so this shows whether machines can be witnesses.
+	if found.Exists {
+		c.noteFound(ctx)
 	}
 	c.locked(func() {
 		if s.balancer == missing && s.backends.sum != c.backends.version.sum {

@@ -85,6 +85,9 @@ func (c *Controller) needsDelete(ctx context.Context, s *state, a attempt) (bool
 		opts.Timeout = checkTimeout // The delete can do without this answer.
 	}
 	exists, err := c.exists(ctx, a.service, opts)
+	if exists {
+		c.noteFound(ctx)
+	}
 	switch {
 	case errors.Is(err, cloudprovider.ErrImplementedElsewhere):
 		return hasParts, nil

@@ -57,7 +57,7 @@ type Controller struct {
 	states   map[key]*state
 	backends backends
 	evidence nodeEvidence
-	// foundBalancer means that some check has found one.
+	// foundBalancer means that some get has found one.
 	foundBalancer bool
 	// running holds the Services that are in a step.
 	running map[key]*state

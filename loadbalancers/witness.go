@@ -31,6 +31,8 @@ var (
 	errWrongAccount = errors.New("the cloud finds neither this load balancer nor the cluster's other balancers and " +
 		"machines; check the account and region of the cloud credentials, or if the balancer is really deleted, " +
 		"remove the finalizer " + finalizer)
+	errWitnessBusy = errors.New("the cloud does not find this load balancer, so it must find another Service's; " +
+		"that is asked once the call about the other has ended")
 	errUnwitnessed = errors.New("the cloud no longer finds the load balancer, and the Service waits " +
 		unwitnessedWait.String() + " for it; unless you deleted it, check the account and region of the cloud credentials")
 )
@@ -41,9 +43,21 @@ type witnessResult int
 const (
 	// noWitness means that the cluster has nothing that the cloud is sure to know.
 	noWitness witnessResult = iota
+	// witnessBusy means that the witness could not be asked about, since another call was.
+	witnessBusy
 	witnessNotFound
 	witnessFound
 )
+
+// noteFound takes a get that has found a balancer. The account is right then, so the first
+// time is a chance to learn whether machines can be witnesses.
+func (c *Controller) noteFound(ctx context.Context) {
+	var first bool
+	c.locked(func() { first, c.foundBalancer = !c.foundBalancer, true })
+	if first && c.machines != nil && !c.machines.FoundAny() {
+		c.askMachines(ctx, false)
+	}
+}
 
 // checkAccount returns an error while the cloud's word on a Service's balancer cannot be
 // taken. With absent false, the get has failed.
@@ -65,6 +79,9 @@ func (c *Controller) checkAccount(ctx context.Context, s *state, absent bool) er
 	case result == witnessNotFound:
 		s.failingSince = now // This is no failed delete, of which enough let a Service go.
 		return errWrongAccount
+	case result == witnessBusy:
+		s.failingSince = now
+		return errWitnessBusy
 	case result == witnessFound || !absent || !s.checks.found || s.balancer == missing:
 		return nil
 	case s.checks.absentSince.IsZero():
@@ -128,19 +145,20 @@ func (c *Controller) askBalancers(ctx context.Context) witnessResult {
 		}
 	})
 	witnesses := slices.Concat(found, doubtful, others)
-	for _, s := range witnesses[:min(len(witnesses), maxWitnesses)] {
-		if c.findsWitness(ctx, s) {
+	result := noWitness
+	for i, s := range witnesses[:min(len(witnesses), maxWitnesses)] {
+		switch answer := c.askBalancer(ctx, s); {
+		case answer == witnessFound:
 			return witnessFound
+		case i < len(found)+len(doubtful):
+			result = max(result, answer)
 		}
 	}
-	if len(found)+len(doubtful) > 0 {
-		return witnessNotFound
-	}
-	return noWitness
+	return result
 }
 
-// findsWitness looks up another Service's balancer, unless a call about it is under way.
-func (c *Controller) findsWitness(ctx context.Context, witness *state) bool {
+// askBalancer looks up another Service's balancer, unless a call about it is under way.
+func (c *Controller) askBalancer(ctx context.Context, witness *state) witnessResult {
 	service, _ := c.latest(witness)
 	s, action, edits := c.begin(keyOf(service), func(s *state) step {
 		if s != witness {
@@ -149,9 +167,11 @@ func (c *Controller) findsWitness(ctx context.Context, witness *state) bool {
 		return step{action: check}
 	})
 	if action == nothing {
-		return false
+		return witnessBusy
 	}
 	defer c.end(keyOf(service), s, action, edits)
-	found, err := c.get(ctx, service, call.Options{})
-	return err == nil && found.Exists
+	if found, err := c.get(ctx, service, call.Options{}); err != nil || !found.Exists {
+		return witnessNotFound
+	}
+	return witnessFound
 }

@@ -126,3 +126,55 @@ func TestAWitnessGetsOneCallAtATime(t *testing.T) {
 		w.wantBackends("other", "a b c")
 	})
 }
+
+func TestABalancerThatACleanupFindsShowsTheAccountRight(t *testing.T) {
+	for name, interrupt := range map[string]func(*world){
+		"the delete's reply is lost": func(w *world) {
+			w.inject(fake.Fault{Err: errBroken, AfterEffect: true, Times: 1}, remove)
+		},
+		"the next was deleted by hand": func(w *world) {
+			w.inherit("worker")
+			w.Cloud.RemoveLoadBalancer(w.service("worker"))
+			w.delete("worker")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			play(t, func(w *world) {
+				w.joinReady() // The provider does not know its machine.
+				w.inherit("web")
+				w.delete("web")
+				interrupt(w)
+				w.start()
+				w.Await(15*time.Second, "both are gone", func() bool { return w.isGone("web")() && w.isGone("worker")() })
+				w.wantBalancers(0)
+			})
+		})
+	}
+}
+
+func TestAnAccountThatTurnsWrongAfterTheFirstCleanupIsNoticed(t *testing.T) {
+	play(t, func(w *world) {
+		w.joinWithMachine()
+		w.inherit("web")
+		w.delete("web")
+		w.inject(fake.Fault{Err: errBroken, Times: 1}, remove)
+		w.start()
+		w.Pass(3 * time.Second)
+		w.inject(fake.Fault{KnowsNobody: true, For: time.Hour})
+		w.Within(59*time.Minute, 61*time.Minute, "web is gone", w.isGone("web"))
+		w.wantBalancers(0)
+	})
+}
+
+func TestAWitnessThatIsBusyIsNotBlamedOnTheCredentials(t *testing.T) {
+	play(t, func(w *world) {
+		w.serve("web", "other")
+		w.inject(fake.Fault{Target: "other", Latency: 20 * time.Second}, update)
+		w.join("c")
+		w.Pass(5 * time.Second)
+		w.Cloud.RemoveLoadBalancer(w.service("web"))
+		w.delete("web")
+		w.Within(15*time.Second, 40*time.Second, "web is gone", w.isGone("web"))
+		w.WantEvents(0, "account and region")
+	})
+}
