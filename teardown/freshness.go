@@ -9,6 +9,9 @@ import (
 // usually takes. Marks may have changed since, and a resource's ID may be another's by now.
 const maxListingAge = time.Minute
 
+// renewalMargin allows for a listing that takes longer than the last.
+const renewalMargin = 5 * time.Second
+
 // freshness holds deletes back while the last good listing is too old, because later
 // ones fail or the process was suspended.
 //
@@ -27,6 +30,11 @@ func (f *freshness) listed(began time.Time) {
 	took := time.Since(began.Round(0))
 	f.sendUntil.Store(began.Add(min(took, f.took) + maxListingAge).UnixNano())
 	f.took = took
+}
+
+// renewAt returns when the next listing must begin, if deletes are never to wait for it.
+func (f *freshness) renewAt() time.Time {
+	return time.Unix(0, f.sendUntil.Load()).Add(-f.took - renewalMargin)
 }
 
 // maySend may be called from any goroutine.

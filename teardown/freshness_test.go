@@ -2,6 +2,7 @@ package teardown_test
 
 import (
 	"errors"
+	"strconv"
 	"testing"
 	"time"
 
@@ -89,4 +90,21 @@ func TestListingsThatAreAlwaysSlowWillDo(t *testing.T) {
 		w.mustRun()
 		w.wantExisting("")
 	})
+}
+
+func TestSlowListingsStayWithinATenthOfTheCriticalPath(t *testing.T) {
+	const steps, step = 40, 10 * time.Second
+	for _, latency := range []time.Duration{25 * time.Second, 45 * time.Second} {
+		inWorld(t, func(t *testing.T, w *world) {
+			for i := range steps + 1 {
+				w.AddResources(taking(step, owned(strconv.Itoa(i), strconv.Itoa(i+1))))
+			}
+			w.Inject(fake.Fault{Operations: listings, Latency: latency})
+			w.mustRun()
+			calls := w.Calls(fake.DeleteResources)
+			if took, most := calls[steps].Start.Sub(calls[0].Start), steps*step*11/10; took > most {
+				t.Errorf("with listings of %v the deletes took %v, want at most %v", latency, took, most)
+			}
+		})
+	}
 }

@@ -95,7 +95,11 @@ func (r *run) startListing(ctx context.Context, wake time.Time) time.Time {
 	if idle {
 		pause = min(pause, backoff(l.whileIdle))
 	}
-	if due := l.ended.Add(pause); time.Now().Before(due) {
+	due := l.ended.Add(pause)
+	if !idle && l.err == nil {
+		due = earliest(due, r.freshness.renewAt())
+	}
+	if time.Now().Before(due) {
 		return earliest(wake, due)
 	}
 	if idle {
