@@ -55,8 +55,8 @@ type Options struct {
 	// UnwitnessedInterval is the least time between deletions of Nodes that are
 	// merely not found, while no Node is Ready. Zero means a minute.
 	UnwitnessedInterval time.Duration
-	// MaxInFlight caps the route creates and deletes that run at once. Zero means 200.
-	MaxInFlight int
+	// RouteMaxInFlight caps the route creates and deletes that run at once. Zero means 200.
+	RouteMaxInFlight int
 	// LoadBalancers also replaces the service controller. See package loadbalancers.
 	// The next three options need it.
 	LoadBalancers bool

@@ -85,7 +85,7 @@ func buildRoutes(_ context.Context, p parts) (runner, error) {
 		ClusterName:  shared.ClusterName,
 		ClusterCIDRs: cidrs,
 		DriftPeriod:  driftPeriod(shared.RouteReconciliationPeriod.Duration),
-		MaxInFlight:  p.MaxInFlight,
+		MaxInFlight:  p.RouteMaxInFlight,
 		ExcludeNodes: p.ExcludeNodes,
 		DryRun:       p.DryRun,
 		Recorder:     p.recorder,

@@ -114,11 +114,11 @@ func (s *settings) bindShared(fs *pflag.FlagSet) {
 	fs.DurationVar(&s.Wrap.CallTimeout, "cloud-call-timeout", s.Wrap.CallTimeout,
 		"The deadline of each cloud call. Zero means 5 minutes.")
 	fs.Float64Var(&s.Wrap.MaxCallsPerSecond, "cloud-max-calls-per-second", s.Wrap.MaxCallsPerSecond,
-		"The ceiling of the adaptive limiter, for reads, route writes and disk writes each. Zero means 200.")
+		"The ceiling of the adaptive limiter, for reads and for each kind of write. Zero means 200.")
 }
 
 func (s *settings) bindRoutes(fs *pflag.FlagSet) {
-	fs.IntVar(&s.MaxInFlight, "route-max-in-flight", s.MaxInFlight,
+	fs.IntVar(&s.RouteMaxInFlight, "route-max-in-flight", s.RouteMaxInFlight,
 		"The most route creates and deletes that run at once. Zero means 200.")
 }
 

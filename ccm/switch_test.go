@@ -257,7 +257,7 @@ func TestMaxInFlightCapsRouteWrites(t *testing.T) {
 			return nil
 		}
 		b.join(10)
-		b.start(ccm.Replace(stock(), ccm.Options{MaxInFlight: 2}), cloud)
+		b.start(ccm.Replace(stock(), ccm.Options{RouteMaxInFlight: 2}), cloud)
 		pass(9 * time.Second)
 		if creates, _ := cloud.writes(); creates != 2 {
 			b.t.Errorf("%d creates at once, want 2", creates)

@@ -9,13 +9,11 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ccmkit/ccmkit/internal/option"
 )
 
-const (
-	defaultCallTimeout     = 5 * time.Minute
-	defaultBalancerTimeout = 30 * time.Minute
-	defaultMaxBatch        = 100
-)
+const defaultMaxBatch = 100
 
 // WrapOptions configure [Wrap]. The zero value works.
 type WrapOptions struct {
@@ -46,7 +44,8 @@ func Wrap(provider CloudProvider, opts WrapOptions) (CloudProvider, error) {
 	case provider == nil:
 		return nil, errors.New("the cloud provider is nil; pass one, such as the fake")
 	case opts.CallTimeout < 0:
-		return nil, fmt.Errorf("CallTimeout is %v; use a positive duration, or zero for %v", opts.CallTimeout, defaultCallTimeout)
+		return nil, fmt.Errorf("CallTimeout is %v; use a positive duration, or zero for %v",
+			opts.CallTimeout, option.DefaultCallTimeout)
 	case opts.LoadBalancerTimeout < 0:
 		return nil, fmt.Errorf("LoadBalancerTimeout is %v; use a positive duration, or zero for the default", opts.LoadBalancerTimeout)
 	case rate < 0 || math.IsNaN(rate) || math.IsInf(rate, 0):

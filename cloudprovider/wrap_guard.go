@@ -13,6 +13,7 @@ import (
 	"github.com/ccmkit/ccmkit/internal/call"
 	"github.com/ccmkit/ccmkit/internal/fair"
 	"github.com/ccmkit/ccmkit/internal/limiter"
+	"github.com/ccmkit/ccmkit/internal/option"
 	"github.com/ccmkit/ccmkit/internal/timing"
 )
 
@@ -44,8 +45,9 @@ func newGuard(provider string, can Capabilities, opts WrapOptions) (*guard, erro
 	if err != nil {
 		return nil, err
 	}
-	g := &guard{timeout: cmp.Or(opts.CallTimeout, defaultCallTimeout), limiters: map[lane]*limiter.Limiter{}, metrics: m}
-	g.balancerTimeout = cmp.Or(opts.LoadBalancerTimeout, max(defaultBalancerTimeout, g.timeout))
+	g := &guard{limiters: map[lane]*limiter.Limiter{}, metrics: m}
+	g.timeout = cmp.Or(opts.CallTimeout, option.DefaultCallTimeout)
+	g.balancerTimeout = cmp.Or(opts.LoadBalancerTimeout, max(option.DefaultLoadBalancerTimeout, g.timeout))
 	lanes := []lane{laneRead, laneRoute, laneDisk, laneResource}
 	if can.Power != nil {
 		lanes = append(lanes, lanePower)

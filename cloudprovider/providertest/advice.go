@@ -10,15 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/ccmkit/ccmkit/internal/option"
 	"github.com/ccmkit/ccmkit/internal/text"
-)
-
-// The defaults of ccm.Options, which the advice only ever raises.
-const (
-	defaultConfirmAfter    = 15 * time.Second
-	defaultMinNodeAge      = 5 * time.Minute
-	defaultCallTimeout     = 5 * time.Minute
-	defaultBalancerTimeout = 30 * time.Minute
 )
 
 // advise writes the ccm.Options that suit an upstream provider, as a Go expression. An
@@ -152,7 +145,9 @@ func (s *suite) adviseRoutes() []string {
 	if s.seen.outcomes[ruleRoundTrip] != nil || s.seen.outcomes[ruleAtOnce] == nil {
 		return nil
 	}
-	return []string{comment("Writes of routes work one at a time, and failed when they overlapped."), "MaxInFlight: 1,"}
+	return []string{
+		comment("Writes of routes work one at a time, and failed when they overlapped."), "RouteMaxInFlight: 1,",
+	}
 }
 
 func (s *suite) adviseDelays() []string {
@@ -163,16 +158,16 @@ func (s *suite) adviseDelays() []string {
 	}
 	lag := max(s.seen.launchLag, s.seen.terminationLag)
 	return slices.Concat(
-		raised("ConfirmAfter", defaultConfirmAfter, lag,
+		raised("ConfirmAfter", option.DefaultConfirmAfter, lag,
 			"Lookups lagged by %v, and the two answers that delete a Node must be independent."),
-		raised("MinNodeAge", defaultMinNodeAge, s.seen.launchLag, "A new machine was not found for %v."),
+		raised("MinNodeAge", option.DefaultMinNodeAge, s.seen.launchLag, "A new machine was not found for %v."),
 	)
 }
 
 func (s *suite) adviseTimeouts() []string {
 	return slices.Concat(
-		raised("CallTimeout", defaultCallTimeout, s.seen.slowestRoute, "Creating a route took %v."),
-		raised("LoadBalancerTimeout", defaultBalancerTimeout, s.seen.slowestBalancer,
+		raised("CallTimeout", option.DefaultCallTimeout, s.seen.slowestRoute, "Creating a route took %v."),
+		raised("LoadBalancerTimeout", option.DefaultLoadBalancerTimeout, s.seen.slowestBalancer,
 			"A call about a load balancer took %v."),
 	)
 }

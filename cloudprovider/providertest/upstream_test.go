@@ -226,7 +226,7 @@ func TestTheAdviceFollowsWhatWasSeen(t *testing.T) {
 		"CallTimeout: 360 * time.Second,": {base: slow(fake.CreateRoute, 3*time.Minute)},
 		"LoadBalancerTimeout: 2400 * time.Second,": {base: slow(fake.EnsureLoadBalancer, 20*time.Minute),
 			opts: balancing},
-		"MaxInFlight: 1,":             {base: flawed{create: rewriteTable}},
+		"RouteMaxInFlight: 1,":        {base: flawed{create: rewriteTable}},
 		"Have Upstream.Classify give": {base: flawed{err: withoutKind}},
 		"LoadBalancers was not tried": {},
 		"out of ProviderIDSchemes": {base: calling("terminated",
