@@ -209,6 +209,7 @@ func TestTheSubcommandsWorkUnderUpstreamsCommand(t *testing.T) {
 			"shop/web Pending", "no address yet. Its Events", "since the provider has none",
 		}},
 		{"Execute", tidy + "-o json --fence-dead-nodes --trust-provider-shutdown --node-deletion-min-age=1h", 1, []string{`"Fence"`, `"Young"`}},
+		{"cli.Run", tidy + "--load-balancer-classes=theirs", 1, []string{"from the controller of the class ours"}},
 		{"cli.Run", tidy + "--leader-elect", 2, []string{"unknown flag", "Run cloud-controller-manager inspect --help"}},
 		{"Execute", inspect, 2, []string{"it panicked", "give --cloud-config"}},
 		{"cli.Run", inspect + "--cloud-config=hangs --timeout=100ms", 2, []string{"raise --timeout"}},

@@ -24,10 +24,11 @@ import (
 //
 // It opens the provider from upstream's registry by --cloud-provider and --cloud-config.
 // It calls the provider's Initialize, and its SetInformers if it has one, with clients
-// whose writes the API server checks and does not store.
+// whose writes the API server checks and does not store. What Initialize itself does
+// in the cloud is not held back.
 //
-// A manager's main gives status 1 for every error, so the command ends the process itself
-// with any status but 0. If SetOut has redirected its output, it returns an error instead,
+// A manager's main gives status 1 for every error, so unless its status is 0, the command
+// ends the process itself. If SetOut has redirected its output, it returns an error instead,
 // whose method ExitCode() int gives the status.
 func NewInspectCommand(opts Options) *cobra.Command {
 	var command inspectcmd.Command
@@ -52,6 +53,8 @@ func NewInspectCommand(opts Options) *cobra.Command {
 		same+"how old a Node must be to be deleted, if its machine was never found")
 	set.StringSliceVar(&opts.ProviderIDSchemes, "provider-id-schemes", opts.ProviderIDSchemes,
 		same+"the provider's `schemes`, besides its name")
+	set.StringSliceVar(&opts.LoadBalancerClasses, "load-balancer-classes", opts.LoadBalancerClasses,
+		same+"the `classes` of the Services that it serves, besides those that have none")
 	set.BoolVar(&opts.Upstream.TrustShutdown, "trust-provider-shutdown", opts.Upstream.TrustShutdown,
 		same+"fence on the word of a provider written for k8s.io/cloud-provider")
 	return cmd
