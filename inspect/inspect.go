@@ -47,7 +47,7 @@ type subject struct {
 // was written for k8s.io/cloud-provider, pass what upstream.From returns.
 //
 // Its only errors are invalid arguments. Whatever it cannot read, or cannot read before
-// ctx ends, becomes one of the report's [Report.Doubts], and it goes on with the rest.
+// ctx ends, becomes one of [Report.Doubts], and it goes on with the rest.
 func Run(ctx context.Context, client kubernetes.Interface, cloud cloudprovider.CloudProvider, opts Options) (Report, error) {
 	if client == nil {
 		return Report{}, errors.New("the client is nil; pass one, such as fake.NewCluster()")

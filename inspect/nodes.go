@@ -182,9 +182,9 @@ func (in *inspection) planInitialization(ctx context.Context) {
 func initializationStep(node *v1.Node, metadata cloudprovider.InstanceMetadata) Step {
 	step := Step{Controller: names.CloudNodeController, Differs: !metadata.Foreign}
 	if planned, err := cloudnode.PlanInitialization(node, metadata); err != nil {
-		step.Action, step.Why = "HoldInitialization", fmt.Sprintf("The Node keeps the uninitialized taint: %v", err)
+		step.Action, step.Why = ActionHoldInitialization, fmt.Sprintf("The Node keeps the uninitialized taint: %v", err)
 	} else {
-		step.Action, step.Why = "Initialize", fmt.Sprintf("Would set its addresses, labels and provider ID %s", planned.Spec.ProviderID)
+		step.Action, step.Why = ActionInitialize, fmt.Sprintf("Would set its addresses, labels and provider ID %s", planned.Spec.ProviderID)
 	}
 	return step
 }

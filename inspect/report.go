@@ -1,6 +1,10 @@
 package inspect
 
-import "github.com/ccmkit/ccmkit/volumes"
+import (
+	"net/netip"
+
+	"github.com/ccmkit/ccmkit/volumes"
+)
 
 // Report is all that an inspection found. Encoded as JSON, it is what the inspect command
 // prints. No list in it is nil. Later releases may add fields and values, and reword
@@ -75,7 +79,7 @@ type Node struct {
 	StoppedBecause string `json:"stoppedBecause,omitempty"`
 	// Routes has one entry for each Pod CIDR, if routes were checked.
 	Routes []Route `json:"routes"`
-	// Steps has those that matter most first.
+	// Steps are the controllers' decisions, with those that matter most first.
 	Steps []Step `json:"steps"`
 	// Differs means that some step does.
 	Differs bool `json:"differs"`
@@ -128,18 +132,35 @@ type Step struct {
 	Differs bool `json:"differs"`
 }
 
-// Action is what a controller would do: a cloudnode.Action, a nodelifecycle.Action, or one of
-// "Initialize", "HoldInitialization", "CreateRoute", "ReplaceRoute", "DeleteRoute",
-// "MarkRoutable", "MarkUnroutable" and "Warn".
+// Action is what a controller would do: a [cloudnode.Action], a [nodelifecycle.Action],
+// or one of the constants below.
 type Action string
 
-// ActionNone means that the controller would do nothing.
-const ActionNone Action = "None"
+const (
+	// ActionNone means that the controller would do nothing.
+	ActionNone Action = "None"
+	// ActionInitialize gives a new Node its provider ID, addresses and labels.
+	ActionInitialize Action = "Initialize"
+	// ActionHoldInitialization means that a new Node keeps the uninitialized taint.
+	ActionHoldInitialization Action = "HoldInitialization"
+	// ActionCreateRoute creates a route.
+	ActionCreateRoute Action = "CreateRoute"
+	// ActionReplaceRoute deletes a destination's route, and creates another.
+	ActionReplaceRoute Action = "ReplaceRoute"
+	// ActionDeleteRoute deletes a route.
+	ActionDeleteRoute Action = "DeleteRoute"
+	// ActionMarkRoutable sets the Node's NetworkUnavailable condition to False.
+	ActionMarkRoutable Action = "MarkRoutable"
+	// ActionMarkUnroutable sets that condition to True.
+	ActionMarkUnroutable Action = "MarkUnroutable"
+	// ActionWarn reports a problem with the Node's routes that only a person can mend.
+	ActionWarn Action = "Warn"
+)
 
 // Route is a destination, and all that the cloud has for it.
 type Route struct {
-	// Destination is the range, in CIDR notation.
-	Destination string `json:"destination"`
+	// Destination is the range.
+	Destination netip.Prefix `json:"destination"`
 	// State is a routes.State, with "Blackhole" in place of "Stopped".
 	State string `json:"state"`
 	// Targets has one entry for each route that the cloud has.

@@ -76,29 +76,29 @@ func (s *subject) addRoutes(n routes.NodeReport, claimed map[netip.Prefix]routes
 		}
 	}
 	for _, problem := range problems {
-		add(finding{Step: Step{Action: "Warn", Why: problem, Differs: true}})
+		add(finding{Step: Step{Action: ActionWarn, Why: problem, Differs: true}})
 	}
 	if status := n.SetNetworkUnavailable; status != "" {
-		step := Step{Action: "MarkUnroutable", Why: fmt.Sprintf("Would set the condition NetworkUnavailable to %s", status), Differs: true}
+		step := Step{Action: ActionMarkUnroutable, Why: fmt.Sprintf("Would set the condition NetworkUnavailable to %s", status), Differs: true}
 		if status == v1.ConditionFalse {
-			step.Action = "MarkRoutable"
+			step.Action = ActionMarkRoutable
 		}
 		add(finding{Step: step})
 	}
 }
 
 func describeRoute(d routes.DestinationReport) Route {
-	route := Route{Destination: d.Destination.String(), State: string(d.State), Targets: []Target{}, Action: ActionNone, Why: d.Message}
+	route := Route{Destination: d.Destination, State: string(d.State), Targets: []Target{}, Action: ActionNone, Why: d.Message}
 	if d.State == routes.StateStopped {
 		route.State = "Blackhole" // Beside the instance's state, "Stopped" would mislead.
 	}
 	switch {
 	case d.Create && len(d.Delete) > 0:
-		route.Action = "ReplaceRoute"
+		route.Action = ActionReplaceRoute
 	case d.Create:
-		route.Action = "CreateRoute"
+		route.Action = ActionCreateRoute
 	case len(d.Delete) > 0:
-		route.Action = "DeleteRoute"
+		route.Action = ActionDeleteRoute
 	}
 	troubles := []routes.State{routes.StateHeld, routes.StateContested, routes.StateDefective}
 	route.Differs = route.Action != ActionNone || slices.Contains(troubles, d.State)

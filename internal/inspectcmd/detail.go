@@ -39,7 +39,7 @@ func detail(d document) string {
 	p.columns("", fields)
 
 	p.section("Routes:", "DESTINATION STATE TARGET", each(n.Routes, func(r inspect.Route) []string {
-		return []string{r.Destination, r.State, targets(r)}
+		return []string{r.Destination.String(), r.State, targets(r)}
 	}))
 	p.section("What the controllers would do:", "CONTROLLER ACTION WHY", each(n.Steps, func(s inspect.Step) []string {
 		return []string{s.Controller, action(s.Action), s.Why}

@@ -26,7 +26,7 @@ func fieldsOf(object reflect.Type) (names []string, inner []reflect.Type) {
 		if kind.Kind() == reflect.Slice {
 			kind = kind.Elem()
 		}
-		if kind.Kind() == reflect.Struct {
+		if kind.Kind() == reflect.Struct && kind != reflect.TypeFor[netip.Prefix]() {
 			inner = append(inner, kind)
 		}
 	}

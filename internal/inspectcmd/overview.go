@@ -21,10 +21,10 @@ func overview(d document, hasCIDRs bool) string {
 		return []string{n.Name, n.StoppedAt, string(n.Instance.State), n.StoppedBecause}
 	}))
 	p.section("Orphan routes:", "DESTINATION TARGET ACTION WHY", each(d.OrphanRoutes, func(r inspect.Route) []string {
-		return []string{r.Destination, targets(r), action(r.Action), r.Why}
+		return []string{r.Destination.String(), targets(r), action(r.Action), r.Why}
 	}))
 	p.section("Foreign routes, which are left alone:", "DESTINATION TARGET", each(d.ForeignRoutes, func(r inspect.Route) []string {
-		return []string{r.Destination, targets(r)}
+		return []string{r.Destination.String(), targets(r)}
 	}))
 	p.volumes(d.Report)
 	p.section("Services that wait for their load balancer:", "NAME REASON AGE WHY", each(d.WaitingServices, func(s inspect.Service) []string {
