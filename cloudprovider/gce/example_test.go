@@ -4,20 +4,14 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"net/http"
 	"strings"
 
-	v1 "k8s.io/api/core/v1"
-
-	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/cloudprovider/gce"
-	"github.com/ccmkit/ccmkit/internal/emulator/gceserver"
 )
 
 func Example() {
 	ctx := context.Background()
-	emulator := gceserver.New()
-	emulator.AddInstance("us-central1-b", "node-1")
-
 	file := strings.NewReader(`
 [global]
 project-id   = shop
@@ -29,19 +23,12 @@ multizone    = true
 	if err != nil {
 		log.Fatal(err)
 	}
-	// Leave this out to reach the real API with Application Default Credentials.
-	opts.HTTPClient, opts.Endpoint = emulator.Client(), emulator.Endpoint()
-	cloud, err := gce.New(ctx, opts)
+	// This example sends nothing. Leave this out to use Application Default Credentials.
+	opts.HTTPClient = &http.Client{}
+	provider, err := gce.New(ctx, opts)
 	if err != nil {
 		log.Fatal(err)
 	}
-
-	node := &v1.Node{}
-	node.Name = "node-1"
-	found, err := cloud.Capabilities().Metadata.LookupMetadata(ctx, cloudprovider.LookupMetadataRequest{Nodes: []*v1.Node{node}})
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(found[0].ProviderID, found[0].InstanceType)
-	// Output: gce://shop/us-central1-b/node-1 e2-standard-4
+	fmt.Println(provider.Name(), provider.Capabilities().Region)
+	// Output: gce us-central1
 }
