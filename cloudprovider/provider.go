@@ -2,9 +2,10 @@
 //
 // A provider is thin: it translates calls, and gives errors their kind (see
 // [ErrNotFound] and its siblings). It does not retry, verify or pace, because
-// [Wrap] and the controllers do that once for every cloud. Its methods must be
-// safe for concurrent use, must return when their context ends, and must not
-// change their arguments.
+// [Wrap] and the controllers do that once for every cloud. Nor does it cache what
+// can change: callers take each answer for the cloud's own at the time of the call.
+// Its methods must be safe for concurrent use, must return when their context ends,
+// and must not change their arguments.
 //
 // The interfaces here never gain a method. A new ability is a new field of
 // [Capabilities], and a new argument or result is a new field of its struct,

@@ -1,5 +1,6 @@
 // Package aws is the cloud provider for Amazon EC2: Pod routes, instance states
-// and metadata, EBS attachments, stops, and the resources that a cluster owns.
+// and metadata, EBS attachments, power, and the resources that a cluster owns. It has
+// no load balancers.
 //
 // It uses the provider IDs, tags, labels and config file of
 // kubernetes/cloud-provider-aws, so either can take over from the other.
@@ -67,8 +68,8 @@ func (p *Provider) Name() string { return providerName }
 // Region returns the region that the provider works in.
 func (p *Provider) Region() string { return p.capabilities.Region }
 
-// Capabilities returns what the provider can do, which is everything unless
-// [Options.EC2] says otherwise.
+// Capabilities returns what the provider can do, which is all but LoadBalancers
+// unless [Options.EC2] says otherwise.
 func (p *Provider) Capabilities() cloudprovider.Capabilities { return p.capabilities }
 
 func sortedSet(values []string) []string {

@@ -1,5 +1,5 @@
-// Package gce is the cloud provider for Google Compute Engine. It has every
-// capability: routes, instances, metadata, persistent disks, power and teardown.
+// Package gce is the cloud provider for Google Compute Engine. It has routes,
+// instances, metadata, persistent disks, power and teardown, and no load balancers.
 //
 // It takes over from the vendor's cloud-controller-manager, and hands back to it,
 // with the same provider IDs, route names and order of addresses. [ReadConfig]
@@ -99,7 +99,7 @@ func New(ctx context.Context, opts Options) (*Provider, error) {
 // Name returns "gce".
 func (*Provider) Name() string { return providerName }
 
-// Capabilities returns all of them.
+// Capabilities returns all but LoadBalancers.
 func (p *Provider) Capabilities() cloudprovider.Capabilities {
 	return cloudprovider.Capabilities{
 		Routes: routeAPI{p}, Instances: nodeAPI{p}, Metadata: nodeAPI{p}, Disks: diskAPI{p}, Resources: resourceAPI{p},
