@@ -203,7 +203,9 @@ func (c *Controller) advance(ctx context.Context, d *destination) error {
 	defer c.sync.mu.Unlock()
 	now := time.Now()
 	if p.created {
-		c.wantListing(c.schedule.created(len(c.sync.table.destinations), now))
+		if d.createMayBeLost() {
+			c.wantListing(c.schedule.check(now))
+		}
 		if d.retries().failures > 0 {
 			c.retrySoon(now) // The others may have failed for the same cause.
 		}

@@ -18,10 +18,6 @@ const (
 	listingGap      = time.Second
 	listingBurst    = 5
 	listingInterval = 3 * time.Second
-
-	// routesPerCreate is how much of a listing one create pays for. A listing costs time and
-	// requests in proportion to the table, and what a join costs must not grow without bound.
-	routesPerCreate = 1000
 )
 
 // schedule says when routes are listed.
@@ -35,17 +31,13 @@ type schedule struct {
 	// size is how many routes the last listing that worked had.
 	size int
 
-	// creates counts those since the last listing. Until a listing begins at checkUntil or
-	// later, they come repeatAfter apart, so that the loss of a new route soon shows.
-	creates    int
+	// Until a listing begins at checkUntil or later, they come repeatAfter apart, so that
+	// the loss of a new route soon shows.
 	checkUntil time.Time
 }
 
-// created takes a create that has worked, and returns when to check on it, or zero.
-func (s *schedule) created(tableSize int, now time.Time) (listAt time.Time) {
-	if s.creates++; s.creates < tableSize/routesPerCreate {
-		return time.Time{}
-	}
+// check takes a create that may have been lost, and returns when to check on it.
+func (s *schedule) check(now time.Time) (listAt time.Time) {
 	s.checkUntil = now.Add(repeatAfter)
 	return s.checkUntil
 }
@@ -56,7 +48,7 @@ func (s *schedule) listed(l listing, now time.Time) (listAt time.Time) {
 		s.budget.ReserveN(l.began.Time, 1)
 	}
 	if l.err == nil {
-		s.failures, s.creates, s.size = 0, 0, len(l.routes)
+		s.failures, s.size = 0, len(l.routes)
 		s.notBefore, s.due = l.began.Add(listingGap), l.began.Add(s.period)
 	} else {
 		s.failures++

@@ -31,7 +31,7 @@ func TestJoinCostsOneCreateAndOneNodeWrite(t *testing.T) {
 		w.WantCalls(1)
 		w.Pass(2 * time.Minute)
 		w.WantCalls(1, writes...)
-		w.WantCalls(1, lists...) // It checks that the route is still there.
+		w.WantCalls(0, lists...)
 		w.WantWrites(1)
 		c := nodes.Condition(w.Node("a"), v1.NodeNetworkUnavailable)
 		if c.Message != "RouteController created a route" {

@@ -197,6 +197,13 @@ func (d *destination) deletedAll(listed []cloudprovider.Route) bool {
 	return true
 }
 
+// createMayBeLost reports whether another write may undo d's last, as it does in a
+// provider that rewrites the whole table. A lone create is believed, and costs no listing.
+func (d *destination) createMayBeLost() bool {
+	last := d.lastWrite()
+	return last != nil && last.overlapped && d.lacksHandle()
+}
+
 // wasUndone reports whether a listing that lacks w is too new to be lagging, so that an
 // overlapping write must have undone w.
 func (w write) wasUndone(age listingAge) bool { return w.overlapped && !w.at.After(age.latestCreate) }

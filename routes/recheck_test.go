@@ -35,7 +35,7 @@ func TestRoutesAreListedSoonAfterAMachineBoots(t *testing.T) {
 		w.boot("b", "second")
 		w.Await(7*time.Second, "the route is back", func() bool { return w.delivers(cidrA, a) })
 		w.Pass(time.Hour)
-		w.WantCalls(2, lists...) // The second checks on the new route.
+		w.WantCalls(1, lists...)
 		w.WantCalls(1, writes...)
 	})
 }
@@ -76,49 +76,16 @@ func TestReplacementThatAnOverlappingWriteUndidIsRepeated(t *testing.T) {
 	})
 }
 
-func TestLossOfAFreshRouteIsNoticedSoonWhateverThePeriod(t *testing.T) {
-	for _, age := range []time.Duration{0, 11 * time.Second} {
-		t.Run("at the age of "+age.String(), func(t *testing.T) {
-			onEveryCloud(t, func(w *routeRig) {
-				w.opts.DriftPeriod = 2 * time.Hour
-				w.startAndSettle()
-				w.join("a", cidrA)
-				w.Pass(10 * time.Second) // The listing for a comes just after b's route is made.
-				b := w.join("b", cidrB)
-				w.routableWithin("b", time.Second)
-				w.Pass(age)
-				w.Cloud.RemoveRoutes(prefix(cidrB))
-				w.Await(20*time.Second, "the route is back", func() bool { return w.delivers(cidrB, b) })
-			})
-		})
-	}
-}
-
-func TestJoinsShareTheListingsThatCheckTheirRoutes(t *testing.T) {
-	play(t, func(w *routeRig) {
+func TestJoinsThatDoNotOverlapCostNoListing(t *testing.T) {
+	onEveryCloud(t, func(w *routeRig) {
 		w.opts.DriftPeriod = 2 * time.Hour
 		w.startAndSettle()
-		for i := range 30 {
+		for i := range 10 {
 			w.join(fmt.Sprint("node-", i), nthPodCIDR(i))
-			w.Pass(2 * time.Second)
+			w.Pass(5 * time.Second)
 		}
 		w.Pass(time.Hour)
-		w.WantCalls(6, lists...)
-	})
-}
-
-func TestLargeTableIsListedOnlyAfterEnoughCreates(t *testing.T) {
-	play(t, func(w *routeRig) {
-		w.opts.DriftPeriod = 2 * time.Hour
-		for i := range 2 * 1000 {
-			w.Cloud.AddRoute(cloudprovider.Route{Destination: prefix(nthCIDR(i))})
-		}
-		w.startAndSettle()
-		for i := range 2 {
-			w.join(fmt.Sprint("node-", i), nthPodCIDR(i))
-			w.Pass(time.Minute)
-			w.WantCalls(i, lists...)
-		}
+		w.WantCalls(0, lists...)
 	})
 }
 

@@ -120,24 +120,18 @@ func TestDeleteThatGoesByNodeName(t *testing.T) {
 }
 
 func TestLossOfAFreshRoute(t *testing.T) {
-	for period, ages := range map[time.Duration][]time.Duration{
-		10 * time.Second: {0, 5 * time.Second, 11 * time.Second, 40 * time.Second},
-		2 * time.Hour:    {0, 5 * time.Second, 11 * time.Second},
-	} {
-		for _, age := range ages {
-			t.Run(period.String()+"/"+age.String(), func(t *testing.T) {
-				routesBesideStock(t, func(t trial, w *model.World) float64 {
-					setPeriod(w, period)
-					n := w.Add(model.Spec{})
-					w.Start()
-					secondsUntilRouted(t, w, n)
-					time.Sleep(age)
-					w.Cloud.RemoveRoute(n.CIDR)
-					t.hold("seconds", longestUnrouted(w, n), 20)
-					return 0
-				})
+	for _, age := range []time.Duration{0, 5 * time.Second, 11 * time.Second, 40 * time.Second} {
+		t.Run(age.String(), func(t *testing.T) {
+			routesBesideStock(t, func(t trial, w *model.World) float64 {
+				n := w.Add(model.Spec{})
+				w.Start()
+				secondsUntilRouted(t, w, n)
+				time.Sleep(age)
+				w.Cloud.RemoveRoute(n.CIDR)
+				t.hold("seconds", longestUnrouted(w, n), 20)
+				return 0
 			})
-		}
+		})
 	}
 }
 
@@ -171,7 +165,16 @@ func TestQuotaThatIsFullForALongTime(t *testing.T) {
 
 // Each create reads the table, and writes it back with one more route.
 func TestCreatesThatRewriteTheWholeTable(t *testing.T) {
+	for _, period := range []time.Duration{10 * time.Second, 2 * time.Hour} {
+		t.Run(period.String(), func(t *testing.T) { rewriteTheWholeTable(t, period) })
+	}
+}
+
+func rewriteTheWholeTable(t *testing.T, period time.Duration) {
 	wantRoutesNoWorse(t, func(t trial, w *model.World) float64 {
+		if t.contender == model.CCMKit {
+			setPeriod(w, period) // Stock keeps its best.
+		}
 		var mu sync.Mutex
 		table := map[string]string{}
 		w.ShapeRoutes(model.RouteShape{Create: func(ctx context.Context, route *k8scloud.Route, _ func() error) error {
