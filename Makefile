@@ -43,7 +43,7 @@ lint: tools $(WORKSPACE) ## Run golangci-lint on all code, tests included.
 
 .PHONY: api
 api: ## Record additions to the API, and rewrite docs/reference/README.md. It refuses a break.
-	go test -C test ./api -count=1 -update
+	go test -C test ./api -vet=off -count=1 -update
 
 .PHONY: bench
 bench: tools ## Measure, and rewrite the performance page. ONLY=joins,heap takes just those; ONLY=none only redraws.
@@ -54,7 +54,7 @@ FUZZTIME ?= 10s
 
 .PHONY: soak guards fuzz
 soak: ## Run the simulation for SEEDS seeds.
-	go test -C test ./simulation -count=1 -timeout=0 -seeds=$(SEEDS)
+	go test -C test ./simulation -vet=off -count=1 -timeout=0 -seeds=$(SEEDS)
 
 guards: ## Remove each safety guard in turn, and see the simulation fail.
 	go run -C test ./simulation/guards

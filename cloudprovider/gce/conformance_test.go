@@ -69,7 +69,7 @@ func (c *cloud) harness(network gceserver.Link) providertest.Harness {
 		Hang:            func() func() { return inject(gceserver.Fault{Hang: true}) },
 		CountRequests: func() map[string]int {
 			counts := map[string]int{}
-			for _, call := range c.Server.Calls("") {
+			for _, call := range c.Calls("") {
 				counts[call.Method]++
 			}
 			return counts
