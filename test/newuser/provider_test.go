@@ -1,5 +1,5 @@
 // Package newuser_test does what the manual tells a newcomer to do. Its code and
-// that of testdata/acme are the excerpts in docs/guides/library.md and providers.md.
+// that of testdata are the excerpts in docs/guides/library.md, providers.md and switching.md.
 package newuser_test
 
 import (
