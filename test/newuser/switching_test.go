@@ -251,7 +251,8 @@ func (n nimbus) checkServiceIsServed() {
 		}
 		// Stock's controller would not set the condition.
 		ready := meta.IsStatusConditionTrue(service.Status.Conditions, "LoadBalancerReady")
-		if ingress := service.Status.LoadBalancer.Ingress; !ready || len(ingress) != 1 || ingress[0].IP != "203.0.113.1" {
+		ingress := service.Status.LoadBalancer.Ingress
+		if !ready || len(ingress) != 1 || ingress[0].IP != "203.0.113.1" {
 			return fmt.Errorf("its status is %+v", service.Status)
 		}
 		return nil

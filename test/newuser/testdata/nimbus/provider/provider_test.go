@@ -51,7 +51,7 @@ func TestConformance(t *testing.T) {
 		Terminate: terminate,
 		Stop:      setOff(true),
 		Start:     setOff(false),
-		Refuse: func(error) (undo func()) {
+		Refuse: func(error) (restore func()) {
 			suspend(true)
 			return func() { suspend(false) }
 		},
