@@ -42,10 +42,10 @@ func (f *flags) bind(cmd *cobra.Command, providers []string, base inspect.Option
 	set.StringVar(&f.kubeconfig, "kubeconfig", "", "the kubeconfig `file`; without it, $KUBECONFIG or ~/.kube/config")
 	set.StringVar(&f.context, "context", "", "the kubeconfig context, by `name`; without it, the current one")
 	set.StringVar(&f.cloud.Name, "cloud-provider", "", cli.ProviderUsage(providers))
-	set.StringVar(&f.cloud.ConfigFile, "cloud-config", "", "the provider's configuration `file`; without it, the cloud SDK's own settings apply")
+	set.StringVar(&f.cloud.ConfigFile, "cloud-config", "", "the provider's configuration `file`; without it, the provider's defaults apply")
 	set.StringVar(&f.cloud.ClusterName, "cluster-name", "kubernetes", "the cluster's `name` in the cloud")
 	set.StringArrayVar(&f.cidrs, "cluster-cidr", nil, "the Pods' `ranges`, with commas between; without it, routes are not checked")
-	set.IntVar(&f.opts.RouteQuota, "route-quota", 0, "the most routes that the cloud allows; without it, the provider's usual quota")
+	set.IntVar(&f.opts.RouteQuota, "route-quota", 0, "the most routes that the cloud allows; without it, what the provider states")
 	set.StringVarP((*string)(&f.output), "output", "o", string(formatText), "the `format`: text or json")
 	set.DurationVar(&f.timeout, "timeout", 2*time.Minute, "give up after this long")
 

@@ -36,7 +36,7 @@ func (f *flags) bind(cmd *cobra.Command, providers []string) {
 	set.SortFlags = false
 	set.StringVar(&f.provider, "cloud-provider", "", cli.ProviderUsage(providers))
 	set.StringVar(&f.opts.ClusterName, "cluster-name", "", "the exact `name` that the cluster's resources are marked with (required)")
-	set.StringVar(&f.config, "cloud-config", "", "the provider's configuration `file`; without it, the cloud SDK's own settings apply")
+	set.StringVar(&f.config, "cloud-config", "", "the provider's configuration `file`; without it, the provider's defaults apply")
 	set.StringArrayVar(&f.cidrs, "cluster-cidr", nil, "the Pods' `ranges`, with commas between, to find their routes in a shared table")
 	set.StringArrayVar(&f.claims, "claim", nil, "a resource, as `TYPE/ID`, that the cluster owns although it has no mark; may be repeated")
 	set.BoolVar(&f.yes, "yes", false, "delete, and do not only print the plan")
