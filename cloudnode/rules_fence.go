@@ -1,6 +1,8 @@
 package cloudnode
 
 import (
+	"time"
+
 	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/nodes"
 	"github.com/ccmkit/ccmkit/internal/text"
@@ -51,13 +53,14 @@ func (s situation) decideFence() verdict {
 	if v, held := s.holdForSignsOfLife(ActionHoldFence, "fenced"); held {
 		return v
 	}
+	forAnswers, forLease := s.opts.FenceConfirmAfter-s.confirmedFor, time.Duration(0)
 	// Two answers fit between two renewals, so the Lease must be quiet for longer.
-	forAnswers, forLease := s.opts.FenceConfirmAfter-s.confirmedFor, s.opts.ConfirmAfter-s.lease.quiet()
+	// Guard: a fence takes a Lease that has stood still.
+	forLease = s.opts.ConfirmAfter - s.lease.quiet()
 	switch {
 	// Guard: a fence takes two answers.
 	case forAnswers > 0:
 		return waiting(max(forAnswers, forLease))
-	// Guard: a fence takes a Lease that has stood still.
 	case forLease > 0:
 		return waiting(forLease)
 	case !s.mayDrain:

@@ -105,6 +105,17 @@ func TestAHungMachineIsStoppedAndThenFenced(t *testing.T) {
 	})
 }
 
+func TestNoMachineIsStoppedWithoutTheOption(t *testing.T) {
+	play(t, func(w *world) {
+		f := w.addFleet(1)
+		w.startLifecycle(fencing)
+		f.hang("n0")
+		w.wantNoStopFor(12 * minute)
+		w.WantWrites(0)
+		w.WantEvents(0, "Stopping")
+	})
+}
+
 func TestSomeMachinesAreNeverStopped(t *testing.T) {
 	const controlPlane = "node-role.kubernetes.io/control-plane"
 	playEach(t, map[string]struct {
