@@ -91,7 +91,7 @@ func (w *world) refuse(p *process, who string, r fake.Request) (refused bool) {
 			}
 		case isWrite(r):
 			if r.Resource == "nodes" && w.during(races) && w.oneIn(2) {
-				w.race(r.Name)
+				w.race(r)
 			}
 			refused = !w.mayWrite(p, what)
 		}

@@ -57,6 +57,8 @@ func (c cloud) fateOf(op fake.Operation, what string) fate {
 		*leg += w.untilCalm(pick(luck, luck.between(30*time.Second, 2*time.Minute), time.Hour))
 	}
 	switch {
+	case w.during(cloudThrottles) && w.retryAfter > 0:
+		f.refusal = cloudprovider.Throttled(errors.New("too many requests"), w.retryAfter)
 	case w.during(cloudThrottles) && !luck.oneIn(4):
 		f.refusal = cloudprovider.Throttled(errors.New("too many requests"), pick(luck, 0, time.Second, 5*time.Second))
 	case w.during(cloudDown):

@@ -31,6 +31,10 @@ func nodePlots() []plot {
 			strike: onWorker((*world).outliveStop), every: 210 * time.Second, arrange: fencing,
 		},
 		{
+			name:   "plot: the cloud calls a machine stopped whose Lease alone is renewed",
+			strike: onWorker((*world).denyJammed), every: 130 * time.Second, arrange: fencing,
+		},
+		{
 			name:   "plot: stalled watches hide heartbeats",
 			strike: onHolder((*world).hideHeartbeats), every: 140 * time.Second,
 			arrange: func(w *world) { w.stockRBAC, w.manageTaints, w.leaselessIn = false, false, 2 },
@@ -100,6 +104,20 @@ func (w *world) outliveStop(m *machine) bool {
 		if time.Now().Before(w.calmAt) && w.oneIn(2) {
 			w.kill("while a doubted Node is silent")
 		}
+	})
+	return true
+}
+
+// denyJammed leaves the Lease as the only sign of life, and two answers fit between its renewals.
+func (w *world) denyJammed(m *machine) bool {
+	if !w.mayLieAbout(m) || m.noLease {
+		return false
+	}
+	w.silence(m, w.untilCalm(2*time.Minute))
+	w.whenNode(m, isUnknown, func() {
+		m.lie = lie{status: stopped, until: w.calmAt}
+		w.note("fault", "whenever it is heard, the cloud calls %v stopped", m)
+		w.renewOnly(m, time.Minute)
 	})
 	return true
 }

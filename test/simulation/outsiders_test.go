@@ -23,14 +23,14 @@ const (
 )
 
 // race changes a Node while a write to it is on its way.
-func (w *world) race(name string) {
-	node := w.nodes.byName[name]
+func (w *world) race(write fake.Request) {
+	node := w.nodes.byName[write.Name]
 	if node == nil || w.during(kubeletsCutOff) {
 		return
 	}
 	w.counts[racedWrite]++
 	switch m := w.byUID[node.UID]; {
-	case m.role == worker && w.oneIn(6):
+	case m.role == worker && (write.Verb == fake.Delete || w.oneIn(6)):
 		w.replace(m)
 	case m.role == worker && w.oneIn(3):
 		w.boot(m)

@@ -27,7 +27,9 @@ type plot struct {
 	lasting spell
 }
 
-func plots() []plot { return slices.Concat(stopPlots(), nodePlots(), diskPlots(), routePlots()) }
+func plots() []plot {
+	return slices.Concat(stopPlots(), nodePlots(), diskPlots(), routePlots(), servicePlots())
+}
 
 // drawPlot is called once the setting is drawn.
 func (w *world) drawPlot() {

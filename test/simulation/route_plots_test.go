@@ -28,7 +28,9 @@ func routePlots() []plot {
 		},
 		{
 			name:   "plot: a Pod CIDR changes hands while the leader is paused before its create",
-			strike: (*world).reuseCIDRBeforeCreate, every: every, arrange: staleFor(maxOverlap),
+			strike: (*world).reuseCIDRBeforeCreate, every: every,
+			// An earlier retry would fail in the pause, and a listing would follow.
+			arrange: func(w *world) { staleFor(maxOverlap)(w); w.retryAfter = w.takeover.lasts + 6*time.Second },
 		},
 		{
 			name:   "plot: namesakes replace machines while listings lag",

@@ -60,7 +60,7 @@ type serviceHistory struct {
 }
 
 func (w *world) watchServices() {
-	w.balanced, w.histories = newDice(w.seed, "Services").oneIn(3), map[types.UID]*serviceHistory{}
+	w.histories = map[types.UID]*serviceHistory{}
 	w.services = newMirror(must(w.cluster.CoreV1().Services(namespace).Watch(background, metav1.ListOptions{})), w.serviceChanged)
 }
 

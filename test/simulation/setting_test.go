@@ -46,6 +46,8 @@ type setting struct {
 	// pauses lets the leader be frozen. Cloud writes then land within a second or never.
 	pauses   bool
 	takeover takeover
+	// retryAfter, unless zero, makes a cloud that throttles refuse every call, and ask for that pause.
+	retryAfter time.Duration
 	// stockRBAC denies the manager Leases, so node health and fencing are off.
 	stockRBAC bool
 	// One kubelet in leaselessIn has no Lease.

@@ -109,6 +109,7 @@ func newWorld(seed uint64) *world {
 	}
 	w.setting = drawSetting(w.dice)
 	w.stopping = drawStopping(newDice(seed, "stopping"), w.setting)
+	w.balanced = newDice(seed, "Services").oneIn(3)
 	w.drawPlot()
 	w.cloud = fake.NewCloud(fake.CloudOptions{RouteConflict: w.routeConflict})
 	all := metav1.ListOptions{}

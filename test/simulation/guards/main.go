@@ -121,7 +121,7 @@ func (b *bench) notice(g guard, packages []string, last witness) (w witness, how
 	if w, how, err = b.trySeeds(g, needing); err != nil || w != (witness{}) {
 		return w, how, err
 	}
-	why := fmt.Sprintf(" (%d of %d seeds meet it, and pass without it)", len(needing), *seeds)
+	why := fmt.Sprintf(" (%d of %d seeds meet it, and none breaks a rule without it)", len(needing), *seeds)
 	if len(needing) == 0 {
 		why = fmt.Sprintf(" (its condition was true in none of %d seeds)", *seeds)
 	}
