@@ -44,6 +44,26 @@ func TestAListingFromBeforeALostOverwriteDoesNotUndoIt(t *testing.T) {
 	})
 }
 
+// Each create gives the route a new handle, and a delete takes it whatever its handle is.
+func TestAListingWithAnEarlierHandleDoesNotUndoADelete(t *testing.T) {
+	scenario(t, fake.CloudOptions{RouteConflict: fake.OverwriteRoute}, func(w *routeRig) {
+		node := w.joinRouted("a", cidrA)
+		w.Pass(40 * time.Second)
+		w.Cloud.RemoveRoutes(prefix(cidrA))
+		blackhole := routeTo(cidrA, node)
+		blackhole.Blackhole = true
+		w.Cloud.AddRoute(blackhole)
+		w.Cloud.Inject(fake.Fault{Operations: []fake.Operation{fake.CreateRoute}, Times: 1, Err: errNoKind})
+		w.Cloud.Inject(fake.Fault{Operations: lists, Lag: 30 * time.Second, When: func(fake.Call) bool {
+			return w.Cloud.CallCount(fake.DeleteRoute) > 0
+		}})
+		w.opts.DriftPeriod = 5 * time.Minute
+		w.start()
+		w.Pass(90 * time.Second)
+		w.wantRouteCount(1)
+	})
+}
+
 func TestARefusedCreateDoesNotHideAnOldRouteFromTheFirstListing(t *testing.T) {
 	scenario(t, fake.CloudOptions{RouteConflict: fake.DuplicateRoute}, func(w *routeRig) {
 		w.route(cidrA, w.machine("old"))

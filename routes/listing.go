@@ -218,7 +218,10 @@ func (w write) made(r cloudprovider.Route) bool {
 func (w write) concerns(r cloudprovider.Route) bool {
 	return sameRoute(w.route, r) ||
 		(r.Blackhole && handleOf(w.route) == handleOf(r)) || // A blackhole may lose its target.
-		(w.node != nil && !r.UniqueHandle && w.node.isTargetOf(r))
+		(w.node != nil && !r.UniqueHandle && w.node.isTargetOf(r)) ||
+		// A delete by destination takes an instance's route under any earlier handle too. A
+		// name may be a namesake's.
+		(w.effect == deleted && !r.UniqueHandle && r.Target.ProviderID != "" && sameTarget(w.route.Target, r.Target))
 }
 
 // mayBeDeleted reports whether the listed route r may be one that we have deleted
