@@ -55,16 +55,21 @@ func (t *table) isUnexplained(d *destination, r cloudprovider.Route) bool {
 	return target == nil && !owner.excluded && t.classify(d, owner, r) == misdirected
 }
 
+func (t *table) hasUnexplained(d *destination, routes []cloudprovider.Route) bool {
+	return slices.ContainsFunc(routes, func(r cloudprovider.Route) bool { return t.isUnexplained(d, r) })
+}
+
 // updateHold is given the destinations that a listing touched, which include all that
-// have an unexplained route.
-func (t *table) updateHold(touched []*destination, now time.Time) {
+// have an unexplained route. Unmerged counts the further orphans that it showed where a
+// write of ours kept it from being believed.
+func (t *table) updateHold(touched []*destination, unmerged int, now time.Time) {
 	if now.Sub(t.gone.asOf) >= recheckHeldAfter {
 		t.gone.targets = nil
 	}
 	h := hold{unexplained: map[*destination]bool{}}
-	var orphans, inTheWay int
+	orphans, inTheWay := unmerged, 0
 	for _, d := range touched {
-		if !slices.ContainsFunc(d.routes, func(r cloudprovider.Route) bool { return t.isUnexplained(d, r) }) {
+		if !t.hasUnexplained(d, d.routes) {
 			continue
 		}
 		h.unexplained[d] = true

@@ -88,6 +88,25 @@ func TestEtcdIsRestoredUnderARunningController(t *testing.T) {
 	})
 }
 
+func TestARouteWhoseCreateHasNotReturnedCountsTowardsTheHold(t *testing.T) {
+	play(t, func(w *routeRig) {
+		for _, node := range w.strangers(2) {
+			w.add(node)
+		}
+		w.startAndSettle()
+		w.Cloud.Inject(fake.Fault{Operations: writes, Times: 1, Latency: 50 * time.Second})
+		joined := w.join("new", nthPodCIDR(2))
+		w.Pass(time.Second)
+		w.route(nthPodCIDR(2), joined) // The create has landed, and only its reply is slow.
+		w.Client.Inject(fake.APIFault{Err: errNoKind, For: time.Second})
+		w.leave("stranger-1")
+		w.leave("new")
+		w.Cluster.Compact()
+		w.Pass(10 * time.Minute)
+		w.WantCalls(0, fake.DeleteRoute)
+	})
+}
+
 func TestEachRemedyEndsTheHold(t *testing.T) {
 	for name, tc := range map[string]struct {
 		remedy func(w *routeRig, node *v1.Node, i int)

@@ -37,12 +37,15 @@ func (t *table) absorb(l listing, now time.Time) (touched []*destination) {
 	first := !t.listed
 	t.listed, t.listing = true, t.listing.after(l.began.Time, now)
 	parts, age := t.split(l)
+	unmerged := 0
 	for _, part := range parts {
 		d := part.d
 		review := first || t.dependsOnListings(d)
 		d.position, d.inLastListing = 0, false
 		if d.phase != writing && l.began.listings > d.staleListings {
 			review = t.merge(d, part.routes, age, now) || review
+		} else if !d.isClaimed() && t.hasUnexplained(d, part.routes) && !t.hasUnexplained(d, d.routes) {
+			unmerged++
 		}
 		if first {
 			d.resetBackoff(now) // Some providers can create nothing until they have listed.
@@ -54,7 +57,7 @@ func (t *table) absorb(l listing, now time.Time) (touched []*destination) {
 			touched = append(touched, d)
 		}
 	}
-	t.updateHold(touched, now)
+	t.updateHold(touched, unmerged, now)
 	slices.SortFunc(touched, byPrefix)
 	return touched
 }

@@ -52,7 +52,7 @@ func Reconcile(
 		}
 		touched := s.absorb(l, listedAt)
 		if s.findGoneMachines(ctx) {
-			s.table.updateHold(touched, time.Now())
+			s.table.updateHold(touched, 0, time.Now())
 		}
 		if round == 0 {
 			found = s.table.report()
