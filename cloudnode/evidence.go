@@ -183,7 +183,8 @@ func sameAnswer(a, b cloudprovider.InstanceStatus) bool {
 	return a == b
 }
 
-// noAnswer returns why a status is no answer, or nil if it is one.
+// noAnswer returns why a status is no answer, or nil if it is one. Err would do for
+// a lookup's, but the rules also see a plan's, and the zero status of a Node not yet asked about.
 func noAnswer(status cloudprovider.InstanceStatus) error {
 	switch status.State { // The others are no answer.
 	case cloudprovider.InstancePresent, cloudprovider.InstanceStopped,

@@ -6,6 +6,7 @@
 package machines
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,7 @@ import (
 )
 
 // Answer is what the cloud said about a machine. If it said nothing, State is
-// InstanceUnknown. Test for that and not for Err, which a provider may leave nil.
+// InstanceUnknown and Err says why.
 type Answer struct {
 	cloudprovider.InstanceStatus
 	// AskedAt is when the call began, after its wait for the limiter. The machine
@@ -28,6 +29,16 @@ type Answer struct {
 	AnsweredAt time.Time
 	// Alone means that the call was about no other Node.
 	Alone bool
+}
+
+// failure returns why a provider's status is no answer, or nil if it is one.
+func (a Answer) failure() error {
+	switch a.State { // The others are no answer.
+	case cloudprovider.InstancePresent, cloudprovider.InstanceStopped,
+		cloudprovider.InstanceGone, cloudprovider.InstanceForeign:
+		return a.Err
+	}
+	return cmp.Or(a.Err, fmt.Errorf("the provider gave the state %v and no error", a.State))
 }
 
 // Found reports whether a status shows that the cloud knows a Node's machine, dead
@@ -69,7 +80,7 @@ func New(wrapped cloudprovider.CloudProvider, nodes informer.Store[*v1.Node], ma
 		}
 		return answers, err
 	}
-	c.statuses = newLookups(nodes, can.MaxBatch, maxInFlight, status, func(a Answer) error { return a.Err })
+	c.statuses = newLookups(nodes, can.MaxBatch, maxInFlight, status, Answer.failure)
 	describe := func(addressesOnly bool, maxInFlight int) *lookups[metadata] {
 		lookUp := func(ctx context.Context, nodes []*v1.Node) ([]metadata, error) {
 			req := cloudprovider.LookupMetadataRequest{Nodes: nodes, AddressesOnly: addressesOnly}

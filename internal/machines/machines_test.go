@@ -160,3 +160,13 @@ func TestDeadlineGrowsForASlowProvider(t *testing.T) {
 		w.Check(w.one.Status(w.Context(), w.a).Err)
 	})
 }
+
+func TestAStatusThatSaysNothingHasAnError(t *testing.T) {
+	for _, state := range []cloudprovider.InstanceState{cloudprovider.InstanceUnknown, 99} {
+		play(t, func(w world) {
+			w.Cloud.Inject(fake.Fault{Answer: &cloudprovider.InstanceStatus{State: state}})
+			answer := w.one.Status(w.Context(), w.a)
+			w.want("it is unknown, with an error", answer.State == cloudprovider.InstanceUnknown && answer.Err != nil)
+		})
+	}
+}
