@@ -142,7 +142,7 @@ func (s *survey) kops() installer {
 		inOwned := s.entries[e.network].owned()
 		switch purpose := strings.TrimSuffix(name, "-"+cluster); e.ref.collection {
 		case collectionNetworks:
-			return name == cluster
+			return name == cluster && e.Description == "" // kOps writes none.
 		case collectionSubnetworks:
 			return named && (inOwned || slices.Contains(used, e.ref))
 		case collectionRouters:

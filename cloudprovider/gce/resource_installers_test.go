@@ -138,6 +138,18 @@ func TestAnInstallersClusterGoesWithNoFlagHoweverOftenItIsInterrupted(t *testing
 	}
 }
 
+func TestANetworkWithADescriptionIsNotKOpsOwn(t *testing.T) {
+	inProject(t, func(t *testing.T, c *cloud) {
+		c.anyNetwork()
+		network := c.Put(gceserver.Global("networks", "prod-k8s-local"), resource{Description: "Ours"})
+		c.Put(gceserver.Global("firewalls", "ssh-prod-k8s-local"), resource{Network: network})
+		others := c.Links("")
+		data := addKOps(c, "prod.k8s.local", network)
+		must(t, c.tearDownCluster(c.ctx, "prod.k8s.local"))
+		c.wantLeft(others, data)
+	})
+}
+
 func TestAnInstallersNamesProveNothingWithoutItsMarks(t *testing.T) {
 	inProject(t, func(t *testing.T, c *cloud) {
 		c.Put(gceserver.Global("networks", "prod"), resource{})
