@@ -77,8 +77,8 @@ type Route struct {
 	// Blackhole means that the cloud drops the route's packets, because the
 	// target is stopped or gone.
 	Blackhole bool
-	// Partial means that only some of the cluster's route tables have the
-	// route. Creating it again completes it.
+	// Partial means that only some of the cluster's route tables have the route, or
+	// that its target lacks a setting which a create makes. Creating it again completes it.
 	Partial bool
 	// FollowsAddresses means that the route was built from Target.Addresses,
 	// and must be replaced when the Node's addresses differ from them.

@@ -40,7 +40,9 @@ type nodeIdentity struct {
 	name, instanceID, interfaceID string
 	// tags are as EC2 showed them when it last described the instance. One that is
 	// terminated has none, since no cluster needs its routes.
-	tags      tags
+	tags tags
+	// drops means that its source/destination check was on then.
+	drops     bool
 	described time.Time
 }
 
@@ -203,7 +205,7 @@ func (s *instances) remember(nodeName string, instance *types.Instance) nodeIden
 		s.hops.forget(hop.instanceID)
 	}
 	known, _ := s.nodes.get(hop.instanceID)
-	known.tags, known.described = nil, time.Now()
+	known.tags, known.drops, known.described = nil, hop.drops, time.Now()
 	if hop.state != types.InstanceStateNameTerminated {
 		known.tags = ec2Tags(instance.Tags)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
@@ -20,9 +21,10 @@ type nextHop struct {
 	// severalInterfaces means that EC2 wants the interface named, and not the
 	// instance.
 	severalInterfaces bool
-	// forwards means that the source/destination check is off.
-	forwards bool
-	state    types.InstanceStateName
+	// forwards and drops mean that EC2 shows the source/destination check as off,
+	// and as on. It may show neither.
+	forwards, drops bool
+	state           types.InstanceStateName
 }
 
 func nextHopOf(instance *types.Instance) nextHop {
@@ -34,7 +36,7 @@ func nextHopOf(instance *types.Instance) nextHop {
 			check = interfaces[0].SourceDestCheck
 		}
 	}
-	hop.forwards = check != nil && !*check
+	hop.forwards, hop.drops = check != nil && !*check, aws.ToBool(check)
 	return hop
 }
 
@@ -81,7 +83,7 @@ func (s *instances) nextHop(ctx context.Context, clusterName string, node cloudp
 // forward turns the source/destination check off, without which the instance
 // drops its Pods' packets.
 func (r *routes) forward(ctx context.Context, hop nextHop) error {
-	if hop.forwards || r.forwarding.has(hop.instanceID) {
+	if hop.forwards || r.justForwarded(hop.instanceID, time.Now()) {
 		return nil
 	}
 	off := &types.AttributeBooleanValue{Value: aws.Bool(false)}
@@ -105,6 +107,20 @@ func (r *routes) forward(ctx context.Context, hop nextHop) error {
 	if err != nil {
 		return fmt.Errorf("turn off the source/destination check of %s: %w", hop.instanceID, err)
 	}
-	r.forwarding.put(hop.instanceID, struct{}{})
+	r.forwarding.put(hop.instanceID, time.Now())
 	return nil
+}
+
+// justForwarded reports whether a read at the given time may not yet show that we
+// turned an instance's check off.
+func (r *routes) justForwarded(instanceID string, readAt time.Time) bool {
+	turnedOff, ok := r.forwarding.get(instanceID)
+	return ok && readAt.Sub(turnedOff) < briefly
+}
+
+// drops reports whether the instance, as it was last described, drops a route's packets
+// because its check is on.
+func (r *routes) drops(node nodeIdentity, route tableRoute) bool {
+	toPrimary := route.interfaceID == "" || route.interfaceID == node.interfaceID
+	return node.drops && toPrimary && !route.blackhole && !r.justForwarded(node.instanceID, node.described)
 }

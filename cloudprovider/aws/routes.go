@@ -30,8 +30,8 @@ type routes struct {
 	// unfinished holds the destinations whose create stopped part of the way.
 	// The next one goes on from there, or throttling could starve the last table.
 	unfinished memo[netip.Prefix, struct{}]
-	// forwarding holds the instances whose source/destination check we turned off.
-	forwarding memo[string, struct{}]
+	// forwarding holds when we turned each instance's source/destination check off.
+	forwarding memo[string, time.Time]
 }
 
 type tableEntry struct {
@@ -44,7 +44,7 @@ func newRoutes(client *ec2.Client, instances *instances, tables *tableFinder) *r
 		ec2: client, instances: instances, tables: tables,
 		written:    newMemo[tableEntry, string](briefly),
 		unfinished: newMemo[netip.Prefix, struct{}](briefly),
-		forwarding: newMemo[string, struct{}](briefly),
+		forwarding: newMemo[string, time.Time](forADay),
 	}
 }
 
@@ -78,12 +78,13 @@ func (r *routes) ListRoutes(ctx context.Context, req cloudprovider.ListRoutesReq
 		hop         string
 		blackhole   bool
 	}
-	holders := map[variant]int{}
+	holders := map[variant][]tableRoute{}
 	var targets []string
 	for _, table := range tables {
 		for destination, route := range table.routes {
 			if route = r.resolve(route); route.mayBePodRoute() {
-				holders[variant{destination, route.hop(), route.blackhole}]++
+				v := variant{destination, route.hop(), route.blackhole}
+				holders[v] = append(holders[v], route)
 				targets = append(targets, route.instanceID)
 			}
 		}
@@ -104,9 +105,11 @@ func (r *routes) ListRoutes(ctx context.Context, req cloudprovider.ListRoutesReq
 		return cmp.Or(a.destination.Compare(b.destination), cmp.Compare(a.hop, b.hop))
 	})
 	return mapSlice(variants, func(v variant) cloudprovider.Route {
+		// A create turns the check off, so it completes such a route too.
+		dropped := slices.ContainsFunc(holders[v], func(held tableRoute) bool { return r.drops(nodes[v.hop], held) })
 		route := cloudprovider.Route{
 			Destination: v.destination, Handle: handleOf(v.destination, v.hop),
-			Blackhole: v.blackhole, Partial: holders[v] < len(tables), Foreign: foreign[v.hop] != nil,
+			Blackhole: v.blackhole, Partial: len(holders[v]) < len(tables) || dropped, Foreign: foreign[v.hop] != nil,
 		}
 		if instanceIDSyntax.MatchString(v.hop) {
 			route.Target = nodeIdentity{name: nodes[v.hop].name, instanceID: v.hop}.target()

@@ -37,6 +37,12 @@ func (s *Server) Interface(id string) Interface {
 	return *clone(must(s.world.Interfaces, id))
 }
 
+// StopForwarding turns an interface's source/destination check on.
+func (s *Server) StopForwarding(id string) {
+	defer s.lock()()
+	must(s.world.Interfaces, id).Forwards = false
+}
+
 func (s *Server) addInterface(i Interface) *Interface {
 	i.ID, i.VPCID = s.newID("eni"), must(s.world.Subnets, i.SubnetID).VPCID
 	i.PrivateIP = cmp.Or(i.PrivateIP, fmt.Sprintf("10.0.%d.%d", s.serial/250%256, s.serial%250+4))

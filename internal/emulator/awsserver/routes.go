@@ -41,7 +41,7 @@ func (s *Server) addRouteTable(table RouteTable) string {
 	stored := clone(&table)
 	stored.Routes, s.world.Tables[table.ID] = nil, stored
 	for _, route := range table.Routes {
-		s.putRoute(stored, route)
+		s.seedRoute(stored, route)
 	}
 	return table.ID
 }
@@ -49,7 +49,17 @@ func (s *Server) addRouteTable(table RouteTable) string {
 // SetRoute adds or replaces a route, whatever the quota.
 func (s *Server) SetRoute(tableID string, route Route) {
 	defer s.lock()()
-	s.putRoute(must(s.world.Tables, tableID), route)
+	s.seedRoute(must(s.world.Tables, tableID), route)
+}
+
+// seedRoute also turns off an instance's source/destination check, as a route's maker does.
+func (s *Server) seedRoute(table *RouteTable, route Route) {
+	s.putRoute(table, route)
+	if instance := s.world.Instances[route.InstanceID]; instance != nil {
+		if primary := s.world.Interfaces[instance.InterfaceID]; primary != nil {
+			primary.Forwards = true
+		}
+	}
 }
 
 // Routes returns a table's routes by destination, without the local one.
