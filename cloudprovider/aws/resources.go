@@ -180,6 +180,12 @@ func (c *clients) listRegion(ctx context.Context, g *graph) ([]cloudprovider.Omi
 			return nil, fmt.Errorf("list every %s: %w", t.name, err)
 		}
 	}
+	switch err := c.readTemplates(ctx, g); {
+	case errors.Is(err, cloudprovider.ErrDenied) || isUnsupported(err):
+		omissions = append(omissions, cloudprovider.Omission{Types: "what launch templates name", Err: err})
+	case err != nil:
+		return nil, fmt.Errorf("read every %s: %w", typeLaunchTemplate, err)
+	}
 	others, err := c.searchTags(ctx, g.cluster, listed)
 	if g.add(others); err != nil {
 		omissions = append(omissions, cloudprovider.Omission{Types: "every type that teardown does not delete", Err: err})

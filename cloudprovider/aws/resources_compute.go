@@ -13,6 +13,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
 	"github.com/ccmkit/ccmkit/cloudprovider"
+	"github.com/ccmkit/ccmkit/internal/call"
 )
 
 // groupTag is put on its instances by a group. Users cannot set tags in aws:.
@@ -67,6 +68,31 @@ func (c *clients) listLaunchTemplates(ctx context.Context, _ []string) ([]*item,
 				return it
 			})
 		})
+}
+
+// readTemplates notes what the launch templates name, which EC2 would delete all the
+// same. One listing covers them all, but only their latest and default versions.
+func (c *clients) readTemplates(ctx context.Context, g *graph) error {
+	if !slices.ContainsFunc(g.items, func(it *item) bool { return it.Type == typeLaunchTemplate }) {
+		return nil
+	}
+	defer call.Progress(ctx)
+	in := &ec2.DescribeLaunchTemplateVersionsInput{Versions: []string{"$Latest", "$Default"}, MaxResults: aws.Int32(200)}
+	versions, err := allPages(ctx, ec2.NewDescribeLaunchTemplateVersionsPaginator(c.ec2, in),
+		func(page *ec2.DescribeLaunchTemplateVersionsOutput) []types.LaunchTemplateVersion {
+			return page.LaunchTemplateVersions
+		})
+	for _, version := range versions {
+		template, data := g.byRef[refTo(typeLaunchTemplate, version.LaunchTemplateId)], version.LaunchTemplateData
+		if template == nil || data == nil {
+			continue
+		}
+		template.needs(typeSecurityGroup, data.SecurityGroupIds...)
+		for _, eni := range data.NetworkInterfaces {
+			template.needs(typeSecurityGroup, eni.Groups...).needs(typeSubnet, aws.ToString(eni.SubnetId))
+		}
+	}
+	return err
 }
 
 func (c *clients) deleteLaunchTemplate(ctx context.Context, r cloudprovider.Resource) error {

@@ -238,6 +238,9 @@ func (g *graph) link() {
 			for _, blocked := range it.Blocks {
 				it.Blocks = append(it.Blocks, rules[blocked]...)
 			}
+			for _, needed := range it.Needs {
+				it.Needs = append(it.Needs, rules[needed]...)
+			}
 		}
 	}
 }

@@ -3,6 +3,7 @@ package aws_test
 import (
 	"testing"
 
+	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/internal/emulator/awsserver"
 	"github.com/ccmkit/ccmkit/teardown"
 )
@@ -45,4 +46,47 @@ func TestABalancerThatServesOthersStays(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestWhatAKeptLaunchTemplateNamesStays(t *testing.T) {
+	inBubble(t, awsserver.Options{PageSize: 1}, func(t *testing.T, a *account) {
+		group := func() string { return a.AddSecurityGroup(awsserver.SecurityGroup{VPCID: a.vpc.ID, Tags: owned}) }
+		byDefault, byLatest, byOurs := group(), group(), group()
+		subnet := a.AddSubnet(awsserver.Subnet{VPCID: a.vpc.ID, Tags: owned})
+		theirs := a.AddLaunchTemplate(nil, awsserver.TemplateVersion{SecurityGroups: []string{byDefault}},
+			awsserver.TemplateVersion{SubnetID: subnet, InterfaceGroups: []string{byLatest}})
+		ours := a.AddLaunchTemplate(owned, awsserver.TemplateVersion{SecurityGroups: []string{byOurs}})
+
+		report, err := a.tearDown(everything)
+		noError(t, err)
+		a.wantExisting(true, theirs, byDefault, byLatest, subnet)
+		a.wantExisting(false, ours, byOurs)
+		same(t, "kept as needed", len(keptFor(report, teardown.ReasonNeeded)), 3)
+	})
+}
+
+func TestAGroupThatALaunchTemplateKeepsLosesNoRule(t *testing.T) {
+	inBubble(t, awsserver.Options{}, func(t *testing.T, a *account) {
+		named := a.AddSecurityGroup(awsserver.SecurityGroup{VPCID: a.vpc.ID, Tags: owned})
+		peer := a.AddSecurityGroup(awsserver.SecurityGroup{VPCID: a.vpc.ID, Tags: owned})
+		a.AddRule(named, awsserver.Rule{GroupID: peer})
+		a.AddLaunchTemplate(nil, awsserver.TemplateVersion{SecurityGroups: []string{named}})
+		want := a.State()
+		_, err := a.tearDown(everything)
+		noError(t, err)
+		same(t, "state", a.State(), want)
+	})
+}
+
+func TestLaunchTemplatesThatCannotBeReadAreReportedAndStopNothing(t *testing.T) {
+	inBubble(t, awsserver.Options{}, func(t *testing.T, a *account) {
+		const action = "ec2:DescribeLaunchTemplateVersions"
+		a.AddLaunchTemplate(nil)
+		template := a.AddLaunchTemplate(owned)
+		a.Inject(awsserver.Fault{Action: action, Code: awsserver.Denied})
+		report, err := a.tearDown(everything)
+		noError(t, err)
+		a.wantExisting(false, template)
+		wantError(t, report.NotSearched[0].Err, cloudprovider.ErrDenied, "allow "+action+" ")
+	})
 }

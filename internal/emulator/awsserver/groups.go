@@ -1,6 +1,9 @@
 package awsserver
 
-import "cmp"
+import (
+	"cmp"
+	"slices"
+)
 
 const groupTag = "aws:autoscaling:groupName"
 
@@ -29,11 +32,28 @@ func (s *Server) AddGroup(group Group, size int) []Instance {
 	return instances
 }
 
-// AddLaunchTemplate returns a new template's ID.
-func (s *Server) AddLaunchTemplate(tags Tags) string {
+type template struct {
+	ID       string
+	Tags     Tags
+	Versions []TemplateVersion
+}
+
+// TemplateVersion is what one version of a launch template names.
+type TemplateVersion struct {
+	SecurityGroups []string
+	// SubnetID and InterfaceGroups are those of its network interface.
+	SubnetID        string
+	InterfaceGroups []string
+}
+
+// AddLaunchTemplate returns a new template's ID. Its first version is the default.
+func (s *Server) AddLaunchTemplate(tags Tags, versions ...TemplateVersion) string {
 	defer s.lock()()
 	id := s.newID("lt")
-	s.world.Templates[id] = &plain{id, tags}
+	if len(versions) == 0 {
+		versions = []TemplateVersion{{}}
+	}
+	s.world.Templates[id] = clone(&template{id, tags, versions})
 	return id
 }
 
@@ -82,9 +102,32 @@ func deleteGroup(r *request) ([]node, *refusal) {
 }
 
 func describeLaunchTemplates(r *request) ([]node, *refusal) {
-	return listing[plain]{set: "launchTemplates", maxPage: 200, fields: func(t *plain) []node {
+	return listing[template]{set: "launchTemplates", maxPage: 200, fields: func(t *template) []node {
 		return []node{text("launchTemplateId", t.ID), text("launchTemplateName", "template-"+t.ID), t.Tags.set()}
 	}}.serve(r, r.world.Templates)
+}
+
+// describeTemplateVersions serves only the request that is about all templates.
+func describeTemplateVersions(r *request) ([]node, *refusal) {
+	type version struct {
+		TemplateVersion
+		templateID string
+	}
+	asked, all := r.values("LaunchTemplateVersion"), map[string]*version{}
+	if len(asked) == 0 || slices.ContainsFunc(asked, func(v string) bool { return v != "$Latest" && v != "$Default" }) {
+		return nil, refuse("InvalidParameterValue", "For all launch templates, specify $Latest, $Default or both")
+	}
+	for id, t := range r.world.Templates {
+		named := map[string]TemplateVersion{"$Default": t.Versions[0], "$Latest": t.Versions[len(t.Versions)-1]}
+		for _, name := range asked {
+			all[id+name] = &version{named[name], id}
+		}
+	}
+	return listing[version]{set: "launchTemplateVersionSet", maxPage: 200, fields: func(v *version) []node {
+		eni := element("item", text("subnetId", v.SubnetID), texts("groupSet", "groupId", v.InterfaceGroups))
+		return []node{text("launchTemplateId", v.templateID), element("launchTemplateData",
+			texts("securityGroupIdSet", "item", v.SecurityGroups), element("networkInterfaceSet", eni))}
+	}}.serve(r, all)
 }
 
 func deleteLaunchTemplate(r *request) ([]node, *refusal) {

@@ -43,6 +43,7 @@ var services = map[string]service{
 		"ModifyInstanceAttribute":         modifyInstance,
 		"TerminateInstances":              terminateInstances,
 		"DescribeLaunchTemplates":         describeLaunchTemplates,
+		"DescribeLaunchTemplateVersions":  describeTemplateVersions,
 		"DeleteLaunchTemplate":            deleteLaunchTemplate,
 		"DescribeRouteTables":             describeRouteTables,
 		"DeleteRouteTable":                deleteRouteTable,

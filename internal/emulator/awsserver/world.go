@@ -26,7 +26,7 @@ func (t Tags) With(more Tags) Tags {
 type world struct {
 	Instances      map[string]*Instance
 	Groups         map[string]*Group
-	Templates      map[string]*plain
+	Templates      map[string]*template
 	Volumes        map[string]*Volume
 	Interfaces     map[string]*Interface
 	SecurityGroups map[string]*SecurityGroup
@@ -56,7 +56,7 @@ type plain struct {
 
 func newWorld() *world {
 	return &world{
-		Instances: map[string]*Instance{}, Groups: map[string]*Group{}, Templates: map[string]*plain{},
+		Instances: map[string]*Instance{}, Groups: map[string]*Group{}, Templates: map[string]*template{},
 		Volumes: map[string]*Volume{}, Interfaces: map[string]*Interface{}, SecurityGroups: map[string]*SecurityGroup{},
 		NATs: map[string]*NAT{}, Addresses: map[string]*address{}, Gateways: map[string]*gateway{},
 		Tables: map[string]*RouteTable{}, Subnets: map[string]*Subnet{}, VPCs: map[string]*VPC{},
