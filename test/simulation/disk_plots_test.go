@@ -47,7 +47,8 @@ func (w *world) interruptAttach() bool {
 	w.deletePodsOf(l)
 	w.when(func() bool {
 		va := w.attachmentOf(l)
-		return va != nil && va.DeletionTimestamp == nil && !va.Status.Attached && len(w.cloud.Disk(l.disk).Attachments) > 0
+		return va != nil && va.DeletionTimestamp == nil && !va.Status.Attached &&
+			len(w.cloud.Disk(l.disk).Attachments) > 0
 	}, func() {
 		w.deletePodsOf(l)
 		for _, pod := range filter(w.pods.all(), func(pod *v1.Pod) bool { return w.workloadOf(pod) == l }) {

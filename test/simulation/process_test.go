@@ -134,23 +134,23 @@ func (w *world) controllers(p *process) []rig.Controller {
 	if p.wrongCluster {
 		return all // No rule is about the objects of that cluster.
 	}
-	all = append(all, w.balancerControllers(p, w.nodesFor(p, "balancers", nodes), cloud, events)...)
+	nodesFor := func(controller string) rig.Nodes { return w.nodesFor(p, controller, nodes) }
+	all = append(all, w.balancerControllers(p, nodesFor("balancers"), cloud, events)...)
 	if !w.stockRBAC {
-		all = append(all, must(nodelifecycle.New(p.clients["health"], w.nodesFor(p, "health", nodes), nodelifecycle.Options{
+		all = append(all, must(nodelifecycle.New(p.clients["health"], nodesFor("health"), nodelifecycle.Options{
 			Cloud: cloud, ManageTaints: w.manageTaints, ExcludeNodes: exclude, Recorder: events,
 		})))
 	}
 	return append(all,
-		must(cloudnode.NewInitializer(p.clients["initializer"], w.nodesFor(p, "initializer", nodes), cloud, cloudnode.InitializerOptions{
-			ExcludeNodes: exclude, Recorder: events,
-		})),
-		must(cloudnode.NewLifecycle(p.clients["lifecycle"], w.nodesFor(p, "lifecycle", nodes), cloud, cloudnode.LifecycleOptions{
+		must(cloudnode.NewInitializer(p.clients["initializer"], nodesFor("initializer"), cloud,
+			cloudnode.InitializerOptions{ExcludeNodes: exclude, Recorder: events})),
+		must(cloudnode.NewLifecycle(p.clients["lifecycle"], nodesFor("lifecycle"), cloud, cloudnode.LifecycleOptions{
 			Fence: w.fence, StopSilentAfter: w.stopAfter, ExcludeNodes: exclude, Recorder: events,
 		})),
 		must(volumes.NewAttachmentController(p.clients["attacher"], cloud, volumes.AttachmentOptions{
 			AttacherName: driver, Recorder: events,
 		})),
-		must(volumes.NewMultiAttachController(p.clients["explainer"], w.nodesFor(p, "explainer", nodes), volumes.MultiAttachOptions{
+		must(volumes.NewMultiAttachController(p.clients["explainer"], nodesFor("explainer"), volumes.MultiAttachOptions{
 			Recorder: events,
 		})))
 }

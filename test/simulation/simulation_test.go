@@ -96,7 +96,8 @@ func TestSimulation(t *testing.T) {
 func repeat(t *testing.T, first *world) bool {
 	second := simulate(t, first.seed)
 	if first.violation == "" && second.violation != "" {
-		t.Errorf("seed %d breaks a rule: %s\nonly in its second run:\n%s", first.seed, second.violation, &second.timeline)
+		t.Errorf("seed %d breaks a rule: %s\nonly in its second run:\n%s",
+			first.seed, second.violation, &second.timeline)
 	}
 	where := parting(&first.timeline, &second.timeline)
 	if where != "" {
