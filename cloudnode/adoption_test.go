@@ -1,13 +1,18 @@
 package cloudnode_test
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/ccmkit/ccmkit/cloudprovider"
 	"github.com/ccmkit/ccmkit/fake"
+	"github.com/ccmkit/ccmkit/internal/informer"
+	"github.com/ccmkit/ccmkit/internal/machines"
+	"github.com/ccmkit/ccmkit/internal/rig"
 )
 
 // In these tests the kubelet of a new machine takes over a Node, whose provider ID goes on
@@ -205,6 +210,39 @@ func TestAdopterThatTurnsReadyDuringALookupIsCheckedAgain(t *testing.T) {
 		w.Pass(second)
 		w.EditNode("a", ready)
 		w.Pass(30 * second)
+		w.WantEvents(1, remedy)
+	})
+}
+
+func TestAnotherLookupsDenialEndsTheBackOff(t *testing.T) {
+	type row struct {
+		status edit
+		// answered is how long the cloud answers before it goes down.
+		answered time.Duration
+	}
+	playEach(t, map[string]row{
+		"Ready": {ready, 0}, "not Ready": {notReady, 0}, "denied once before": {ready, second},
+	}, func(w *world, tc row) {
+		w.add("other", fake.Running, ready)
+		w.add("a", fake.Running, ready, booted("first"))
+		w.beat(func() { w.RenewLease("a") })
+		w.Provider = rig.Must(cloudprovider.Wrap(w.Provider, cloudprovider.WrapOptions{}))
+		w.startLifecycle(defaults)
+		w.Pass(minute)
+		w.Cloud.SetState("a", fake.Vanished)
+		var down atomic.Bool
+		down.Store(tc.answered == 0)
+		w.Cloud.Inject(fake.Fault{Err: errServerDown, When: func(fake.Call) bool { return down.Load() }})
+		w.EditNode("a", tc.status)
+		w.EditNode("a", booted("second"))
+		w.Pass(tc.answered)
+		down.Store(true)
+		w.Pass(145 * second)
+		down.Store(false)
+
+		node := w.Node("a")
+		machines.New(w.Provider, informer.StoreOf(node), 0).Status(w.Context(), node)
+		w.Pass(20 * second)
 		w.WantEvents(1, remedy)
 	})
 }

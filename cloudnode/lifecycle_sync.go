@@ -93,6 +93,11 @@ func (r *lifecycleRun) nodeChanged(before, after *v1.Node) {
 func (r *lifecycleRun) machineMissing(name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	// The cloud answers again, and until it is asked, a kubelet that outlives its machine goes unnoticed.
+	if s := r.suspects[name]; s != nil && time.Now().Before(s.retryAt) {
+		s.retryAt = time.Time{}
+		r.decisions.Add(name)
+	}
 	node := r.nodes.Get(name)
 	if !isWitness(node, &r.opts) || node.Spec.ProviderID == "" || !r.owners.owns(node) ||
 		r.machines.Latest(node).State == cloudprovider.InstanceForeign {
