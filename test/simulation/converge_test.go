@@ -33,9 +33,9 @@ func (w *world) awaitConvergence() {
 }
 
 // followRemedies has a person delete the Nodes that the controllers must keep, because
-// the cloud has shown them no machine at all.
+// the cloud has shown them no machine at all, or only dead ones by name.
 func (w *world) followRemedies() {
-	if time.Since(w.calmAt) < 3*time.Minute || !w.process.foundAt.IsZero() {
+	if time.Since(w.calmAt) < 3*time.Minute || w.process.knowsAccount {
 		return
 	}
 	for _, m := range w.machines {

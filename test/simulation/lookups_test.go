@@ -93,7 +93,7 @@ func (c cloud) metadata(node *v1.Node, m *machine, _ time.Duration) (cloudprovid
 	req := cloudprovider.LookupMetadataRequest{Nodes: []*v1.Node{node}}
 	metadata := must(c.truth.Metadata.LookupMetadata(background, req))[0]
 	if metadata.Err == nil && !metadata.Foreign {
-		c.caller.foundAt = cmp.Or(c.caller.foundAt, time.Now())
+		c.caller.foundAt, c.caller.knowsAccount = cmp.Or(c.caller.foundAt, time.Now()), true
 	}
 	return metadata, errors.Is(metadata.Err, cloudprovider.ErrNotFound)
 }
@@ -111,9 +111,10 @@ func (c cloud) answered(node *v1.Node, m *machine, status cloudprovider.Instance
 	case status.State == cloudprovider.InstanceGone && !status.Terminated:
 		m.saidMissing = cmp.Or(m.saidMissing, now)
 	case status.State == cloudprovider.InstancePresent:
-		c.caller.foundAt = now
+		c.caller.foundAt, c.caller.knowsAccount = now, true
 	default:
 		c.caller.foundAt, m.saidOff = now, now
+		c.caller.knowsAccount = c.caller.knowsAccount || node.Spec.ProviderID != ""
 		if adopter := c.byUID[node.UID]; adopter != nil && adopter.predecessor == m {
 			adopter.saidOff = now
 		}

@@ -57,6 +57,8 @@ type process struct {
 
 	// foundAt is when a status last showed it some machine, or else when metadata first did.
 	foundAt time.Time
+	// knowsAccount means that one of those cannot have been a dead namesake in another account.
+	knowsAccount bool
 	// deniedAt is when it first learnt that a machine is gone, and could believe it: the
 	// Node was not new, and the cloud had found another.
 	deniedAt map[*machine]time.Time
