@@ -60,6 +60,14 @@ func (t *table) cidrsBehind(latest *v1.Node) []netip.Prefix {
 	})
 }
 
+// arrivesLate reports whether a Node that is new to a running controller was created long
+// ago, as those are that a watch delivers after a freeze. The stamp is the API server's. If
+// that clock is behind ours, the cost is a list of the Nodes.
+func (t *table) arrivesLate(object *v1.Node, now time.Time) bool {
+	created := object.CreationTimestamp
+	return t.listed && !created.IsZero() && now.Sub(created.Time) > maxEvidenceAge
+}
+
 // isListedLately reports whether d's routes are those of a fresh listing.
 func (t *table) isListedLately(d *destination, now time.Time) bool {
 	return d.inLastListing && t.listing.isFresh(now)
@@ -71,7 +79,7 @@ func (t *table) checkEvidence(d *destination, op operation, now time.Time) actio
 	nodesFresh := !cacheBehind && t.cache.isFresh(now)
 	if op.create && len(d.routes) == 0 || op.repeat {
 		// It can overwrite only a route that we do not know of.
-		justSeen := now.Sub(op.owner.seenAt) <= maxEvidenceAge
+		justSeen := !op.owner.arrivedLate && now.Sub(op.owner.seenAt) <= maxEvidenceAge
 		// Guard: a create that may overwrite rests on a recent look at its Node.
 		if cacheBehind || !justSeen && !t.isListedLately(d, now) && !nodesFresh {
 			return readNodes
@@ -116,6 +124,16 @@ func (t *table) relistOldRoutes(n *node, now moment) (touched []*destination) {
 		}
 	}
 	return touched
+}
+
+// countRouted returns how many of n's destinations are thought to be in order.
+func (t *table) countRouted(n *node) (count int) {
+	for _, d := range n.claims {
+		if dec := t.decide(d); dec.owner == n && dec.state == StateRouted {
+			count++
+		}
+	}
+	return count
 }
 
 // relistIfContradicted takes a new version of n, whose condition another process may have

@@ -305,3 +305,45 @@ func TestDeleteThatFollowsOurOwnCreateLooksAtTheNodesAgain(t *testing.T) {
 		w.wantRoutes(cidrA + " a")
 	})
 }
+
+// The route is unverified at first, so it is the provider ID that makes it the Node's.
+func TestWokenProcessDoesNotCallANodeRoutableOnARouteFromBeforeItRegistered(t *testing.T) {
+	play(t, func(w *routeRig) {
+		w.opts.DriftPeriod = time.Hour
+		a := w.machine("a", cidrA)
+		w.add(a.DeepCopy())
+		w.startAndSettle()
+		w.Pass(2 * time.Minute)
+		w.Cloud.Inject(fake.Fault{Operations: writes, Err: cloudprovider.ErrDenied})
+		w.Cloud.RemoveRoutes(prefix(cidrA)) // As a successor would, once the Node has left.
+		w.leave("a")
+		bare := a.DeepCopy()
+		bare.Spec.ProviderID = ""
+		w.add(bare)
+		w.Pass(time.Second)
+		w.EditNode("a", func(n *v1.Node) { n.Spec.ProviderID = a.Spec.ProviderID })
+		w.Pass(30 * time.Second)
+		w.wantNetwork("a", unrouted)
+	})
+}
+
+// A Node that a watch delivers on waking may have left long ago, and the rest is yet to come.
+func TestWokenProcessDoesNotRouteANodeThatCameAndWent(t *testing.T) {
+	scenario(t, fake.CloudOptions{RouteConflict: fake.OverwriteRoute}, func(w *routeRig) {
+		w.opts.DriftPeriod = time.Hour
+		w.startAndSettle()
+		w.Pass(3 * time.Minute)
+		w.Cloud.Inject(fake.Fault{Operations: deletes, Err: cloudprovider.ErrDenied})
+		w.Client.Inject(fake.APIFault{Verbs: []fake.Verb{fake.List}, Latency: time.Second})
+		a, b := w.machine("a", cidrA), w.machine("b", cidrA)
+		w.route(cidrA, b)
+		a.CreationTimestamp.Time = time.Now().Add(-2 * time.Minute)
+		w.add(a)
+		w.StallWatch("nodes", time.Minute)
+		w.leave("a")
+		setCondition(b, v1.NodeNetworkUnavailable, v1.ConditionFalse, "RouteCreated")
+		w.add(b)
+		w.Pass(30 * time.Second)
+		w.WantCalls(0, creates...)
+	})
+}

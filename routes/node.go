@@ -24,6 +24,9 @@ type node struct {
 	claims []*destination
 
 	hasMalformedCIDR, excluded, departed bool
+	// arrivedLate means that the watch was behind when it brought the Node, so that seenAt
+	// does not say how new a version is.
+	arrivedLate bool
 
 	// alias is how the cloud is known to describe this Node, where that matches
 	// nothing in the Node itself. See learnAlias.

@@ -115,13 +115,13 @@ func (t *table) setNode(object *v1.Node, now moment) (c change) {
 	if n == nil || isNamesake(n.object, object) {
 		removed := t.removeNode(object.Name, false, now)
 		c = change{removed.nodes, append(c.destinations, removed.destinations...)}
-		n = &node{object: object}
+		n = &node{object: object, arrivedLate: t.arrivesLate(object, now.Time)}
 		t.nodes[object.Name] = n
 	} else if n.excluded == excluded && sameForRoutes(n.object, object) {
 		n.object, n.seenAt = object, now.Time
 		return change{[]*node{n}, c.destinations}
 	}
-	wasUnknown, booted := n.isUnknown(), hasBooted(n.object, object)
+	wasUnknown, booted, wereRouted := n.isUnknown(), hasBooted(n.object, object), t.countRouted(n)
 	if n.object.Spec.ProviderID != object.Spec.ProviderID {
 		n.alias = nil // It stood in for the provider ID.
 	}
@@ -142,6 +142,10 @@ func (t *table) setNode(object *v1.Node, now moment) (c change) {
 		if wasUnknown && !n.isUnknown() && slices.ContainsFunc(d.routes, isBlackhole) {
 			d.actualState = d.awaitListing(now) // The route of a restarted machine may revive by itself.
 		}
+	}
+	// A change of the Node, such as its provider ID, can make a route its own that was last seen long ago.
+	if !isCalledRoutable(object) && t.countRouted(n) > wereRouted {
+		t.relistOldRoutes(n, now) // Its claims are touched already.
 	}
 	return c
 }
