@@ -2,7 +2,6 @@ package failover_test
 
 import (
 	"fmt"
-	"net/http"
 	"os"
 	"slices"
 	"testing"
@@ -34,11 +33,9 @@ type outage struct {
 func newAWS(t testing.TB) clouds.Cloud { return clouds.NewAWS(t, moto.Start(t)) }
 func newGCE(t testing.TB) clouds.Cloud { return clouds.NewGCE(t) }
 
-// newBlindGCE withholds the record of deletions, so that a deleted VM is merely not found.
-func newBlindGCE(t testing.TB) clouds.Cloud {
-	cloud := clouds.NewGCE(t)
-	cloud.Server.Inject(gceserver.Fault{Method: "operations.list", Err: &gceserver.Error{Status: http.StatusForbidden, Reason: "forbidden"}})
-	return cloud
+// vanish leaves no record of the deletion, so that the VM is merely not found.
+func vanish(cloud clouds.Cloud, _ testing.TB, m clouds.Machine) {
+	cloud.(clouds.GCE).Server.Vanish(gceserver.Link(m.ID))
 }
 
 // BenchmarkFailover reports the time from a machine's death until its disk is
@@ -53,7 +50,7 @@ func BenchmarkFailover(b *testing.B) {
 		{name: "statefulset-hung", newCloud: newAWS, statefulSet: true},
 		{name: "aws-terminated", newCloud: newAWS, kill: clouds.Cloud.Terminate},
 		{name: "gce-deleted", newCloud: newGCE, kill: clouds.Cloud.Terminate},
-		{name: "gce-not-found", newCloud: newBlindGCE, kill: clouds.Cloud.Terminate, age: 5 * time.Minute},
+		{name: "gce-not-found", newCloud: newGCE, kill: vanish, age: 5 * time.Minute},
 	} {
 		b.Run(o.name, o.measure)
 	}

@@ -40,6 +40,12 @@ func (s *Server) Remove(l Link) {
 	s.remove(l)
 }
 
+// Vanish deletes a resource, and leaves no record of that.
+func (s *Server) Vanish(l Link) {
+	defer s.lock()()
+	s.remove(l)
+}
+
 // Expire deletes an instance as Compute Engine does at its time limit.
 func (s *Server) Expire(instance Link) {
 	defer s.lock()()
