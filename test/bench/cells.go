@@ -45,7 +45,7 @@ func seconds(v float64) string {
 func nanoseconds(v float64) string { return seconds(v / 1e9) }
 
 func size(v float64) string {
-	if v >= 1e6 {
+	if v >= 1e5 {
 		return significant(v/1e6) + " MB"
 	}
 	return grouped(v) + " B"
