@@ -162,7 +162,8 @@ func buildNodeHealth(ctx context.Context, p parts) (runner, error) {
 func buildVolumeAttachment(ctx context.Context, p parts) (runner, error) {
 	opts := p.attachment
 	if opts.AttacherName == "" {
-		return nil, errors.New("--volume-attacher-name is empty; set it to the name of the CSI driver whose volumes this manager is to attach")
+		return nil, errors.New("--volume-attacher-name is empty; " +
+			"set it to the name of the CSI driver whose volumes this manager is to attach")
 	}
 	opts.DryRun, opts.Recorder, opts.Registerer = p.DryRun, p.recorder, p.Wrap.Registerer
 	c, err := volumes.NewAttachmentController(p.client, p.cloud, opts)

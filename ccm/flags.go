@@ -94,7 +94,8 @@ func (m *manager) checkFlags(controllers []string) error {
 				return errIgnored(given, "all of ccmkit's controllers are off; name one in --controllers")
 			}
 		case !ours:
-			return errIgnored(given, "this manager does not have ccmkit's "+group.controller+"; hand that controller to ccm.Extend")
+			return errIgnored(given,
+				"this manager does not have ccmkit's "+group.controller+"; hand that controller to ccm.Extend")
 		case !on(key):
 			return errIgnored(given, key+" is off; name it in --controllers")
 		}
@@ -108,7 +109,8 @@ func errIgnored(flags, why string) error {
 
 func (s *settings) bindShared(fs *pflag.FlagSet) {
 	fs.BoolVar(&s.DryRun, "dry-run", s.DryRun,
-		"Report what ccmkit's controllers would do, in Events marked as dry runs, and change nothing else. Other controllers and leader election are off.")
+		"Report what ccmkit's controllers would do, in Events marked as dry runs, and change nothing else. "+
+			"Other controllers and leader election are off.")
 	fs.Var(selectorFlag{&s.ExcludeNodes}, "exclude-nodes",
 		"A label selector for Nodes that the cloud controllers leave alone. Their routes stay.")
 	fs.DurationVar(&s.Wrap.CallTimeout, "cloud-call-timeout", s.Wrap.CallTimeout,
@@ -124,7 +126,8 @@ func (s *settings) bindRoutes(fs *pflag.FlagSet) {
 
 func (s *settings) bindLifecycle(fs *pflag.FlagSet) {
 	fs.DurationVar(&s.ConfirmAfter, "node-deletion-confirm-after", s.ConfirmAfter,
-		"The time between the two answers that delete a Node. Keep it above the kubelets' Lease renewal interval. Zero means 15 seconds.")
+		"The time between the two answers that delete a Node. Keep it above the kubelets' Lease renewal interval. "+
+			"Zero means 15 seconds.")
 	fs.DurationVar(&s.MinNodeAge, "node-deletion-min-age", s.MinNodeAge,
 		"How old a Node must be to be deleted, if the cloud has never found its machine. Zero means 5 minutes.")
 	fs.DurationVar(&s.UnwitnessedInterval, "node-deletion-unwitnessed-interval", s.UnwitnessedInterval,
@@ -133,7 +136,8 @@ func (s *settings) bindLifecycle(fs *pflag.FlagSet) {
 		"Provider ID schemes that are this provider's, besides its name and those of Nodes that it has found. "+
 			"An empty entry, as in ',' or 'acme,', stands for IDs with no scheme.")
 	fs.BoolVar(&s.lifecycle.Fence, "fence-dead-nodes", false,
-		"Add the out-of-service taint to a silent Node whose machine is stopped or terminated, so that its Pods and disks can move.")
+		"Add the out-of-service taint to a silent Node whose machine is stopped or terminated, "+
+			"so that its Pods and disks can move.")
 	fs.IntVar(&s.lifecycle.MaxDraining, "max-draining-nodes", 0,
 		"The most fenced Nodes that may be draining at once. Zero means 10.")
 	fs.DurationVar(&s.lifecycle.StopSilentAfter, "stop-silent-nodes-after", 0,
@@ -142,7 +146,8 @@ func (s *settings) bindLifecycle(fs *pflag.FlagSet) {
 	fs.IntVar(&s.lifecycle.MaxStopsPerHour, "max-stops-per-hour", 0,
 		"The most machines that --stop-silent-nodes-after stops in any hour. Zero means 3.")
 	fs.BoolVar(&s.Upstream.TrustShutdown, "trust-provider-shutdown", s.Upstream.TrustShutdown,
-		"Fence on the word of a provider written for k8s.io/cloud-provider. Set it only if that provider never calls a stopping or suspended machine shut down.")
+		"Fence on the word of a provider written for k8s.io/cloud-provider. "+
+			"Set it only if that provider never calls a stopping or suspended machine shut down.")
 }
 
 func (s *settings) bindHealth(fs *pflag.FlagSet) {
@@ -153,7 +158,8 @@ func (s *settings) bindHealth(fs *pflag.FlagSet) {
 	fs.DurationVar(&s.health.AskCloudAfter, "node-ask-cloud-after", nodelifecycle.DefaultAskCloudAfter,
 		"How long a Node may be silent before the cloud is asked whether its machine still runs.")
 	fs.BoolVar(&s.health.ManageTaints, "manage-node-taints", false,
-		"Keep the Nodes' condition taints, in place of kube-controller-manager's node-lifecycle-controller, which must then be off.")
+		"Keep the Nodes' condition taints, in place of kube-controller-manager's node-lifecycle-controller, "+
+			"which must then be off.")
 	policy := nodelifecycle.DefaultEvictionPolicy()
 	s.health.Eviction = policy
 	fs.Float64Var(&policy.Rate, "node-eviction-rate", policy.Rate,
@@ -170,7 +176,8 @@ func (s *settings) bindAttachment(fs *pflag.FlagSet) {
 	fs.StringVar(&s.attachment.AttacherName, "volume-attacher-name", "",
 		"The CSI driver whose VolumeAttachments to serve. No other attacher may serve them.")
 	fs.DurationVar(&s.attachment.Engine.MaxLag, "volume-max-lag", 0,
-		"How long the cloud may take to show an attach or detach that it has accepted. Only new volumes move for this long after a start. Zero means 20 seconds.")
+		"How long the cloud may take to show an attach or detach that it has accepted. "+
+			"Only new volumes move for this long after a start. Zero means 20 seconds.")
 }
 
 type selectorFlag struct{ to *labels.Selector }

@@ -33,7 +33,9 @@ import (
 func NewInspectCommand(opts Options) *cobra.Command {
 	var command inspectcmd.Command
 	command.Open = func(ctx context.Context, named cli.Cloud) (cloudprovider.CloudProvider, error) {
-		return openRegistered(named, opts, func(cloud k8scloud.Interface) error { return initialize(ctx, cloud, named.APIServer) })
+		return openRegistered(named, opts, func(cloud k8scloud.Interface) error {
+			return initialize(ctx, cloud, named.APIServer)
+		})
 	}
 	command.Options = func() inspect.Options {
 		return inspect.Options{

@@ -13,7 +13,9 @@ import (
 
 // openRegistered opens a provider from upstream's registry, for a subcommand. It
 // calls initialize before it asks what the provider can do.
-func openRegistered(named cli.Cloud, opts Options, initialize func(k8scloud.Interface) error) (_ cloudprovider.CloudProvider, err error) {
+func openRegistered(
+	named cli.Cloud, opts Options, initialize func(k8scloud.Interface) error,
+) (_ cloudprovider.CloudProvider, err error) {
 	if !k8scloud.IsCloudProvider(named.Name) {
 		return nil, cli.Usage(fmt.Errorf("this program has no cloud provider %q; give --cloud-provider the name that its "+
 			"provider passes to RegisterCloudProvider", named.Name))

@@ -49,7 +49,9 @@ type starter struct {
 }
 
 // construct is the controller's app.InitFuncConstructor.
-func (s *starter) construct(initContext app.ControllerInitContext, cfg *config.CompletedConfig, cloud k8scloud.Interface) app.InitFunc {
+func (s *starter) construct(
+	initContext app.ControllerInitContext, cfg *config.CompletedConfig, cloud k8scloud.Interface,
+) app.InitFunc {
 	l := s.launchOf(cfg)
 	s.admit(l, cfg)
 	return func(ctx context.Context, controllerContext controllerapp.ControllerContext) (controller.Interface, bool, error) {
@@ -104,7 +106,8 @@ func (m *manager) mayRoute(flags *ccmconfig.CloudControllerManagerConfiguration)
 }
 
 func (s *starter) assemble(
-	ctx context.Context, cfg *config.CompletedConfig, shared *sharedCloud, clients k8scloud.ControllerClientBuilder, clientName string,
+	ctx context.Context, cfg *config.CompletedConfig, shared *sharedCloud,
+	clients k8scloud.ControllerClientBuilder, clientName string,
 ) (c runner, stopEvents func(), err error) {
 	if clients == nil || cfg.SharedInformers == nil {
 		return nil, nil, errors.New("the configuration lacks its ClientBuilder or its SharedInformers; set both")
