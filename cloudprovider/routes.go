@@ -133,7 +133,8 @@ func (r Route) LeadsTo(node RouteTarget) bool {
 	case listed.NodeName != "":
 		// A provider that lists the instance's own name cannot know the Node's domain.
 		host, _, _ := strings.Cut(node.NodeName, ".")
-		return strings.EqualFold(listed.NodeName, node.NodeName) || listed.NodeName == host && strings.HasSuffix(listed.ProviderID, "/"+host)
+		return strings.EqualFold(listed.NodeName, node.NodeName) ||
+			listed.NodeName == host && strings.HasSuffix(listed.ProviderID, "/"+host)
 	default:
 		return slices.ContainsFunc(listed.Addresses, func(a v1.NodeAddress) bool { return hasIP(node.Addresses, a.Address) })
 	}

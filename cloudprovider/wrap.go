@@ -47,7 +47,8 @@ func Wrap(provider CloudProvider, opts WrapOptions) (CloudProvider, error) {
 		return nil, fmt.Errorf("CallTimeout is %v; use a positive duration, or zero for %v",
 			opts.CallTimeout, option.DefaultCallTimeout)
 	case opts.LoadBalancerTimeout < 0:
-		return nil, fmt.Errorf("LoadBalancerTimeout is %v; use a positive duration, or zero for the default", opts.LoadBalancerTimeout)
+		return nil, fmt.Errorf("LoadBalancerTimeout is %v; use a positive duration, or zero for the default",
+			opts.LoadBalancerTimeout)
 	case rate < 0 || math.IsNaN(rate) || math.IsInf(rate, 0):
 		return nil, fmt.Errorf("MaxCallsPerSecond is %v; use a positive number, or zero for the default", rate)
 	}
@@ -56,10 +57,12 @@ func Wrap(provider CloudProvider, opts WrapOptions) (CloudProvider, error) {
 	}
 	inner := provider.Capabilities()
 	if inner.MaxBatch < 0 {
-		return nil, fmt.Errorf("provider %q has MaxBatch %d; use a positive number, or zero for %d", provider.Name(), inner.MaxBatch, defaultMaxBatch)
+		return nil, fmt.Errorf("provider %q has MaxBatch %d; use a positive number, or zero for %d",
+			provider.Name(), inner.MaxBatch, defaultMaxBatch)
 	}
 	if limit := inner.RouteQuota.Limit; limit < 0 {
-		return nil, fmt.Errorf("provider %q has a RouteQuota of %d; use a positive number, or zero for none", provider.Name(), limit)
+		return nil, fmt.Errorf("provider %q has a RouteQuota of %d; use a positive number, or zero for none",
+			provider.Name(), limit)
 	}
 	inner.MaxBatch = cmp.Or(inner.MaxBatch, defaultMaxBatch)
 	g, err := newGuard(provider.Name(), inner, opts)

@@ -193,7 +193,8 @@ func complete[A any](answers []A, questions int, err error) ([]A, error) {
 		return nil, err
 	}
 	if len(answers) != questions {
-		return nil, fmt.Errorf("the provider gave %d answers to %d questions; it must give one for each, in order", len(answers), questions)
+		return nil, fmt.Errorf("the provider gave %d answers to %d questions; it must give one for each, in order",
+			len(answers), questions)
 	}
 	return answers, nil
 }

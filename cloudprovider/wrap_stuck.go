@@ -48,7 +48,8 @@ func (c *stuckCalls) admit(s subject, exclusive bool) (*ticket, error) {
 		return nil, fmt.Errorf("an earlier write to %s is still running in the provider, which ignores its context", s.name)
 	}
 	if c.total >= maxStuck || stuck >= maxStuckPerSubject || stuck > 0 && c.repeats >= maxRepeats {
-		return nil, fmt.Errorf("%d earlier calls are still running in the provider, which ignores its context; restart the manager if they never return", c.total)
+		return nil, fmt.Errorf("%d earlier calls are still running in the provider, which ignores its context; "+
+			"restart the manager if they never return", c.total)
 	}
 	if stuck > 0 {
 		c.repeats++
