@@ -54,7 +54,8 @@ func connect(ctx context.Context, opts Options) (*clients, error) {
 	if opts.EC2 != nil {
 		own := opts.EC2.Options()
 		if own.Region == "" || opts.Region != "" && opts.Region != own.Region {
-			return nil, fmt.Errorf("the client in EC2 is for region %q, and Region is %q; give the client the cluster's region", own.Region, opts.Region)
+			return nil, fmt.Errorf("the client in EC2 is for region %q, and Region is %q; "+
+				"give the client the cluster's region", own.Region, opts.Region)
 		}
 		own.Retryer, own.RetryMaxAttempts = aws.NopRetryer{}, 0
 		own.APIOptions = append(own.APIOptions, classifyErrors, checkReplies, tolerateOlderAPI())
@@ -78,23 +79,29 @@ func connect(ctx context.Context, opts Options) (*clients, error) {
 	override := opts.overrides(c.region)
 	if c.ec2 == nil {
 		c.ec2 = ec2.NewFromConfig(cfg, func(o *ec2.Options) {
-			override(ec2.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+			override(ec2.ServiceID, &o.BaseEndpoint, &o.APIOptions,
+				&o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
 		})
 	}
 	c.autoscaling = autoscaling.NewFromConfig(cfg, func(o *autoscaling.Options) {
-		override(autoscaling.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+		override(autoscaling.ServiceID, &o.BaseEndpoint, &o.APIOptions,
+			&o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
 	})
 	c.elb = elb.NewFromConfig(cfg, func(o *elb.Options) {
-		override(elb.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+		override(elb.ServiceID, &o.BaseEndpoint, &o.APIOptions,
+			&o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
 	})
 	c.elbv2 = elbv2.NewFromConfig(cfg, func(o *elbv2.Options) {
-		override(elbv2.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+		override(elbv2.ServiceID, &o.BaseEndpoint, &o.APIOptions,
+			&o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
 	})
 	c.sts = sts.NewFromConfig(cfg, func(o *sts.Options) {
-		override(sts.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+		override(sts.ServiceID, &o.BaseEndpoint, &o.APIOptions,
+			&o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
 	})
 	c.tagging = tagging.NewFromConfig(cfg, func(o *tagging.Options) {
-		override(tagging.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+		override(tagging.ServiceID, &o.BaseEndpoint, &o.APIOptions,
+			&o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
 	})
 	return c, nil
 }
@@ -121,7 +128,8 @@ func loadConfig(ctx context.Context, given *aws.Config, region string) (cfg aws.
 	if given != nil {
 		cfg = given.Copy()
 		cfg.Region = cmp.Or(region, cfg.Region)
-	} else if cfg, err = config.LoadDefaultConfig(ctx, config.WithRegion(region), config.WithCredentialsCacheOptions(renewEarly)); err != nil {
+	} else if cfg, err = config.LoadDefaultConfig(ctx,
+		config.WithRegion(region), config.WithCredentialsCacheOptions(renewEarly)); err != nil {
 		return cfg, fmt.Errorf("load the SDK's configuration: %w", err)
 	}
 	if cfg.Region != "" {
@@ -132,7 +140,8 @@ func loadConfig(ctx context.Context, given *aws.Config, region string) (cfg aws.
 		err = errors.New("its answer is empty")
 	}
 	if err != nil {
-		return cfg, fmt.Errorf("no region is set, and the instance metadata service gave none (%w); set AWS_REGION, or Region in the cloud config", err)
+		return cfg, fmt.Errorf("no region is set, and the instance metadata service gave none (%w); "+
+			"set AWS_REGION, or Region in the cloud config", err)
 	}
 	// The chain's own STS clients take their region while it loads.
 	return loadConfig(ctx, given, out.Region)
@@ -140,7 +149,8 @@ func loadConfig(ctx context.Context, given *aws.Config, region string) (cfg aws.
 
 func assumeRole(cfg aws.Config, opts Options) aws.CredentialsProvider {
 	client := sts.NewFromConfig(cfg, func(o *sts.Options) {
-		opts.overrides(cfg.Region)(sts.ServiceID, &o.BaseEndpoint, &o.APIOptions, &o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
+		opts.overrides(cfg.Region)(sts.ServiceID, &o.BaseEndpoint, &o.APIOptions,
+			&o.EndpointOptions.UseFIPSEndpoint, &o.EndpointOptions.UseDualStackEndpoint)
 		if role, err := arn.Parse(opts.RoleARN); err == nil && opts.SourceARN != "" {
 			o.APIOptions = append(o.APIOptions,
 				smithyhttp.SetHeaderValue("X-Amz-Source-Arn", opts.SourceARN),
@@ -154,10 +164,22 @@ func assumeRole(cfg aws.Config, opts Options) aws.CredentialsProvider {
 func renewEarly(o *aws.CredentialsCacheOptions) { o.ExpiryWindow = 5 * time.Minute }
 
 // endpointOverride applies Endpoints to the fields of a service's options.
-type endpointOverride func(service string, url **string, options *[]apiOption, fips *aws.FIPSEndpointState, dualStack *aws.DualStackEndpointState)
+type endpointOverride func(
+	service string,
+	url **string,
+	options *[]apiOption,
+	fips *aws.FIPSEndpointState,
+	dualStack *aws.DualStackEndpointState,
+)
 
 func (o Options) overrides(region string) endpointOverride {
-	return func(service string, url **string, options *[]apiOption, fips *aws.FIPSEndpointState, dualStack *aws.DualStackEndpointState) {
+	return func(
+		service string,
+		url **string,
+		options *[]apiOption,
+		fips *aws.FIPSEndpointState,
+		dualStack *aws.DualStackEndpointState,
+	) {
 		i := slices.IndexFunc(o.Endpoints, func(e Endpoint) bool { return e.isFor(service) && e.Region == region })
 		if i < 0 {
 			i = slices.IndexFunc(o.Endpoints, func(e Endpoint) bool { return e.isFor(service) && e.Region == "" })
@@ -173,7 +195,9 @@ func (o Options) overrides(region string) endpointOverride {
 // sign does for any service what ec2.WithSigV4SigningRegion does for EC2.
 func (e Endpoint) sign(stack *middleware.Stack) error {
 	return stack.Initialize.Add(middleware.InitializeMiddlewareFunc("ccmkitSigning",
-		func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (middleware.InitializeOutput, middleware.Metadata, error) {
+		func(
+			ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler,
+		) (middleware.InitializeOutput, middleware.Metadata, error) {
 			if e.SigningRegion != "" {
 				ctx = awsmiddleware.SetSigningRegion(ctx, e.SigningRegion) //nolint:staticcheck // The SDK's own option calls it.
 			}
@@ -188,7 +212,9 @@ func (e Endpoint) sign(stack *middleware.Stack) error {
 // body or a proxy's page as an empty listing, in which every instance is gone.
 func checkReplies(stack *middleware.Stack) error {
 	return stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("ccmkitCheckReply",
-		func(ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler) (middleware.DeserializeOutput, middleware.Metadata, error) {
+		func(
+			ctx context.Context, in middleware.DeserializeInput, next middleware.DeserializeHandler,
+		) (middleware.DeserializeOutput, middleware.Metadata, error) {
 			out, meta, err := next.HandleDeserialize(ctx, in)
 			request, _ := in.Request.(*smithyhttp.Request)
 			reply, _ := out.RawResponse.(*smithyhttp.Response)
@@ -217,7 +243,8 @@ func isWholeResponse(body []byte) bool {
 		if root, ok := token.(xml.StartElement); ok {
 			body = bytes.TrimSpace(body)
 			selfClosed := decoder.InputOffset() >= int64(len(body)) && bytes.HasSuffix(body, []byte("/>"))
-			return strings.HasSuffix(root.Name.Local, "Response") && (selfClosed || bytes.HasSuffix(body, []byte("</"+root.Name.Local+">")))
+			return strings.HasSuffix(root.Name.Local, "Response") &&
+				(selfClosed || bytes.HasSuffix(body, []byte("</"+root.Name.Local+">")))
 		}
 	}
 }

@@ -67,7 +67,8 @@ func (t tags) name(cluster string) bool {
 const clusterAPITagPrefix = "sigs.k8s.io/cluster-api-provider-aws/cluster/"
 
 var toolTags = []string{
-	"elbv2.k8s.aws/cluster", "cluster.k8s.amazonaws.com/name", "eks:cluster-name", "aws:eks:cluster-name", "alpha.eksctl.io/cluster-name",
+	"elbv2.k8s.aws/cluster", "cluster.k8s.amazonaws.com/name", "eks:cluster-name",
+	"aws:eks:cluster-name", "alpha.eksctl.io/cluster-name",
 }
 
 // keyForAnother returns the key by which such a tool names any other cluster, or "".
@@ -120,7 +121,8 @@ func (c *clusterResolver) resolve(ctx context.Context, requested string) (string
 		return fallback, nil
 	}
 	// Falling back now could reach into another cluster that has the default name.
-	return "", fmt.Errorf("find the cluster ID in this instance's tags: %w; set KubernetesClusterID in the cloud config, or --cluster-name", err)
+	return "", fmt.Errorf("find the cluster ID in this instance's tags: %w; "+
+		"set KubernetesClusterID in the cloud config, or --cluster-name", err)
 }
 
 var errNoMetadata = errors.New("the instance metadata service gave no instance ID")

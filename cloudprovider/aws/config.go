@@ -76,7 +76,8 @@ func readRegion(ctx context.Context, global *ini.Section, strict bool) string {
 	case region != "" && region != ofZone && strict:
 		global.Errorf("Zone", "Zone %s is not in Region %s; correct one of them", zone, region)
 	case region != "" && region != ofZone:
-		klog.FromContext(ctx).Info("The cloud config's Zone is not in its Region; using the zone's region", "zone", zone, "ignoredRegion", region)
+		klog.FromContext(ctx).Info("The cloud config's Zone is not in its Region; using the zone's region",
+			"zone", zone, "ignoredRegion", region)
 	}
 	return ofZone
 }
@@ -84,7 +85,8 @@ func readRegion(ctx context.Context, global *ini.Section, strict bool) string {
 func readClusterID(global *ini.Section) string {
 	id, legacy := global.String("KubernetesClusterID"), global.String("KubernetesClusterTag")
 	if id != "" && legacy != "" && id != legacy {
-		global.Errorf("KubernetesClusterTag", "KubernetesClusterTag %q differs from KubernetesClusterID %q; remove one of them", legacy, id)
+		global.Errorf("KubernetesClusterTag",
+			"KubernetesClusterTag %q differs from KubernetesClusterID %q; remove one of them", legacy, id)
 	}
 	return cmp.Or(id, legacy)
 }
@@ -131,7 +133,9 @@ func readEndpoints(file *ini.File) []Endpoint {
 		switch {
 		case e.Service == "" || e.URL == "":
 			section.Errorf("Service", "ServiceOverride %q lacks its Service or its URL; set both", section.Subsection)
-		case slices.ContainsFunc(endpoints, func(other Endpoint) bool { return other.Region == e.Region && other.isFor(e.Service) }):
+		case slices.ContainsFunc(endpoints, func(other Endpoint) bool {
+			return other.Region == e.Region && other.isFor(e.Service)
+		}):
 			section.Errorf("Service", "service %q is overridden twice in one region; remove one of the sections", e.Service)
 		}
 		endpoints = append(endpoints, e)

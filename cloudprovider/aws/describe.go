@@ -145,7 +145,8 @@ func (s *search) byID(ctx context.Context, ids []string, inOutage bool) {
 
 func (s *search) byFilter(ctx context.Context, name string, values []string, keyOf func(*types.Instance) *string) {
 	for chunk := range slices.Chunk(values, maxFilterValues) {
-		instances, err := s.request(ctx, &ec2.DescribeInstancesInput{Filters: filterBy(name, chunk...), MaxResults: aws.Int32(maxPage)})
+		in := &ec2.DescribeInstancesInput{Filters: filterBy(name, chunk...), MaxResults: aws.Int32(maxPage)}
+		instances, err := s.request(ctx, in)
 		s.record(chunk, instances, keyOf, err)
 	}
 }
@@ -180,7 +181,9 @@ func (s *search) request(ctx context.Context, in *ec2.DescribeInstancesInput) ([
 	return instances, err
 }
 
-func describeInstances[T any](ctx context.Context, client *ec2.Client, in *ec2.DescribeInstancesInput, convert func(*types.Instance) T) ([]T, error) {
+func describeInstances[T any](
+	ctx context.Context, client *ec2.Client, in *ec2.DescribeInstancesInput, convert func(*types.Instance) T,
+) ([]T, error) {
 	// An account can hide the instances that a service manages.
 	in.IncludeManagedResources = aws.Bool(true)
 	return allPages(ctx, ec2.NewDescribeInstancesPaginator(client, in), func(page *ec2.DescribeInstancesOutput) []T {

@@ -66,13 +66,19 @@ func (d *disks) AttachDisk(ctx context.Context, req cloudprovider.AttachDiskRequ
 		return err
 	}
 	if req.Device == "" {
-		return errorOfKind(cloudprovider.ErrInvalid, "attaching %s needs a device; choose one of the instance's DeviceNames", volume)
+		return errorOfKind(cloudprovider.ErrInvalid,
+			"attaching %s needs a device; choose one of the instance's DeviceNames", volume)
 	}
 	card, err := d.cards.pick(ctx, instance, volume)
 	if err != nil {
 		return err
 	}
-	_, err = d.ec2.AttachVolume(ctx, &ec2.AttachVolumeInput{VolumeId: &volume, InstanceId: &instance, Device: &req.Device, EbsCardIndex: card})
+	_, err = d.ec2.AttachVolume(ctx, &ec2.AttachVolumeInput{
+		VolumeId:     &volume,
+		InstanceId:   &instance,
+		Device:       &req.Device,
+		EbsCardIndex: card,
+	})
 	if cloudprovider.KindOf(err) != nil {
 		d.cards.release(instance, volume)
 	}
@@ -133,7 +139,8 @@ func (d *disks) lookupVolumes(ctx context.Context, asked []cloudprovider.DiskID)
 		for _, a := range volume.Attachments {
 			// A service such as Fargate holds a volume with no instance.
 			holder := cmp.Or(aws.ToString(a.InstanceId), aws.ToString(a.AssociatedResource))
-			statuses[i].Attachments = appendAttachment(statuses[i].Attachments, string(status.ID), holder, aws.ToString(a.Device), string(a.State))
+			statuses[i].Attachments = appendAttachment(statuses[i].Attachments,
+				string(status.ID), holder, aws.ToString(a.Device), string(a.State))
 		}
 	}
 	return statuses, nil
@@ -141,8 +148,14 @@ func (d *disks) lookupVolumes(ctx context.Context, asked []cloudprovider.DiskID)
 
 // describeVolumes describes every volume if ids is empty.
 func describeVolumes(ctx context.Context, client *ec2.Client, ids []string) ([]types.Volume, error) {
-	in := &ec2.DescribeVolumesInput{Filters: filterBy("volume-id", ids...), MaxResults: aws.Int32(500), IncludeManagedResources: aws.Bool(true)}
-	return allPages(ctx, ec2.NewDescribeVolumesPaginator(client, in), func(page *ec2.DescribeVolumesOutput) []types.Volume { return page.Volumes })
+	in := &ec2.DescribeVolumesInput{
+		Filters:                 filterBy("volume-id", ids...),
+		MaxResults:              aws.Int32(500),
+		IncludeManagedResources: aws.Bool(true),
+	}
+	return allPages(ctx, ec2.NewDescribeVolumesPaginator(client, in), func(page *ec2.DescribeVolumesOutput) []types.Volume {
+		return page.Volumes
+	})
 }
 
 func (d *disks) lookupInstances(ctx context.Context, asked []cloudprovider.InstanceID) []cloudprovider.InstanceDisks {
@@ -150,21 +163,27 @@ func (d *disks) lookupInstances(ctx context.Context, asked []cloudprovider.Insta
 	for i, instance := range asked {
 		keys[i], found[i].foreign = d.instances.keyOf(cloudprovider.RouteTarget{ProviderID: string(instance)})
 	}
-	answers := d.instances.describer.describe(ctx, slices.DeleteFunc(slices.Clone(keys), func(key instanceKey) bool { return key.id == "" }))
+	withID := slices.DeleteFunc(slices.Clone(keys), func(key instanceKey) bool { return key.id == "" })
+	answers := d.instances.describer.describe(ctx, withID)
 	report := make([]cloudprovider.InstanceDisks, len(asked))
 	for i, key := range keys {
 		answer := answers[key]
 		if found[i].err = answer.err; len(answer.instances) > 0 {
 			found[i].instance = answer.instances[0]
 		}
-		report[i] = cloudprovider.InstanceDisks{ID: cmp.Or(cloudprovider.InstanceID(key.id), asked[i]), Status: found[i].status(), DeviceNames: deviceNames()}
+		report[i] = cloudprovider.InstanceDisks{
+			ID:          cmp.Or(cloudprovider.InstanceID(key.id), asked[i]),
+			Status:      found[i].status(),
+			DeviceNames: deviceNames(),
+		}
 		if found[i].instance == nil || report[i].Status.State == cloudprovider.InstanceGone {
 			continue
 		}
 		d.cards.note(found[i].instance)
 		for _, mapping := range found[i].instance.BlockDeviceMappings {
 			if ebs := mapping.Ebs; ebs != nil {
-				report[i].Attachments = appendAttachment(report[i].Attachments, aws.ToString(ebs.VolumeId), key.id, aws.ToString(mapping.DeviceName), string(ebs.Status))
+				report[i].Attachments = appendAttachment(report[i].Attachments,
+					aws.ToString(ebs.VolumeId), key.id, aws.ToString(mapping.DeviceName), string(ebs.Status))
 			}
 		}
 	}
@@ -173,7 +192,12 @@ func (d *disks) lookupInstances(ctx context.Context, asked []cloudprovider.Insta
 
 // appendAttachment leaves out an attachment that has ended.
 func appendAttachment(list []cloudprovider.Attachment, volume, instance, device, state string) []cloudprovider.Attachment {
-	a := cloudprovider.Attachment{Disk: cloudprovider.DiskID(volume), Instance: cloudprovider.InstanceID(instance), Device: device, DevicePath: device}
+	a := cloudprovider.Attachment{
+		Disk:       cloudprovider.DiskID(volume),
+		Instance:   cloudprovider.InstanceID(instance),
+		Device:     device,
+		DevicePath: device,
+	}
 	if match := deviceSyntax.FindStringSubmatch(device); match != nil {
 		a.Device = "/dev/xvd" + match[1]
 	}

@@ -134,7 +134,9 @@ func (r *refusal) kind() error {
 // classifyErrors gives every error of a client its kind.
 func classifyErrors(stack *middleware.Stack) error {
 	return stack.Initialize.Add(middleware.InitializeMiddlewareFunc("ccmkitClassify",
-		func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (middleware.InitializeOutput, middleware.Metadata, error) {
+		func(
+			ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler,
+		) (middleware.InitializeOutput, middleware.Metadata, error) {
 			out, meta, err := next.HandleInitialize(ctx, in)
 			return out, meta, classify(err, middleware.GetServiceID(ctx), middleware.GetOperationName(ctx))
 		}), middleware.Before)

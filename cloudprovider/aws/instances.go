@@ -74,7 +74,9 @@ type located struct {
 }
 
 // LookupInstances implements [cloudprovider.Instances].
-func (s *instances) LookupInstances(ctx context.Context, req cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {
+func (s *instances) LookupInstances(
+	ctx context.Context, req cloudprovider.LookupInstancesRequest,
+) ([]cloudprovider.InstanceStatus, error) {
 	found, err := s.locate(ctx, "", targetsOf(req.Nodes))
 	if err != nil {
 		return nil, err
@@ -185,11 +187,13 @@ func (s *instances) choose(name string, candidates []*types.Instance, resolveClu
 	case len(ours) == 1:
 		return located{instance: ours[0]}
 	case len(ours) > 1:
-		return located{err: errorOfKind(cloudprovider.ErrInvalid, "instances %s and %s are both named %s; set VPC in the cloud config, or the kubelet's --provider-id",
+		return located{err: errorOfKind(cloudprovider.ErrInvalid,
+			"instances %s and %s are both named %s; set VPC in the cloud config, or the kubelet's --provider-id",
 			aws.ToString(ours[0].InstanceId), aws.ToString(ours[1].InstanceId), name)}
 	case len(untagged) > 0:
 		// It may be the Node's, under a cluster ID that we have wrong.
-		return located{err: errorOfKind(cloudprovider.ErrInvalid, "instance %s is named %s but lacks the tag %s%s; add the tag, or correct KubernetesClusterID",
+		return located{err: errorOfKind(cloudprovider.ErrInvalid,
+			"instance %s is named %s but lacks the tag %s%s; add the tag, or correct KubernetesClusterID",
 			aws.ToString(untagged[0].InstanceId), name, clusterTagPrefix, cluster)}
 	}
 	return located{}
@@ -216,7 +220,9 @@ func (s *instances) remember(nodeName string, instance *types.Instance) nodeIden
 // name notes which Node a hop is.
 func (s *instances) name(hop nextHop, nodeName string) nodeIdentity {
 	node, _ := s.nodes.get(hop.instanceID)
-	node.name, node.instanceID, node.interfaceID = cmp.Or(nodeName, node.name), hop.instanceID, cmp.Or(hop.interfaceID, node.interfaceID)
+	node.name = cmp.Or(nodeName, node.name)
+	node.instanceID = hop.instanceID
+	node.interfaceID = cmp.Or(hop.interfaceID, node.interfaceID)
 	s.nodes.put(hop.instanceID, node)
 	if hop.severalInterfaces {
 		s.nodes.put(hop.interfaceID, node)

@@ -123,12 +123,14 @@ func (l *labeler) labelTopology(ctx context.Context, jobs []labelJob) {
 	jobs = slices.DeleteFunc(slices.Clone(jobs), func(job labelJob) bool {
 		_, labeled := job.has[labelLayerPrefix+"1"]
 		kind := job.instance.InstanceType
-		return labeled || job.answer.Err != nil || l.lackTopology.has(everyType) || l.lackTopology.has(kind) || l.failing.has(kind)
+		return labeled || job.answer.Err != nil ||
+			l.lackTopology.has(everyType) || l.lackTopology.has(kind) || l.failing.has(kind)
 	})
 	if len(jobs) == 0 {
 		return
 	}
-	layers, err := l.sharedTopology.get(ctx, mapSlice(jobs, func(job labelJob) string { return aws.ToString(job.instance.InstanceId) })...)
+	instanceIDs := mapSlice(jobs, func(job labelJob) string { return aws.ToString(job.instance.InstanceId) })
+	layers, err := l.sharedTopology.get(ctx, instanceIDs...)
 	for _, job := range jobs {
 		for i, node := range layers[aws.ToString(job.instance.InstanceId)] {
 			job.set(labelLayerPrefix+strconv.Itoa(i+1), node)
@@ -149,7 +151,8 @@ func (l *labeler) labelTopology(ctx context.Context, jobs []labelJob) {
 		}
 	}
 	for kind := range failed {
-		klog.FromContext(ctx).Info("New Nodes go without any network topology labels of their type", "instanceType", kind, "reason", err)
+		klog.FromContext(ctx).Info("New Nodes go without any network topology labels of their type",
+			"instanceType", kind, "reason", err)
 		if errors.Is(err, cloudprovider.ErrThrottled) {
 			continue
 		}
@@ -164,7 +167,8 @@ func (l *labeler) labelTopology(ctx context.Context, jobs []labelJob) {
 func (l *labeler) fetchTopology(ctx context.Context, ids []string) (map[string][]string, error) {
 	layers := map[string][]string{}
 	for chunk := range slices.Chunk(sortedSet(ids), maxTopologyIDs) {
-		found, err := allPages(ctx, ec2.NewDescribeInstanceTopologyPaginator(l.ec2, &ec2.DescribeInstanceTopologyInput{InstanceIds: chunk}),
+		in := &ec2.DescribeInstanceTopologyInput{InstanceIds: chunk}
+		found, err := allPages(ctx, ec2.NewDescribeInstanceTopologyPaginator(l.ec2, in),
 			func(page *ec2.DescribeInstanceTopologyOutput) []types.InstanceTopology { return page.Instances })
 		if _, unavailable := refusedWith(err, "UnauthorizedOperation", "UnsupportedOperation", "InvalidAction"); unavailable {
 			l.lackTopology.put(everyType, struct{}{})

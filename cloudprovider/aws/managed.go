@@ -18,7 +18,9 @@ func tolerateOlderAPI() apiOption {
 	rejected := newMemo[string, struct{}](forADay)
 	return func(stack *middleware.Stack) error {
 		return stack.Initialize.Add(middleware.InitializeMiddlewareFunc("ccmkitOlderAPI",
-			func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (middleware.InitializeOutput, middleware.Metadata, error) {
+			func(
+				ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler,
+			) (middleware.InitializeOutput, middleware.Metadata, error) {
 				older, differs := withoutManaged(in)
 				if !differs {
 					return next.HandleInitialize(ctx, in)
@@ -26,7 +28,8 @@ func tolerateOlderAPI() apiOption {
 				if operation := middleware.GetOperationName(ctx); !rejected.has(operation) {
 					out, meta, err := next.HandleInitialize(ctx, in)
 					api, refused := errors.AsType[smithy.APIError](err)
-					if !refused || api.ErrorCode() != "UnknownParameter" && !strings.Contains(api.ErrorMessage(), includeManaged) {
+					if !refused ||
+						api.ErrorCode() != "UnknownParameter" && !strings.Contains(api.ErrorMessage(), includeManaged) {
 						return out, meta, err
 					}
 					rejected.put(operation, struct{}{})

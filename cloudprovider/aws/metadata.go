@@ -26,7 +26,9 @@ func newMetadata(client *ec2.Client, instances *instances, families []v1.IPFamil
 }
 
 // LookupMetadata implements [cloudprovider.Metadata].
-func (m *metadata) LookupMetadata(ctx context.Context, req cloudprovider.LookupMetadataRequest) ([]cloudprovider.InstanceMetadata, error) {
+func (m *metadata) LookupMetadata(
+	ctx context.Context, req cloudprovider.LookupMetadataRequest,
+) ([]cloudprovider.InstanceMetadata, error) {
 	found, err := m.instances.locate(ctx, "", targetsOf(req.Nodes))
 	if err != nil {
 		return nil, err
@@ -65,9 +67,13 @@ func (m *metadata) describe(node *v1.Node, l located) cloudprovider.InstanceMeta
 // missing is the error for a Node whose instance is gone.
 func (s *instances) missing(node cloudprovider.RouteTarget, status cloudprovider.InstanceStatus) error {
 	if node.ProviderID == "" && !status.Terminated {
-		return errorOfKind(cloudprovider.ErrNotFound, "no instance in %s is named %q; name the Node after its instance's private DNS name or ID, or set the kubelet's --provider-id", s.region, node.NodeName)
+		return errorOfKind(cloudprovider.ErrNotFound,
+			"no instance in %s is named %q; "+
+				"name the Node after its instance's private DNS name or ID, or set the kubelet's --provider-id",
+			s.region, node.NodeName)
 	}
-	return errorOfKind(cloudprovider.ErrNotFound, "instance %q is %s in %s", cmp.Or(node.ProviderID, node.NodeName), status.Detail, s.region)
+	return errorOfKind(cloudprovider.ErrNotFound, "instance %q is %s in %s",
+		cmp.Or(node.ProviderID, node.NodeName), status.Detail, s.region)
 }
 
 // addressesOf keeps the order of the vendor's manager, so that a takeover
@@ -89,14 +95,16 @@ func addressesOf(instance *types.Instance, families []v1.IPFamily) []v1.NodeAddr
 	for _, family := range families {
 		if family == v1.IPv6Protocol {
 			for _, eni := range interfaces {
-				if ips := primaryFirst(eni.Ipv6Addresses, func(a types.InstanceIpv6Address) *bool { return a.IsPrimaryIpv6 }); len(ips) > 0 {
+				isPrimary := func(a types.InstanceIpv6Address) *bool { return a.IsPrimaryIpv6 }
+				if ips := primaryFirst(eni.Ipv6Addresses, isPrimary); len(ips) > 0 {
 					add(v1.NodeInternalIP, ips[0].Ipv6Address)
 				}
 			}
 			continue
 		}
 		for _, eni := range interfaces {
-			for _, ip := range primaryFirst(eni.PrivateIpAddresses, func(a types.InstancePrivateIpAddress) *bool { return a.Primary }) {
+			isPrimary := func(a types.InstancePrivateIpAddress) *bool { return a.Primary }
+			for _, ip := range primaryFirst(eni.PrivateIpAddresses, isPrimary) {
 				add(v1.NodeInternalIP, ip.PrivateIpAddress)
 			}
 		}

@@ -88,16 +88,23 @@ func (r *routes) forward(ctx context.Context, hop nextHop) error {
 	}
 	off := &types.AttributeBooleanValue{Value: aws.Bool(false)}
 	onInstance := func() error {
-		_, err := r.ec2.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{InstanceId: &hop.instanceID, SourceDestCheck: off})
+		_, err := r.ec2.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{
+			InstanceId:      &hop.instanceID,
+			SourceDestCheck: off,
+		})
 		return err
 	}
 	var err error
 	if hop.severalInterfaces {
-		_, err = r.ec2.ModifyNetworkInterfaceAttribute(ctx, &ec2.ModifyNetworkInterfaceAttributeInput{NetworkInterfaceId: &hop.interfaceID, SourceDestCheck: off})
+		_, err = r.ec2.ModifyNetworkInterfaceAttribute(ctx, &ec2.ModifyNetworkInterfaceAttributeInput{
+			NetworkInterfaceId: &hop.interfaceID,
+			SourceDestCheck:    off,
+		})
 		if errors.Is(err, cloudprovider.ErrDenied) {
 			// The vendor's policy lacks that action. If EC2 refuses the other one
 			// too, the missing permission is what the user must hear of.
-			if second := onInstance(); !errors.Is(second, cloudprovider.ErrInvalid) && !errors.Is(second, cloudprovider.ErrDenied) {
+			if second := onInstance(); !errors.Is(second, cloudprovider.ErrInvalid) &&
+				!errors.Is(second, cloudprovider.ErrDenied) {
 				err = second
 			}
 		}

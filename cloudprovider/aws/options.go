@@ -84,10 +84,17 @@ type setting struct {
 var (
 	regionSetting = setting{"Region", "Region", isRegion, "a region, such as us-east-1"}
 	vpcSetting    = setting{"VPCID", "VPC", regexp.MustCompile(`^vpc-\w+$`).MatchString, "a VPC's ID, such as vpc-0a1b2c3d"}
-	tableSetting  = setting{"RouteTableIDs", "RouteTableID", regexp.MustCompile(`^rtb-\w+$`).MatchString, "a route table's ID, such as rtb-0a1b2c3d"}
+	tableSetting  = setting{
+		"RouteTableIDs",
+		"RouteTableID",
+		regexp.MustCompile(`^rtb-\w+$`).MatchString,
+		"a route table's ID, such as rtb-0a1b2c3d",
+	}
 	roleSetting   = setting{"RoleARN", "RoleARN", arn.IsARN, "an ARN, such as arn:aws:iam::123456789012:role/ccm"}
-	sourceSetting = setting{"SourceARN", "SourceARN", arn.IsARN, "an ARN, such as arn:aws:eks:us-east-1:123456789012:cluster/prod"}
-	urlSetting    = setting{"Endpoints.URL", "URL", isURL, "a URL, such as https://ec2.example.com"}
+	sourceSetting = setting{
+		"SourceARN", "SourceARN", arn.IsARN, "an ARN, such as arn:aws:eks:us-east-1:123456789012:cluster/prod",
+	}
+	urlSetting = setting{"Endpoints.URL", "URL", isURL, "a URL, such as https://ec2.example.com"}
 )
 
 // check accepts an empty value, which is one that is not set.
@@ -133,7 +140,8 @@ func (o Options) validate() error {
 		}
 	}
 	if o.EC2 != nil && o.RoleARN != "" {
-		errs = append(errs, errors.New("RoleARN cannot apply to the client in EC2; pass Config instead, or assume the role in that client"))
+		errs = append(errs, errors.New("RoleARN cannot apply to the client in EC2; "+
+			"pass Config instead, or assume the role in that client"))
 	}
 	return errors.Join(errs...)
 }

@@ -31,7 +31,8 @@ func (p *power) instanceID(req cloudprovider.StopInstanceRequest) (string, error
 	// Without the Node's name, only the provider ID can find an instance.
 	key, _ := p.instances.keyOf(cloudprovider.RouteTarget{ProviderID: req.Node.Spec.ProviderID})
 	if key.id == "" {
-		return "", errorOfKind(cloudprovider.ErrInvalid, "provider ID %q names no EC2 instance in %s", req.Node.Spec.ProviderID, p.instances.region)
+		return "", errorOfKind(cloudprovider.ErrInvalid, "provider ID %q names no EC2 instance in %s",
+			req.Node.Spec.ProviderID, p.instances.region)
 	}
 	return key.id, nil
 }
@@ -69,9 +70,11 @@ func (p *power) checkCluster(ctx context.Context, instance *types.Instance) erro
 	case err != nil:
 		return err
 	case cluster == "":
-		return errorOfKind(cloudprovider.ErrInvalid, "the cluster's ID is unknown; set KubernetesClusterID in the cloud config, or --cluster-name")
+		return errorOfKind(cloudprovider.ErrInvalid,
+			"the cluster's ID is unknown; set KubernetesClusterID in the cloud config, or --cluster-name")
 	case !ec2Tags(instance.Tags).name(cluster):
-		return errorOfKind(cloudprovider.ErrInvalid, "it lacks the tag %s%s; add the tag, or correct KubernetesClusterID", clusterTagPrefix, cluster)
+		return errorOfKind(cloudprovider.ErrInvalid,
+			"it lacks the tag %s%s; add the tag, or correct KubernetesClusterID", clusterTagPrefix, cluster)
 	case vpcID != "" && aws.ToString(instance.VpcId) != vpcID:
 		return errorOfKind(cloudprovider.ErrInvalid, "it is not in the cluster's VPC, %s", vpcID)
 	}
@@ -106,7 +109,8 @@ func (p *power) checkLifecycle(ctx context.Context, instance *types.Instance) er
 			return err
 		}
 	}
-	return errorOfKind(cloudprovider.ErrInvalid, "it is a Spot Instance whose request is one-time, cancelled or in a group, so it can only be terminated")
+	return errorOfKind(cloudprovider.ErrInvalid,
+		"it is a Spot Instance whose request is one-time, cancelled or in a group, so it can only be terminated")
 }
 
 func allowsStop(request types.SpotInstanceRequest) bool {
@@ -141,6 +145,10 @@ func (p *power) StopInstance(ctx context.Context, req cloudprovider.StopInstance
 	if err != nil {
 		return err
 	}
-	_, err = p.ec2.StopInstances(ctx, &ec2.StopInstancesInput{InstanceIds: []string{id}, Force: aws.Bool(true), SkipOsShutdown: aws.Bool(true)})
+	_, err = p.ec2.StopInstances(ctx, &ec2.StopInstancesInput{
+		InstanceIds:    []string{id},
+		Force:          aws.Bool(true),
+		SkipOsShutdown: aws.Bool(true),
+	})
 	return err
 }

@@ -57,7 +57,12 @@ func New(ctx context.Context, opts Options) (*Provider, error) {
 		RouteQuota: cloudprovider.RouteQuota{Limit: 500, PerFamily: true, Source: `the default of "Routes per route table"`},
 	}}
 	if api.sts != nil {
-		p.capabilities.Resources = &resources{api: api, clusterID: opts.ClusterID, vpcID: opts.VPCID, routeTableIDs: opts.RouteTableIDs}
+		p.capabilities.Resources = &resources{
+			api:           api,
+			clusterID:     opts.ClusterID,
+			vpcID:         opts.VPCID,
+			routeTableIDs: opts.RouteTableIDs,
+		}
 	}
 	return p, nil
 }

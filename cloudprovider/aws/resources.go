@@ -103,7 +103,8 @@ var resourceTypes = []resourceType{
 func typeOf(r cloudprovider.Resource) (resourceType, error) {
 	i := slices.IndexFunc(resourceTypes, func(t resourceType) bool { return t.name == r.Type })
 	if i < 0 || r.ID == "" {
-		return resourceType{}, errorOfKind(cloudprovider.ErrInvalid, "%q is not a resource that the AWS provider lists", r.ResourceRef)
+		return resourceType{}, errorOfKind(cloudprovider.ErrInvalid, "%q is not a resource that the AWS provider lists",
+			r.ResourceRef)
 	}
 	return resourceTypes[i], nil
 }
@@ -121,9 +122,12 @@ type resources struct {
 func (s *resources) ListResources(ctx context.Context, req cloudprovider.ListResourcesRequest) (cloudprovider.Inventory, error) {
 	switch {
 	case strings.TrimSpace(req.ClusterName) == "" || strings.ContainsAny(req.ClusterName, `*?\`):
-		return cloudprovider.Inventory{}, errorOfKind(cloudprovider.ErrInvalid, "the cluster name is %q; give the exact NAME of the tag %sNAME", req.ClusterName, clusterTagPrefix)
+		return cloudprovider.Inventory{}, errorOfKind(cloudprovider.ErrInvalid,
+			"the cluster name is %q; give the exact NAME of the tag %sNAME", req.ClusterName, clusterTagPrefix)
 	case len(req.Claimed) > 0:
-		return cloudprovider.Inventory{}, errorOfKind(cloudprovider.ErrInvalid, "%q cannot be claimed, since everything on AWS can carry a tag; tag it %s%s=%s", req.Claimed[0], clusterTagPrefix, req.ClusterName, ownedValue)
+		return cloudprovider.Inventory{}, errorOfKind(cloudprovider.ErrInvalid,
+			"%q cannot be claimed, since everything on AWS can carry a tag; tag it %s%s=%s",
+			req.Claimed[0], clusterTagPrefix, req.ClusterName, ownedValue)
 	}
 	caller, err := s.api.sts.GetCallerIdentity(ctx, &sts.GetCallerIdentityInput{})
 	if err != nil {
@@ -157,7 +161,8 @@ func (s *resources) contradiction(cluster string) error {
 		return nil
 	}
 	return errorOfKind(cloudprovider.ErrInvalid,
-		"the cloud config's KubernetesClusterID is %q, and the cluster to delete is %q; correct one of them", s.clusterID, cluster)
+		"the cloud config's KubernetesClusterID is %q, and the cluster to delete is %q; correct one of them",
+		s.clusterID, cluster)
 }
 
 // listRegion fills the graph, and returns what it could not or does not list.
@@ -175,7 +180,11 @@ func (c *clients) listRegion(ctx context.Context, g *graph) ([]cloudprovider.Omi
 			g.add(items)
 			listed = append(listed, t.inARN)
 		case t.optional && (denied || isUnsupported(err)):
-			omissions = append(omissions, cloudprovider.Omission{Types: string(t.name), Err: err, Deletable: denied && t.remove != nil})
+			omissions = append(omissions, cloudprovider.Omission{
+				Types:     string(t.name),
+				Err:       err,
+				Deletable: denied && t.remove != nil,
+			})
 		default:
 			return nil, fmt.Errorf("list every %s: %w", t.name, err)
 		}
@@ -194,7 +203,9 @@ func (c *clients) listRegion(ctx context.Context, g *graph) ([]cloudprovider.Omi
 }
 
 // DeleteResources implements [cloudprovider.Resources].
-func (s *resources) DeleteResources(ctx context.Context, req cloudprovider.DeleteResourcesRequest) ([]cloudprovider.DeleteResult, error) {
+func (s *resources) DeleteResources(
+	ctx context.Context, req cloudprovider.DeleteResourcesRequest,
+) ([]cloudprovider.DeleteResult, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -207,7 +218,9 @@ func (s *resources) DeleteResources(ctx context.Context, req cloudprovider.Delet
 			results[i].Err = err
 		case r.Type != typeRoute && len(r.BlockedBy) > 0:
 			// See protect.
-			results[i].Err = errorOfKind(cloudprovider.ErrInUse, "AWS would delete %s with it, which must stay; detach that, or tag it as owned by the cluster alone", r.BlockedBy[0])
+			results[i].Err = errorOfKind(cloudprovider.ErrInUse,
+				"AWS would delete %s with it, which must stay; detach that, or tag it as owned by the cluster alone",
+				r.BlockedBy[0])
 		case r.Type == typeInstance:
 			instances = append(instances, termination{r, &results[i]})
 		case t.remove == nil:
@@ -221,7 +234,9 @@ func (s *resources) DeleteResources(ctx context.Context, req cloudprovider.Delet
 }
 
 // LookupResources implements [cloudprovider.Resources].
-func (s *resources) LookupResources(ctx context.Context, req cloudprovider.LookupResourcesRequest) ([]cloudprovider.ResourceStatus, error) {
+func (s *resources) LookupResources(
+	ctx context.Context, req cloudprovider.LookupResourcesRequest,
+) ([]cloudprovider.ResourceStatus, error) {
 	idsByType := map[cloudprovider.ResourceType][]string{}
 	for _, r := range req.Resources {
 		t, err := typeOf(r)

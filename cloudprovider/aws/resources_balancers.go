@@ -19,7 +19,8 @@ import (
 const maxTagged = 20
 
 func (c *clients) listClassicLBs(ctx context.Context, ids []string) ([]*item, error) {
-	items, err := allPages(ctx, elb.NewDescribeLoadBalancersPaginator(c.elb, &elb.DescribeLoadBalancersInput{}), func(page *elb.DescribeLoadBalancersOutput) []*item {
+	pages := elb.NewDescribeLoadBalancersPaginator(c.elb, &elb.DescribeLoadBalancersInput{})
+	items, err := allPages(ctx, pages, func(page *elb.DescribeLoadBalancersOutput) []*item {
 		return mapSlice(page.LoadBalancerDescriptions, func(lb elbtypes.LoadBalancerDescription) *item {
 			it := newItem(typeClassicLB, lb.LoadBalancerName, lb.VPCId, nil)
 			it.public = aws.ToString(lb.Scheme) == "internet-facing"
@@ -39,7 +40,9 @@ func (c *clients) classicTags(ctx context.Context, names []string) (map[string]t
 	}
 	found := map[string]tags{}
 	for _, d := range out.TagDescriptions {
-		found[aws.ToString(d.LoadBalancerName)] = tagsOf(d.Tags, func(t elbtypes.Tag) (*string, *string) { return t.Key, t.Value })
+		found[aws.ToString(d.LoadBalancerName)] = tagsOf(d.Tags, func(t elbtypes.Tag) (*string, *string) {
+			return t.Key, t.Value
+		})
 	}
 	return found, nil
 }
@@ -50,7 +53,8 @@ func (c *clients) deleteClassicLB(ctx context.Context, r cloudprovider.Resource)
 }
 
 func (c *clients) listLBs(ctx context.Context, ids []string) ([]*item, error) {
-	items, err := allPages(ctx, elbv2.NewDescribeLoadBalancersPaginator(c.elbv2, &elbv2.DescribeLoadBalancersInput{}), func(page *elbv2.DescribeLoadBalancersOutput) []*item {
+	pages := elbv2.NewDescribeLoadBalancersPaginator(c.elbv2, &elbv2.DescribeLoadBalancersInput{})
+	items, err := allPages(ctx, pages, func(page *elbv2.DescribeLoadBalancersOutput) []*item {
 		return mapSlice(page.LoadBalancers, func(lb v2types.LoadBalancer) *item {
 			it := newItem(typeLB, lb.LoadBalancerArn, lb.VpcId, nil)
 			it.Name, it.public = aws.ToString(lb.LoadBalancerName), lb.Scheme == v2types.LoadBalancerSchemeEnumInternetFacing
@@ -87,7 +91,8 @@ func (c *clients) deleteLB(ctx context.Context, r cloudprovider.Resource) error 
 }
 
 func (c *clients) listTargetGroups(ctx context.Context, ids []string) ([]*item, error) {
-	items, err := allPages(ctx, elbv2.NewDescribeTargetGroupsPaginator(c.elbv2, &elbv2.DescribeTargetGroupsInput{}), func(page *elbv2.DescribeTargetGroupsOutput) []*item {
+	pages := elbv2.NewDescribeTargetGroupsPaginator(c.elbv2, &elbv2.DescribeTargetGroupsInput{})
+	items, err := allPages(ctx, pages, func(page *elbv2.DescribeTargetGroupsOutput) []*item {
 		return mapSlice(page.TargetGroups, func(group v2types.TargetGroup) *item {
 			it := newItem(typeTargetGroup, group.TargetGroupArn, group.VpcId, nil)
 			it.Name = aws.ToString(group.TargetGroupName)

@@ -20,14 +20,16 @@ import (
 const groupTag = "aws:autoscaling:groupName"
 
 func (c *clients) listGroups(ctx context.Context, _ []string) ([]*item, error) {
-	return allPages(ctx, autoscaling.NewDescribeAutoScalingGroupsPaginator(c.autoscaling, &autoscaling.DescribeAutoScalingGroupsInput{MaxRecords: aws.Int32(100)}),
+	in := &autoscaling.DescribeAutoScalingGroupsInput{MaxRecords: aws.Int32(100)}
+	return allPages(ctx, autoscaling.NewDescribeAutoScalingGroupsPaginator(c.autoscaling, in),
 		func(page *autoscaling.DescribeAutoScalingGroupsOutput) []*item {
 			return mapSlice(page.AutoScalingGroups, groupItem)
 		})
 }
 
 func groupItem(group astypes.AutoScalingGroup) *item {
-	it := newItem(typeGroup, group.AutoScalingGroupName, nil, tagsOf(group.Tags, func(t astypes.TagDescription) (*string, *string) { return t.Key, t.Value }))
+	groupTags := tagsOf(group.Tags, func(t astypes.TagDescription) (*string, *string) { return t.Key, t.Value })
+	it := newItem(typeGroup, group.AutoScalingGroupName, nil, groupTags)
 	it.RunsCode = true
 	if protection := group.DeletionProtection; protection != "" && protection != astypes.DeletionProtectionNone {
 		it.Protection = "its DeletionProtection is " + string(protection) + "; set that to none"
@@ -55,12 +57,16 @@ func (c *clients) deleteGroup(ctx context.Context, r cloudprovider.Resource) err
 	if err := c.keepVolumes(ctx, r); err != nil {
 		return err
 	}
-	_, err := c.autoscaling.DeleteAutoScalingGroup(ctx, &autoscaling.DeleteAutoScalingGroupInput{AutoScalingGroupName: &r.ID, ForceDelete: aws.Bool(true)})
+	_, err := c.autoscaling.DeleteAutoScalingGroup(ctx, &autoscaling.DeleteAutoScalingGroupInput{
+		AutoScalingGroupName: &r.ID,
+		ForceDelete:          aws.Bool(true),
+	})
 	return err
 }
 
 func (c *clients) listLaunchTemplates(ctx context.Context, _ []string) ([]*item, error) {
-	return allPages(ctx, ec2.NewDescribeLaunchTemplatesPaginator(c.ec2, &ec2.DescribeLaunchTemplatesInput{MaxResults: aws.Int32(200)}),
+	in := &ec2.DescribeLaunchTemplatesInput{MaxResults: aws.Int32(200)}
+	return allPages(ctx, ec2.NewDescribeLaunchTemplatesPaginator(c.ec2, in),
 		func(page *ec2.DescribeLaunchTemplatesOutput) []*item {
 			return mapSlice(page.LaunchTemplates, func(template types.LaunchTemplate) *item {
 				it := newItem(typeLaunchTemplate, template.LaunchTemplateId, nil, ec2Tags(template.Tags))
@@ -142,9 +148,13 @@ func (c *clients) terminate(ctx context.Context, all []termination) {
 // terminateBatch halves a batch that EC2 refuses for the sake of some instances,
 // until those fail alone. Terminating twice is harmless.
 func (c *clients) terminateBatch(ctx context.Context, batch []termination) {
-	_, err := c.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{InstanceIds: mapSlice(batch, func(t termination) string { return t.instance.ID })})
-	message, refused := refusedWith(err, "InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed", "OperationNotPermitted", "UnauthorizedOperation")
-	if ofSome := instanceIDInText.MatchString(message) || errors.Is(err, cloudprovider.ErrNotFound); refused && ofSome && len(batch) > 1 {
+	_, err := c.ec2.TerminateInstances(ctx, &ec2.TerminateInstancesInput{
+		InstanceIds: mapSlice(batch, func(t termination) string { return t.instance.ID }),
+	})
+	message, refused := refusedWith(err,
+		"InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed", "OperationNotPermitted", "UnauthorizedOperation")
+	ofSome := instanceIDInText.MatchString(message) || errors.Is(err, cloudprovider.ErrNotFound)
+	if refused && ofSome && len(batch) > 1 {
 		c.terminateBatch(ctx, batch[:len(batch)/2])
 		c.terminateBatch(ctx, batch[len(batch)/2:])
 		return

@@ -62,7 +62,11 @@ type podRoute struct {
 }
 
 func newItem(t cloudprovider.ResourceType, id, vpcID *string, tags tags) *item {
-	return &item{Resource: cloudprovider.Resource{ResourceRef: refTo(t, id), Name: tags["Name"]}, tags: tags, vpcID: aws.ToString(vpcID)}
+	return &item{
+		Resource: cloudprovider.Resource{ResourceRef: refTo(t, id), Name: tags["Name"]},
+		tags:     tags,
+		vpcID:    aws.ToString(vpcID),
+	}
 }
 
 func refTo(t cloudprovider.ResourceType, id *string) ref { return ref{Type: t, ID: aws.ToString(id)} }
@@ -204,7 +208,8 @@ func (g *graph) ownRoute(it *item) {
 		return
 	}
 	// Clusters that share a table may also have been given the same CIDR.
-	if target := g.byRef[ref{Type: typeInstance, ID: it.route.instanceID}]; target != nil && target.marked() && !target.tags.hasOwner(g.cluster) {
+	target := g.byRef[ref{Type: typeInstance, ID: it.route.instanceID}]
+	if target != nil && target.marked() && !target.tags.hasOwner(g.cluster) {
 		return
 	}
 	if cidr.Inside(it.route.destination, g.cidrs) {

@@ -19,7 +19,11 @@ import (
 const bottlerocketDevice = "/dev/xvdb"
 
 func (c *clients) listSnapshots(ctx context.Context, ids []string) ([]*item, error) {
-	in := &ec2.DescribeSnapshotsInput{OwnerIds: []string{"self"}, Filters: filterBy("snapshot-id", ids...), MaxResults: aws.Int32(maxPage)}
+	in := &ec2.DescribeSnapshotsInput{
+		OwnerIds:   []string{"self"},
+		Filters:    filterBy("snapshot-id", ids...),
+		MaxResults: aws.Int32(maxPage),
+	}
 	return allPages(ctx, ec2.NewDescribeSnapshotsPaginator(c.ec2, in), func(page *ec2.DescribeSnapshotsOutput) []*item {
 		return mapSlice(page.Snapshots, func(snapshot types.Snapshot) *item {
 			it := newItem(typeSnapshot, snapshot.SnapshotId, nil, ec2Tags(snapshot.Tags))
@@ -35,8 +39,15 @@ func (c *clients) deleteSnapshot(ctx context.Context, r cloudprovider.Resource) 
 }
 
 func (c *clients) describeImages(ctx context.Context, owners, ids []string) ([]types.Image, error) {
-	in := &ec2.DescribeImagesInput{Owners: owners, Filters: filterBy("image-id", ids...), IncludeDeprecated: aws.Bool(true), MaxResults: aws.Int32(maxPage)}
-	return allPages(ctx, ec2.NewDescribeImagesPaginator(c.ec2, in), func(page *ec2.DescribeImagesOutput) []types.Image { return page.Images })
+	in := &ec2.DescribeImagesInput{
+		Owners:            owners,
+		Filters:           filterBy("image-id", ids...),
+		IncludeDeprecated: aws.Bool(true),
+		MaxResults:        aws.Int32(maxPage),
+	}
+	return allPages(ctx, ec2.NewDescribeImagesPaginator(c.ec2, in), func(page *ec2.DescribeImagesOutput) []types.Image {
+		return page.Images
+	})
 }
 
 // listImages returns the account's own images, which keep their snapshots.

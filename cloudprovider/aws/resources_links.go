@@ -45,7 +45,12 @@ func (c *clients) deleteEndpoint(ctx context.Context, r cloudprovider.Resource) 
 	}
 	// This call reports a failure inside a success.
 	fault := out.Unsuccessful[0].Error
-	failure := &refusal{service: ec2.ServiceID, operation: "DeleteVpcEndpoints", code: aws.ToString(fault.Code), message: aws.ToString(fault.Message)}
+	failure := &refusal{
+		service:   ec2.ServiceID,
+		operation: "DeleteVpcEndpoints",
+		code:      aws.ToString(fault.Code),
+		message:   aws.ToString(fault.Message),
+	}
 	return cloudprovider.WithKind(failure, failure.kind())
 }
 
@@ -66,7 +71,9 @@ func egressGatewayItem(gateway types.EgressOnlyInternetGateway) *item {
 }
 
 func (c *clients) deleteEgressGateway(ctx context.Context, r cloudprovider.Resource) error {
-	_, err := c.ec2.DeleteEgressOnlyInternetGateway(ctx, &ec2.DeleteEgressOnlyInternetGatewayInput{EgressOnlyInternetGatewayId: &r.ID})
+	_, err := c.ec2.DeleteEgressOnlyInternetGateway(ctx, &ec2.DeleteEgressOnlyInternetGatewayInput{
+		EgressOnlyInternetGatewayId: &r.ID,
+	})
 	return err
 }
 
@@ -100,7 +107,10 @@ var endedPeerings = []types.VpcPeeringConnectionStateReasonCode{
 
 // listPeerings puts a peering inside neither of its VPCs, so it is never a leftover.
 func (c *clients) listPeerings(ctx context.Context, ids []string) ([]*item, error) {
-	in := &ec2.DescribeVpcPeeringConnectionsInput{Filters: filterBy("vpc-peering-connection-id", ids...), MaxResults: aws.Int32(maxPage)}
+	in := &ec2.DescribeVpcPeeringConnectionsInput{
+		Filters:    filterBy("vpc-peering-connection-id", ids...),
+		MaxResults: aws.Int32(maxPage),
+	}
 	return listItems(ctx, ec2.NewDescribeVpcPeeringConnectionsPaginator(c.ec2, in), peeringItem,
 		func(page *ec2.DescribeVpcPeeringConnectionsOutput) []types.VpcPeeringConnection {
 			return page.VpcPeeringConnections

@@ -40,8 +40,13 @@ func (c *clients) deleteNAT(ctx context.Context, r cloudprovider.Resource) error
 }
 
 func (c *clients) listInterfaces(ctx context.Context, ids []string) ([]*item, error) {
-	in := &ec2.DescribeNetworkInterfacesInput{Filters: filterBy("network-interface-id", ids...), MaxResults: aws.Int32(maxPage), IncludeManagedResources: aws.Bool(true)}
-	return allPages(ctx, ec2.NewDescribeNetworkInterfacesPaginator(c.ec2, in), func(page *ec2.DescribeNetworkInterfacesOutput) []*item {
+	in := &ec2.DescribeNetworkInterfacesInput{
+		Filters:                 filterBy("network-interface-id", ids...),
+		MaxResults:              aws.Int32(maxPage),
+		IncludeManagedResources: aws.Bool(true),
+	}
+	pages := ec2.NewDescribeNetworkInterfacesPaginator(c.ec2, in)
+	return allPages(ctx, pages, func(page *ec2.DescribeNetworkInterfacesOutput) []*item {
 		return mapSlice(page.NetworkInterfaces, interfaceItem)
 	})
 }
@@ -141,7 +146,8 @@ func (c *clients) deleteGateway(ctx context.Context, r cloudprovider.Resource) e
 	}
 	for _, gateway := range gateways {
 		for _, a := range gateway.Attachments {
-			if _, err := c.ec2.DetachInternetGateway(ctx, &ec2.DetachInternetGatewayInput{InternetGatewayId: &r.ID, VpcId: a.VpcId}); ignoreNotFound(err) != nil {
+			detach := &ec2.DetachInternetGatewayInput{InternetGatewayId: &r.ID, VpcId: a.VpcId}
+			if _, err := c.ec2.DetachInternetGateway(ctx, detach); ignoreNotFound(err) != nil {
 				return err
 			}
 		}
@@ -249,7 +255,8 @@ func vpcItem(vpc types.Vpc) *item {
 func (c *clients) deleteVPC(ctx context.Context, r cloudprovider.Resource) error {
 	_, err := c.ec2.DeleteVpc(ctx, &ec2.DeleteVpcInput{VpcId: &r.ID})
 	if errors.Is(err, cloudprovider.ErrInUse) {
-		return fmt.Errorf("%w; look for VPN, carrier and transit gateways, which teardown does not delete, and for types that were not searched", err)
+		return fmt.Errorf("%w; look for VPN, carrier and transit gateways, which teardown does not delete, "+
+			"and for types that were not searched", err)
 	}
 	return err
 }

@@ -38,7 +38,8 @@ func (g *graph) locate() {
 			}
 		}
 		for _, blocked := range it.Blocks {
-			if used := g.byRef[blocked]; used != nil && !it.Done && used.vpcID == "" && used.Type != typeVPC && used.Type != typeInstance {
+			used := g.byRef[blocked]
+			if used != nil && !it.Done && used.vpcID == "" && used.Type != typeVPC && used.Type != typeInstance {
 				used.homes = append(used.homes, it.homes...)
 			}
 		}
@@ -65,7 +66,9 @@ func (g *graph) confine() {
 		case g.outside(it):
 			it.is(cloudprovider.OwnershipRelated, "%s, but outside the cloud config's %s", it.Evidence, g.vpcID)
 		case len(it.homes) == 0 && namesake >= 0 && !g.known[it.ResourceRef]:
-			it.is(cloudprovider.OwnershipRelated, "%s, but nothing shows whether it is this cluster's or that of the one in %s; delete it yourself if it is this one's",
+			it.is(cloudprovider.OwnershipRelated,
+				"%s, but nothing shows whether it is this cluster's or that of the one in %s; "+
+					"delete it yourself if it is this one's",
 				it.Evidence, g.items[namesake].homes[0])
 		}
 	}
@@ -79,16 +82,20 @@ func (g *graph) refusal() error {
 			continue
 		}
 		if name := g.eksCluster(it); name != "" {
-			return errorOfKind(cloudprovider.ErrInvalid, "%s belongs to the EKS cluster %s, which would be left half deleted; use what made it, "+
-				"such as `eksctl delete cluster`, or `aws eks delete-nodegroup` and `aws eks delete-cluster`", it.ResourceRef, name)
+			return errorOfKind(cloudprovider.ErrInvalid,
+				"%s belongs to the EKS cluster %s, which would be left half deleted; use what made it, "+
+					"such as `eksctl delete cluster`, or `aws eks delete-nodegroup` and `aws eks delete-cluster`",
+				it.ResourceRef, name)
 		}
 		if it.RunsCode && it.owned() {
 			vpcs = append(vpcs, it.homes...)
 		}
 	}
 	if vpcs = sortedSet(vpcs); len(vpcs) > 1 {
-		return errorOfKind(cloudprovider.ErrInvalid, "machines tagged for %s are in %s, which may hold different clusters of one name; "+
-			"choose one with VPC under [Global] in the file that --cloud-config names", g.cluster, strings.Join(vpcs, " and "))
+		return errorOfKind(cloudprovider.ErrInvalid,
+			"machines tagged for %s are in %s, which may hold different clusters of one name; "+
+				"choose one with VPC under [Global] in the file that --cloud-config names",
+			g.cluster, strings.Join(vpcs, " and "))
 	}
 	return g.checkTables(cmp.Or(g.vpcID, strings.Join(vpcs, "")))
 }
@@ -118,10 +125,12 @@ func (g *graph) checkTables(vpcID string) error {
 	for _, id := range g.configuredTables {
 		switch table := g.byRef[ref{Type: typeRouteTable, ID: id}]; {
 		case table == nil && g.vpcID == "":
-			return errorOfKind(cloudprovider.ErrInvalid, "the cloud config's route table %s does not exist, so the file may be another cluster's; "+
-				"add VPC = %s to it if you mean the cluster there", id, vpcID)
+			return errorOfKind(cloudprovider.ErrInvalid,
+				"the cloud config's route table %s does not exist, so the file may be another cluster's; "+
+					"add VPC = %s to it if you mean the cluster there", id, vpcID)
 		case table != nil && table.vpcID != vpcID:
-			return errorOfKind(cloudprovider.ErrInvalid, "the cloud config's route table %s is in %s, and the cluster in %s; correct RouteTableID or VPC",
+			return errorOfKind(cloudprovider.ErrInvalid,
+				"the cloud config's route table %s is in %s, and the cluster in %s; correct RouteTableID or VPC",
 				id, table.vpcID, vpcID)
 		}
 	}

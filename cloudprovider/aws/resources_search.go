@@ -21,7 +21,8 @@ const searchTimeout = 30 * time.Second
 
 // neverSearched is what no listing covers.
 var neverSearched = cloudprovider.Omission{
-	Types: "other regions; IAM, Route 53 and whatever else the region's tag search does not cover; untagged resources of types that teardown does not delete",
+	Types: "other regions; IAM, Route 53 and whatever else the region's tag search does not cover; " +
+		"untagged resources of types that teardown does not delete",
 }
 
 // partTypes go with a security group or a balancer.
@@ -32,7 +33,8 @@ var partTypes = []string{"ec2:security-group-rule", "elasticloadbalancing:listen
 func (c *clients) searchTags(ctx context.Context, cluster string, listed []string) ([]*item, error) {
 	if c.ec2.Options().BaseEndpoint != nil && c.tagging.Options().BaseEndpoint == nil {
 		// The credentials may be for another cloud than AWS.
-		return nil, errors.New("EC2 has an endpoint of its own and the tag search has none; add a ServiceOverride for resourcegroupstaggingapi")
+		return nil, errors.New("EC2 has an endpoint of its own and the tag search has none; " +
+			"add a ServiceOverride for resourcegroupstaggingapi")
 	}
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
@@ -70,7 +72,8 @@ func taggedItem(found tagtypes.ResourceTagMapping) *item {
 	if end := strings.IndexAny(parsed.Resource, "/:"); end > 0 {
 		kind += ":" + parsed.Resource[:end]
 	}
-	it := newItem(cloudprovider.ResourceType(kind), found.ResourceARN, nil, tagsOf(found.Tags, func(t tagtypes.Tag) (*string, *string) { return t.Key, t.Value }))
+	foundTags := tagsOf(found.Tags, func(t tagtypes.Tag) (*string, *string) { return t.Key, t.Value })
+	it := newItem(cloudprovider.ResourceType(kind), found.ResourceARN, nil, foundTags)
 	it.undeletable = true
 	return it
 }

@@ -86,7 +86,9 @@ func naming(permissions []types.IpPermission, groupID string) []types.IpPermissi
 			if aws.ToString(pair.GroupId) == groupID {
 				found = append(found, types.IpPermission{
 					IpProtocol: p.IpProtocol, FromPort: p.FromPort, ToPort: p.ToPort,
-					UserIdGroupPairs: []types.UserIdGroupPair{{GroupId: pair.GroupId, UserId: pair.UserId, Description: pair.Description}},
+					UserIdGroupPairs: []types.UserIdGroupPair{
+						{GroupId: pair.GroupId, UserId: pair.UserId, Description: pair.Description},
+					},
 				})
 			}
 		}

@@ -25,7 +25,8 @@ func (c *clients) listVolumes(ctx context.Context, ids []string) ([]*item, error
 				it.holder, it.goesWithHolder = refTo(typeInstance, a.InstanceId), true
 			}
 		}
-		it.persistent = len(volume.Attachments) > 1 || it.tags["kubernetes.io/created-for/pv/name"] != "" || it.tags["CSIVolumeName"] != ""
+		it.persistent = len(volume.Attachments) > 1 ||
+			it.tags["kubernetes.io/created-for/pv/name"] != "" || it.tags["CSIVolumeName"] != ""
 		return it
 	}), err
 }
@@ -78,13 +79,17 @@ func (c *clients) keepVolumesOf(ctx context.Context, instance *types.Instance, i
 			_, err = c.ec2.ModifyInstanceAttribute(ctx, &ec2.ModifyInstanceAttributeInput{
 				InstanceId: instance.InstanceId,
 				BlockDeviceMappings: []types.InstanceBlockDeviceMappingSpecification{{
-					DeviceName: mapping.DeviceName, Ebs: &types.EbsInstanceBlockDeviceSpecification{VolumeId: &id, DeleteOnTermination: aws.Bool(false)},
+					DeviceName: mapping.DeviceName,
+					Ebs: &types.EbsInstanceBlockDeviceSpecification{
+						VolumeId: &id, DeleteOnTermination: aws.Bool(false),
+					},
 				}},
 			})
 		}
 		if errors.Is(err, cloudprovider.ErrNotFound) {
 			// That kind would say that the instance or group is gone.
-			return errorOfKind(cloudprovider.ErrConflict, "%s changed while %s was being saved", aws.ToString(instance.InstanceId), id)
+			return errorOfKind(cloudprovider.ErrConflict, "%s changed while %s was being saved",
+				aws.ToString(instance.InstanceId), id)
 		}
 		if err != nil {
 			return fmt.Errorf("keep %s from being deleted with %s: %w", id, aws.ToString(instance.InstanceId), err)

@@ -168,7 +168,8 @@ func (r *routes) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteR
 	}
 	for _, table := range tables {
 		if table.routes[req.Destination].local {
-			return cloudprovider.Route{}, errorOfKind(cloudprovider.ErrInvalid, "%s is the range of %s itself; use a cluster CIDR outside the VPC", req.Destination, table.vpcID)
+			return cloudprovider.Route{}, errorOfKind(cloudprovider.ErrInvalid,
+				"%s is the range of %s itself; use a cluster CIDR outside the VPC", req.Destination, table.vpcID)
 		}
 	}
 	hop, err := r.instances.nextHop(ctx, req.ClusterName, req.Target)
@@ -177,7 +178,8 @@ func (r *routes) CreateRoute(ctx context.Context, req cloudprovider.CreateRouteR
 	}
 	if vpcID := tables[0].vpcID; hop.vpcID != "" && hop.vpcID != vpcID {
 		return cloudprovider.Route{}, errorOfKind(cloudprovider.ErrInvalid,
-			"instance %s is in %s, and the route tables are in %s; check the kubeconfig and the cloud config", hop.instanceID, hop.vpcID, vpcID)
+			"instance %s is in %s, and the route tables are in %s; check the kubeconfig and the cloud config",
+			hop.instanceID, hop.vpcID, vpcID)
 	}
 	node := r.instances.name(hop, req.Target.NodeName)
 	foreign, err := r.foreign(ctx, req.ClusterName, forADay, node.instanceID)

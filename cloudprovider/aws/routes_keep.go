@@ -31,7 +31,8 @@ func (r *routes) mayReplace(ctx context.Context, req cloudprovider.CreateRouteRe
 	case foreign[holder.instanceID] != nil:
 		return errorOfKind(cloudprovider.ErrAlreadyExists, "%s, and stays so: %w", taken, foreign[holder.instanceID])
 	case !holder.mayBePodRoute() || req.KeepExisting:
-		return errorOfKind(cloudprovider.ErrAlreadyExists, "%s, which may not be the cluster's; delete that route, or give the Node another Pod CIDR", taken)
+		return errorOfKind(cloudprovider.ErrAlreadyExists,
+			"%s, which may not be the cluster's; delete that route, or give the Node another Pod CIDR", taken)
 	}
 	return nil
 }
@@ -50,7 +51,8 @@ func (r *routes) foreign(ctx context.Context, clusterName string, maxAge time.Du
 	foreign := map[string]error{}
 	for id, node := range nodes {
 		if other := node.tags.otherCluster(own); other != "" {
-			foreign[id] = fmt.Errorf("instance %s is tagged for %s, and this cluster is %q; check the kubeconfig, KubernetesClusterID and the tags",
+			foreign[id] = fmt.Errorf("instance %s is tagged for %s, and this cluster is %q; "+
+				"check the kubeconfig, KubernetesClusterID and the tags",
 				id, other, own[0])
 		}
 	}

@@ -29,12 +29,15 @@ func (s *instances) ruleOutHibernation(ctx context.Context, found []located, sta
 			Filters: filterBy("spot-instance-request-id", ids...),
 		})
 		for _, id := range ids {
-			s.spotStops.put(id, err == nil && slices.ContainsFunc(out.SpotInstanceRequests, func(r types.SpotInstanceRequest) bool {
-				return aws.ToString(r.SpotInstanceRequestId) == id && r.InstanceInterruptionBehavior == types.InstanceInterruptionBehaviorStop
-			}))
+			stops := func(r types.SpotInstanceRequest) bool {
+				return aws.ToString(r.SpotInstanceRequestId) == id &&
+					r.InstanceInterruptionBehavior == types.InstanceInterruptionBehaviorStop
+			}
+			s.spotStops.put(id, err == nil && slices.ContainsFunc(out.SpotInstanceRequests, stops))
 		}
 		if err != nil {
-			klog.FromContext(ctx).Info("Cannot tell whether Spot Instances hibernate, so they are not fenced", "requests", ids, "reason", err)
+			klog.FromContext(ctx).Info("Cannot tell whether Spot Instances hibernate, so they are not fenced",
+				"requests", ids, "reason", err)
 		}
 	}
 	for id, indexes := range doubted {

@@ -41,14 +41,17 @@ func readTable(table types.RouteTable) routeTable {
 	t := routeTable{id: aws.ToString(table.RouteTableId), vpcID: aws.ToString(table.VpcId), routes: map[netip.Prefix]tableRoute{}}
 	t.clusters = ec2Tags(table.Tags).clusters()
 	for _, route := range table.Routes {
-		destination, err := netip.ParsePrefix(cmp.Or(aws.ToString(route.DestinationCidrBlock), aws.ToString(route.DestinationIpv6CidrBlock)))
+		cidr := cmp.Or(aws.ToString(route.DestinationCidrBlock), aws.ToString(route.DestinationIpv6CidrBlock))
+		destination, err := netip.ParsePrefix(cidr)
 		local := route.Origin == types.RouteOriginCreateRouteTable || aws.ToString(route.GatewayId) == "local"
 		if err != nil || !local && route.Origin != "" && route.Origin != types.RouteOriginCreateRoute {
 			continue
 		}
 		t.routes[destination.Masked()] = tableRoute{
 			instanceID: aws.ToString(route.InstanceId), interfaceID: aws.ToString(route.NetworkInterfaceId),
-			gatewayID: aws.ToString(cmp.Or(route.GatewayId, route.VpcPeeringConnectionId, route.TransitGatewayId, route.NatGatewayId)),
+			gatewayID: aws.ToString(cmp.Or(
+				route.GatewayId, route.VpcPeeringConnectionId, route.TransitGatewayId, route.NatGatewayId,
+			)),
 			blackhole: route.State == types.RouteStateBlackhole, local: local,
 		}
 	}
@@ -56,7 +59,8 @@ func readTable(table types.RouteTable) routeTable {
 }
 
 func describeTables(ctx context.Context, client *ec2.Client, filters []types.Filter) ([]types.RouteTable, error) {
-	return allPages(ctx, ec2.NewDescribeRouteTablesPaginator(client, &ec2.DescribeRouteTablesInput{Filters: filters, MaxResults: aws.Int32(maxTablePage)}),
+	in := &ec2.DescribeRouteTablesInput{Filters: filters, MaxResults: aws.Int32(maxTablePage)}
+	return allPages(ctx, ec2.NewDescribeRouteTablesPaginator(client, in),
 		func(page *ec2.DescribeRouteTablesOutput) []types.RouteTable { return page.RouteTables })
 }
 
@@ -79,7 +83,13 @@ type foundTables struct {
 }
 
 func newTableFinder(client *ec2.Client, cluster *clusterResolver, opts Options) *tableFinder {
-	f := &tableFinder{ec2: client, cluster: cluster, configured: opts.RouteTableIDs, vpcID: opts.VPCID, last: newMemo[string, []routeTable](briefly)}
+	f := &tableFinder{
+		ec2:        client,
+		cluster:    cluster,
+		configured: opts.RouteTableIDs,
+		vpcID:      opts.VPCID,
+		last:       newMemo[string, []routeTable](briefly),
+	}
 	f.guessedIDs = newMemo[string, []string](briefly)
 	f.shared = newSharedRead(lookupWindow, func(ctx context.Context, names []string) (map[string]foundTables, error) {
 		found := map[string]foundTables{}
@@ -124,7 +134,8 @@ func (f *tableFinder) read(ctx context.Context, clusterName string) ([]routeTabl
 	for _, table := range tables {
 		if table.vpcID != tables[0].vpcID {
 			// One of the VPCs may hold another cluster of the same name.
-			return nil, errorOfKind(cloudprovider.ErrInvalid, "route table %s is in %s and %s is in %s; set VPC or RouteTableID in the cloud config to the cluster's own",
+			return nil, errorOfKind(cloudprovider.ErrInvalid,
+				"route table %s is in %s and %s is in %s; set VPC or RouteTableID in the cloud config to the cluster's own",
 				tables[0].id, tables[0].vpcID, table.id, table.vpcID)
 		}
 	}
@@ -139,7 +150,8 @@ func (f *tableFinder) readConfigured(ctx context.Context) ([]types.RouteTable, e
 	}
 	for _, id := range f.configured {
 		if !slices.ContainsFunc(found, func(t types.RouteTable) bool { return aws.ToString(t.RouteTableId) == id }) {
-			return nil, errorOfKind(cloudprovider.ErrInvalid, "route table %s is not in this account and region; correct RouteTableID in the cloud config", id)
+			return nil, errorOfKind(cloudprovider.ErrInvalid,
+				"route table %s is not in this account and region; correct RouteTableID in the cloud config", id)
 		}
 	}
 	return found, nil
@@ -158,7 +170,9 @@ func (f *tableFinder) readTagged(ctx context.Context, clusterName string) ([]typ
 		return !ec2Tags(t.Tags).name(cluster) || f.vpcID != "" && aws.ToString(t.VpcId) != f.vpcID
 	})
 	if len(found) == 0 {
-		return nil, errorOfKind(cloudprovider.ErrInvalid, "no route table in %s has the tag %q; check the cluster's name (--cluster-name, or KubernetesClusterID in the cloud config), and then tag its tables or set RouteTableID",
+		return nil, errorOfKind(cloudprovider.ErrInvalid,
+			"no route table in %s has the tag %q; check the cluster's name "+
+				"(--cluster-name, or KubernetesClusterID in the cloud config), and then tag its tables or set RouteTableID",
 			cmp.Or(f.vpcID, "this account and region"), clusterTagPrefix+cluster)
 	}
 	return found, nil
