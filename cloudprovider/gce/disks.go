@@ -33,7 +33,8 @@ func parseDiskID(id cloudprovider.DiskID, project string) (ref, error) {
 		r.location = ""
 	}
 	if !ok || r.collection != "disks" || r.scope == global || r.scope == zonal && !r.isVague() && !isZone(r.location) {
-		return ref{}, invalidf("the disk ID %q is not projects/PROJECT/zones/ZONE/disks/NAME, or the same with regions/REGION", id)
+		return ref{}, invalidf("the disk ID %q is not projects/PROJECT/zones/ZONE/disks/NAME, "+
+			"or the same with regions/REGION", id)
 	}
 	return r, nil
 }
@@ -49,7 +50,9 @@ func parseInstanceID(id cloudprovider.InstanceID) (ref, error) {
 }
 
 // parsePair completes a disk's ID with the place of the instance.
-func (p diskAPI) parsePair(ctx context.Context, diskID cloudprovider.DiskID, instanceID cloudprovider.InstanceID) (disk, instance ref, err error) {
+func (p diskAPI) parsePair(
+	ctx context.Context, diskID cloudprovider.DiskID, instanceID cloudprovider.InstanceID,
+) (disk, instance ref, err error) {
 	h, err := p.home(ctx)
 	if err != nil {
 		return disk, instance, err

@@ -62,7 +62,8 @@ func completeDisk(disk *cloudprovider.DiskStatus, holders []cloudprovider.Instan
 		if j < 0 {
 			continue
 		}
-		if i := slices.IndexFunc(disk.Attachments, func(a cloudprovider.Attachment) bool { return a.Instance == holder.ID }); i >= 0 {
+		onHolder := func(a cloudprovider.Attachment) bool { return a.Instance == holder.ID }
+		if i := slices.IndexFunc(disk.Attachments, onHolder); i >= 0 {
 			disk.Attachments[i] = holder.Attachments[j]
 		} else {
 			disk.Attachments = append(disk.Attachments, holder.Attachments[j])
@@ -89,7 +90,8 @@ func (p diskAPI) describeDisks(ctx context.Context, h *home, ids []cloudprovider
 		case answer.err != nil:
 			status.Err = answer.err
 		case len(answer.matches) > 1:
-			status.Err = invalidf("%d places have a disk named %s; name the zone in the volume's handle", len(answer.matches), refs[i].name)
+			status.Err = invalidf("%d places have a disk named %s; name the zone in the volume's handle",
+				len(answer.matches), refs[i].name)
 		case disk == nil:
 			status.NotFound = true
 		default:
@@ -100,7 +102,10 @@ func (p diskAPI) describeDisks(ctx context.Context, h *home, ids []cloudprovider
 }
 
 func describeDisk(r ref, disk *compute.Disk) cloudprovider.DiskStatus {
-	status := cloudprovider.DiskStatus{ID: cloudprovider.DiskID(r.String()), MultiAttach: strings.HasSuffix(disk.AccessMode, "_MANY")}
+	status := cloudprovider.DiskStatus{
+		ID:          cloudprovider.DiskID(r.String()),
+		MultiAttach: strings.HasSuffix(disk.AccessMode, "_MANY"),
+	}
 	for _, user := range disk.Users {
 		status.Attachments = append(status.Attachments, cloudprovider.Attachment{
 			Disk: status.ID, Instance: cloudprovider.InstanceID(linkTo(user).String()), State: cloudprovider.AttachmentAttached,
@@ -130,8 +135,12 @@ func attachments(r ref, instance *compute.Instance) []cloudprovider.Attachment {
 		// A local SSD has no source.
 		if disk, ok := parseLink(attached.Source); ok {
 			all = append(all, cloudprovider.Attachment{
-				Disk: cloudprovider.DiskID(disk.String()), Instance: cloudprovider.InstanceID(r.String()), State: cloudprovider.AttachmentAttached,
-				Device: attached.DeviceName, DevicePath: "/dev/disk/by-id/google-" + attached.DeviceName, ReadOnly: attached.Mode == readOnly,
+				Disk:       cloudprovider.DiskID(disk.String()),
+				Instance:   cloudprovider.InstanceID(r.String()),
+				State:      cloudprovider.AttachmentAttached,
+				Device:     attached.DeviceName,
+				DevicePath: "/dev/disk/by-id/google-" + attached.DeviceName,
+				ReadOnly:   attached.Mode == readOnly,
 			})
 		}
 	}
@@ -139,7 +148,8 @@ func attachments(r ref, instance *compute.Instance) []cloudprovider.Attachment {
 }
 
 func (p diskAPI) listDisks(ctx context.Context, project, filter string) (map[ref]*compute.Disk, gaps, error) {
-	call := p.api.Disks.AggregatedList(project).IncludeAllScopes(true).Filter(filter).Fields(pageFields + ",items/*/disks(" + diskFields + ")")
+	call := p.api.Disks.AggregatedList(project).IncludeAllScopes(true).Filter(filter).
+		Fields(pageFields + ",items/*/disks(" + diskFields + ")")
 	disks, missed, err := collect[compute.Disk](ctx, call)
 	if err != nil {
 		return nil, nil, fmt.Errorf("list disks: %w", classifyListing(err, "compute.disks.list"))

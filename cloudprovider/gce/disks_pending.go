@@ -183,13 +183,15 @@ func (p diskAPI) listPending(ctx context.Context, h *home, instances []cloudprov
 }
 
 func (p diskAPI) listWrites(ctx context.Context, zone ref) (pendingWrites, error) {
-	ops, _, err := collect[compute.Operation](ctx, p.api.ZoneOperations.List(zone.project, zone.location).Filter(`status eq "PENDING|RUNNING"`))
+	unfinished := p.api.ZoneOperations.List(zone.project, zone.location).Filter(`status eq "PENDING|RUNNING"`)
+	ops, _, err := collect[compute.Operation](ctx, unfinished)
 	if err != nil {
 		return nil, fmt.Errorf("list operations in zone %s: %w", zone.location, classifyListing(err, listOperations))
 	}
 	writes := pendingWrites{}
 	for _, op := range ops {
-		if id, err := uuid.Parse(op.ClientOperationId); err == nil && (op.OperationType == "attachDisk" || op.OperationType == "detachDisk") {
+		id, err := uuid.Parse(op.ClientOperationId)
+		if err == nil && (op.OperationType == "attachDisk" || op.OperationType == "detachDisk") {
 			writes[id] = diskWrite{instance: linkTo(op.TargetLink), attach: op.OperationType == "attachDisk"}
 		}
 	}
@@ -215,7 +217,8 @@ func (p diskAPI) checkAccess(ctx context.Context, h *home) error {
 		}
 	}
 	if _, err := p.api.ZoneOperations.List(h.project, zone).MaxResults(1).Context(ctx).Do(); err != nil {
-		return fmt.Errorf("list operations, which alone show an attach or detach that is under way: %w", classifyListing(err, listOperations))
+		return fmt.Errorf("list operations, which alone show an attach or detach that is under way: %w",
+			classifyListing(err, listOperations))
 	}
 	return nil
 }
@@ -232,7 +235,8 @@ func (w pendingWrites) show(disk *cloudprovider.DiskStatus) {
 				continue
 			}
 			instance := cloudprovider.InstanceID(write.instance.String())
-			switch i := slices.IndexFunc(disk.Attachments, func(a cloudprovider.Attachment) bool { return a.Instance == instance }); {
+			onInstance := func(a cloudprovider.Attachment) bool { return a.Instance == instance }
+			switch i := slices.IndexFunc(disk.Attachments, onInstance); {
 			case !write.attach && i >= 0:
 				disk.Attachments[i].State = cloudprovider.AttachmentDetaching
 			case write.attach && i < 0:

@@ -63,7 +63,8 @@ type apiError struct {
 }
 
 func (e *apiError) Error() string {
-	return fmt.Sprintf("%s (%s)", text.Cut(text.Line(e.message), maxMessage), text.Line(cmp.Or(e.code, "HTTP "+strconv.Itoa(e.status))))
+	code := cmp.Or(e.code, "HTTP "+strconv.Itoa(e.status))
+	return fmt.Sprintf("%s (%s)", text.Cut(text.Line(e.message), maxMessage), text.Line(code))
 }
 
 func (e *apiError) Unwrap() error { return e.cause }
@@ -87,7 +88,8 @@ func (e *apiError) withKind(permission string) error {
 		return cloudprovider.Throttled(e, e.retryAfter)
 	case errors.Is(kind, cloudprovider.ErrDenied) && !strings.Contains(e.message, "Required '"):
 		// The API's usual denial names the permission itself, which may be a second one.
-		return cloudprovider.WithKind(fmt.Errorf("%w; the call needs valid credentials with the permission %s", e, permission), kind)
+		return cloudprovider.WithKind(
+			fmt.Errorf("%w; the call needs valid credentials with the permission %s", e, permission), kind)
 	default:
 		return cloudprovider.WithKind(e, kind)
 	}
@@ -105,7 +107,8 @@ func isFilterQuota(err error) bool {
 func classify(err error, permission string) error {
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok && refusal.Response != nil {
 		if status := refusal.Response.StatusCode; status == http.StatusBadRequest || status == http.StatusUnauthorized {
-			return cloudprovider.WithKind(fmt.Errorf("the credentials were refused: %w; renew them", err), cloudprovider.ErrDenied)
+			return cloudprovider.WithKind(fmt.Errorf("the credentials were refused: %w; renew them", err),
+				cloudprovider.ErrDenied)
 		}
 	}
 	reply, ok := errors.AsType[*googleapi.Error](err)

@@ -43,7 +43,8 @@ func (p *Provider) instanceCatalog() catalog[compute.Instance] {
 }
 
 func (p *Provider) listInstances(ctx context.Context, project, filter string) (map[ref]*compute.Instance, gaps, error) {
-	call := p.api.Instances.AggregatedList(project).Filter(filter).Fields(pageFields + ",items/*/instances(" + instanceFields + ")")
+	call := p.api.Instances.AggregatedList(project).Filter(filter).
+		Fields(pageFields + ",items/*/instances(" + instanceFields + ")")
 	found, missed, err := collect[compute.Instance](ctx, call)
 	if err != nil {
 		return nil, nil, fmt.Errorf("list instances: %w", classifyListing(err, "compute.instances.list"))
@@ -137,7 +138,9 @@ func (p *Provider) choose(asked ref, nodeName string, s sighting[compute.Instanc
 	case 1:
 		return machine{ref: candidates[0], instance: s.matches[candidates[0]]}
 	default:
-		return machine{err: invalidf("%d zones have an instance named %s; give the kubelet --provider-id", len(candidates), asked.name)}
+		return machine{
+			err: invalidf("%d zones have an instance named %s; give the kubelet --provider-id", len(candidates), asked.name),
+		}
 	}
 }
 

@@ -29,7 +29,9 @@ func (p nodeAPI) locateNodes(ctx context.Context, nodes []*v1.Node) ([]machine, 
 	return p.locate(ctx, p.lookups, targets)
 }
 
-func (p nodeAPI) LookupInstances(ctx context.Context, req cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {
+func (p nodeAPI) LookupInstances(
+	ctx context.Context, req cloudprovider.LookupInstancesRequest,
+) ([]cloudprovider.InstanceStatus, error) {
 	machines, err := p.locateNodes(ctx, req.Nodes)
 	if err != nil {
 		return nil, err
@@ -98,7 +100,9 @@ func deletedAt(op *compute.Operation) time.Time {
 	return at
 }
 
-func (p nodeAPI) LookupMetadata(ctx context.Context, req cloudprovider.LookupMetadataRequest) ([]cloudprovider.InstanceMetadata, error) {
+func (p nodeAPI) LookupMetadata(
+	ctx context.Context, req cloudprovider.LookupMetadataRequest,
+) ([]cloudprovider.InstanceMetadata, error) {
 	machines, err := p.locateNodes(ctx, req.Nodes)
 	if err != nil {
 		return nil, err

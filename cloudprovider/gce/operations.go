@@ -37,7 +37,9 @@ func write[C writeCall[C]](ctx context.Context, api *compute.Service, call C, ta
 }
 
 // writeAs is write with a request ID of the caller's.
-func writeAs[C writeCall[C]](ctx context.Context, api *compute.Service, call C, id uuid.UUID, target ref, permission string) error {
+func writeAs[C writeCall[C]](
+	ctx context.Context, api *compute.Service, call C, id uuid.UUID, target ref, permission string,
+) error {
 	// The ID makes a proxy's resend harmless. A new attempt needs a new one, or it
 	// would get the old operation back, with its failure.
 	op, err := call.RequestId(id.String()).Context(ctx).Do()

@@ -32,7 +32,8 @@ const (
 )
 
 var balancerParts = []string{
-	collectionForwardingRules, collectionAddresses, collectionBackendServices, "targetPools", "targetTcpProxies", "healthChecks", "httpHealthChecks",
+	collectionForwardingRules, collectionAddresses, collectionBackendServices,
+	"targetPools", "targetTcpProxies", "healthChecks", "httpHealthChecks",
 }
 
 // dashed is a cluster's name as kOps writes it into names and labels.
@@ -94,8 +95,11 @@ func (s *survey) adopt() {
 		// A network goes first, since the rules for what is in it ask whose it is.
 		for _, networksOnly := range []bool{true, false} {
 			for _, e := range s.sorted {
-				there := len(networks) > 0 && !slices.ContainsFunc(e.homes, func(n ref) bool { return !slices.Contains(networks, n) })
-				if there && e.unmarked && e.partOf == nil && (e.ref.collection == collectionNetworks) == networksOnly && tool.made(e) {
+				there := len(networks) > 0 && !slices.ContainsFunc(e.homes, func(n ref) bool {
+					return !slices.Contains(networks, n)
+				})
+				if there && e.unmarked && e.partOf == nil &&
+					(e.ref.collection == collectionNetworks) == networksOnly && tool.made(e) {
 					e.own("named for the cluster by " + tool.name)
 					e.witnesses = tool.witnesses
 				}
@@ -121,7 +125,12 @@ func (s *survey) adoptServices() {
 		if !e.unmarked || !slices.Contains(balancerParts, e.ref.collection) || !strings.Contains(e.Description, serviceKey) {
 			continue
 		}
-		firewall := s.entries[ref{project: s.home.network.project, scope: global, collection: collectionFirewalls, name: "k8s-fw-" + e.ref.name}]
+		firewall := s.entries[ref{
+			project:    s.home.network.project,
+			scope:      global,
+			collection: collectionFirewalls,
+			name:       "k8s-fw-" + e.ref.name,
+		}]
 		if firewall.owned() && len(firewall.witnesses) > 0 {
 			e.own("part of a Service's load balancer, with " + firewall.ref.name)
 			e.witnesses = []*entry{firewall}
@@ -150,7 +159,9 @@ func (s *survey) kops() installer {
 		case collectionFirewalls:
 			return named && inOwned || (named || strings.HasPrefix(name, "k8s-")) && targetsKOpsRoles(e, cluster)
 		default:
-			inSubnetwork := slices.ContainsFunc(e.uses, func(r ref) bool { return r.collection == collectionSubnetworks && slices.Contains(used, r) })
+			inSubnetwork := slices.ContainsFunc(e.uses, func(r ref) bool {
+				return r.collection == collectionSubnetworks && slices.Contains(used, r)
+			})
 			return named && slices.Contains(balancerParts, e.ref.collection) && !inOtherRegion(e, used) &&
 				slices.ContainsFunc([]string{"api", "kops-controller", "etcd", "etcd-main"}, func(balancer string) bool {
 					return purpose == balancer || inSubnetwork && strings.HasPrefix(purpose, balancer+"-")

@@ -7,7 +7,8 @@ import "slices"
 func (s *survey) linkNeeds() {
 	var services []*entry
 	for _, e := range s.sorted {
-		if c := e.ref.collection; e.mayGo() && e.partOf == nil && (c == collectionRouters || c == collectionFirewalls || e.isDefaultRoute()) {
+		c := e.ref.collection
+		if e.mayGo() && e.partOf == nil && (c == collectionRouters || c == collectionFirewalls || e.isDefaultRoute()) {
 			services = append(services, e)
 		}
 	}

@@ -140,7 +140,8 @@ func (s *survey) report() []cloudprovider.Resource {
 func (s *survey) nameOrphans(e *entry) {
 	for _, r := range e.uses {
 		used := s.entries[r]
-		if used == nil || !used.unmarked || used.named || used.partOf != nil || used.ownership != cloudprovider.OwnershipForeign || used.bootsOnce(e) {
+		if used == nil || !used.unmarked || used.named || used.partOf != nil ||
+			used.ownership != cloudprovider.OwnershipForeign || used.bootsOnce(e) {
 			continue
 		}
 		used.named, used.evidence = true, "no mark; used by "+e.ref.name
@@ -159,7 +160,9 @@ func (s *survey) nameBalancer(rule *entry) {
 	for _, r := range rule.uses {
 		pool := s.entries[r]
 		if pool != nil && slices.ContainsFunc(pool.pooled, func(link string) bool { return s.entries[linkTo(link)].owned() }) {
-			rule.named, rule.evidence = true, "no mark, but it leads to the cluster's instances; delete its Service first, or give it the label "+s.ownedLabel()
+			rule.named = true
+			rule.evidence = "no mark, but it leads to the cluster's instances; " +
+				"delete its Service first, or give it the label " + s.ownedLabel()
 			s.nameOrphans(rule)
 		}
 	}
@@ -169,7 +172,8 @@ func (s *survey) describe(e *entry) cloudprovider.Resource {
 	boots := slices.ContainsFunc(e.users, func(user string) bool { return e.bootsOnce(s.entries[linkTo(user)]) })
 	r := cloudprovider.Resource{
 		ResourceRef: e.resourceRef(), Name: e.ref.name, Ownership: e.ownership, Evidence: e.evidence,
-		RunsCode: e.runsCode(), HoldsData: e.ref.collection == collectionDisks && !boots || e.ref.collection == collectionSnapshots,
+		RunsCode:  e.runsCode(),
+		HoldsData: e.ref.collection == collectionDisks && !boots || e.ref.collection == collectionSnapshots,
 	}
 	if e.stateful {
 		r.Protection = errStateful.Error()

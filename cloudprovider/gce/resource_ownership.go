@@ -61,7 +61,9 @@ type survey struct {
 
 // judge decides whose each resource is.
 func (s *survey) judge() error {
-	s.sorted = slices.SortedFunc(maps.Values(s.entries), func(a, b *entry) int { return strings.Compare(a.ref.String(), b.ref.String()) })
+	s.sorted = slices.SortedFunc(maps.Values(s.entries), func(a, b *entry) int {
+		return strings.Compare(a.ref.String(), b.ref.String())
+	})
 	s.findKOpsNames()
 	s.findHosts()
 	for _, e := range s.sorted {
@@ -171,13 +173,15 @@ func (s *survey) judgePodRoute(e *entry) verdict {
 	inOwned := s.entries[network].owned()
 	switch {
 	case hop == nil && !inCIDRs && s.mayLeadToAnotherProject(e):
-		return foreign("a Pod route of this name that may lead to another project's instance; it goes only if it lies in the given cluster CIDR")
+		return foreign("a Pod route of this name that may lead to another project's instance; " +
+			"it goes only if it lies in the given cluster CIDR")
 	case hop != nil && s.region != "" && regionOf(hop.ref.location) != s.region:
 		return foreign("a Pod route of this name to an instance outside the cloud config's region " + s.region)
 	case hop != nil && !hop.unmarked && !hop.owned() && hop.ownership != cloudprovider.OwnershipShared:
 		return foreign("a Pod route to an instance with the " + hop.evidence)
 	case len(s.ClusterName) >= maxRoutePrefix && !inCIDRs && (!inOwned || hop != nil && !hop.owned()):
-		return foreign("a Pod route whose name holds only the start of the cluster's; it goes only if it lies in the given cluster CIDR")
+		return foreign("a Pod route whose name holds only the start of the cluster's; " +
+			"it goes only if it lies in the given cluster CIDR")
 	case !inOwned && len(s.ClusterCIDRs) > 0 && !inCIDRs:
 		return foreign("a Pod route of this name outside the cluster CIDR")
 	case !inOwned && s.home.network.name != "" && network != s.home.network:
@@ -218,7 +222,8 @@ func (s *survey) networksOf(e *entry) []ref {
 		switch {
 		case r.collection == collectionNetworks:
 			networks = append(networks, r)
-		case r.collection == collectionSubnetworks && e.ref.collection != collectionSubnetworks, viaGroups && strings.Contains(r.collection, "Group"):
+		case r.collection == collectionSubnetworks && e.ref.collection != collectionSubnetworks,
+			viaGroups && strings.Contains(r.collection, "Group"):
 			found := s.networksOf(s.entries[r])
 			if len(found) == 0 {
 				found = []ref{{}}

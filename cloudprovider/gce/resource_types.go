@@ -49,8 +49,10 @@ func resourceTypes(api *compute.Service) []resourceType {
 	return []resourceType{
 		{"autoscaler", collectionAutoscalers, aggregated(api.Autoscalers.AggregatedList, autoscalerObject), in{
 			zonal: local(api.Autoscalers.Delete, ""), regional: local(api.RegionAutoscalers.Delete, "")}},
-		{"managed-instance-group", collectionManagedGroups, aggregated(api.InstanceGroupManagers.AggregatedList, managedGroupObject), in{
-			zonal: local(api.InstanceGroupManagers.Delete, ""), regional: local(api.RegionInstanceGroupManagers.Delete, "")}},
+		{"managed-instance-group", collectionManagedGroups,
+			aggregated(api.InstanceGroupManagers.AggregatedList, managedGroupObject), in{
+				zonal:    local(api.InstanceGroupManagers.Delete, ""),
+				regional: local(api.RegionInstanceGroupManagers.Delete, "")}},
 		{"instance-group", collectionGroups, aggregated(api.InstanceGroups.AggregatedList, groupObject), in{
 			zonal: local(api.InstanceGroups.Delete, "")}},
 		{"instance-template", collectionTemplates, aggregated(api.InstanceTemplates.AggregatedList, templateObject), in{
@@ -78,9 +80,11 @@ func resourceTypes(api *compute.Service) []resourceType {
 			global: whole(api.UrlMaps.Delete, ""), regional: local(api.RegionUrlMaps.Delete, "region")}},
 		{"backend-service", collectionBackendServices, aggregated(api.BackendServices.AggregatedList, backendServiceObject), in{
 			global: whole(api.BackendServices.Delete, ""), regional: local(api.RegionBackendServices.Delete, "region")}},
-		{"network-endpoint-group", "networkEndpointGroups", aggregated(api.NetworkEndpointGroups.AggregatedList, endpointGroupObject), in{
-			global: whole(api.GlobalNetworkEndpointGroups.Delete, "global"), regional: local(api.RegionNetworkEndpointGroups.Delete, "region"),
-			zonal: local(api.NetworkEndpointGroups.Delete, "")}},
+		{"network-endpoint-group", "networkEndpointGroups",
+			aggregated(api.NetworkEndpointGroups.AggregatedList, endpointGroupObject), in{
+				global:   whole(api.GlobalNetworkEndpointGroups.Delete, "global"),
+				regional: local(api.RegionNetworkEndpointGroups.Delete, "region"),
+				zonal:    local(api.NetworkEndpointGroups.Delete, "")}},
 		{"health-check", "healthChecks", aggregated(api.HealthChecks.AggregatedList, healthCheckObject), in{
 			global: whole(api.HealthChecks.Delete, ""), regional: local(api.RegionHealthChecks.Delete, "region")}},
 		{"http-health-check", "httpHealthChecks", plain(api.HttpHealthChecks.List, httpHealthCheckObject), in{
@@ -115,7 +119,9 @@ func (t resourceType) isOptional() bool {
 
 // carriesLabels reports whether the API has labels for a collection.
 func carriesLabels(collection string) bool {
-	return slices.Contains([]string{collectionInstances, collectionDisks, collectionSnapshots, collectionAddresses, collectionForwardingRules}, collection)
+	return slices.Contains([]string{
+		collectionInstances, collectionDisks, collectionSnapshots, collectionAddresses, collectionForwardingRules,
+	}, collection)
 }
 
 type listCall[C, P any] interface {

@@ -20,7 +20,8 @@ import (
 
 var (
 	errStateful = cloudprovider.WithKind(
-		errors.New("a stateful group may take data disks with it; remove its stateful configuration, or delete it yourself"), cloudprovider.ErrDenied)
+		errors.New("a stateful group may take data disks with it; remove its stateful configuration, or delete it yourself"),
+		cloudprovider.ErrDenied)
 	errProtected = cloudprovider.WithKind(
 		errors.New("the instance is protected against deletion; turn off its deletionProtection"), cloudprovider.ErrDenied)
 )
@@ -86,8 +87,13 @@ func (p resourceAPI) listEverything(ctx context.Context, h *home) (map[ref]*entr
 				mu.Lock()
 				defer mu.Unlock()
 				// A type that the endpoint lacks is invalid.
-				if denied := errors.Is(err, cloudprovider.ErrDenied); t.isOptional() && (denied || errors.Is(err, cloudprovider.ErrInvalid)) {
-					omissions = append(omissions, cloudprovider.Omission{Types: string(t.name), Err: errors.Unwrap(err), Deletable: denied && t.delete != nil})
+				denied := errors.Is(err, cloudprovider.ErrDenied)
+				if t.isOptional() && (denied || errors.Is(err, cloudprovider.ErrInvalid)) {
+					omissions = append(omissions, cloudprovider.Omission{
+						Types:     string(t.name),
+						Err:       errors.Unwrap(err),
+						Deletable: denied && t.delete != nil,
+					})
 					return nil
 				}
 				for r, o := range objects {
@@ -139,7 +145,9 @@ func (t resourceType) parse(r cloudprovider.Resource) (ref, error) {
 	return parsed, nil
 }
 
-func (p resourceAPI) LookupResources(ctx context.Context, req cloudprovider.LookupResourcesRequest) ([]cloudprovider.ResourceStatus, error) {
+func (p resourceAPI) LookupResources(
+	ctx context.Context, req cloudprovider.LookupResourcesRequest,
+) ([]cloudprovider.ResourceStatus, error) {
 	if len(req.Resources) == 0 {
 		return nil, nil
 	}
@@ -157,7 +165,9 @@ func (p resourceAPI) LookupResources(ctx context.Context, req cloudprovider.Look
 
 // DeleteResources awaits each operation, since only its end tells that a resource
 // is in use. No resource has a Group, so there is usually one.
-func (p resourceAPI) DeleteResources(ctx context.Context, req cloudprovider.DeleteResourcesRequest) ([]cloudprovider.DeleteResult, error) {
+func (p resourceAPI) DeleteResources(
+	ctx context.Context, req cloudprovider.DeleteResourcesRequest,
+) ([]cloudprovider.DeleteResult, error) {
 	results := make([]cloudprovider.DeleteResult, len(req.Resources))
 	for i, resource := range req.Resources {
 		results[i].Err = p.delete(ctx, resource)
@@ -215,7 +225,8 @@ func (p resourceAPI) deletePeered(ctx context.Context, t resourceType, r ref, re
 	}
 	for _, name := range network.peerings {
 		remove := p.api.Networks.RemovePeering(r.project, r.name, &compute.NetworksRemovePeeringRequest{Name: name})
-		if err := write(ctx, p.api, remove, r, "compute.networks.removePeering"); err != nil && !errors.Is(err, cloudprovider.ErrNotFound) {
+		err := write(ctx, p.api, remove, r, "compute.networks.removePeering")
+		if err != nil && !errors.Is(err, cloudprovider.ErrNotFound) {
 			return fmt.Errorf("remove the peering %s: %w", name, err)
 		}
 	}

@@ -42,7 +42,8 @@ func routeNames(cluster, nodeUID string, route *compute.Route, firstFamily bool)
 
 func checkClusterName(cluster string) error {
 	if !nameSyntax.MatchString(routePrefix(cluster) + "0") {
-		return invalidf("the cluster name %q cannot start a route's name; set --cluster-name to lower-case letters, digits and hyphens", cluster)
+		return invalidf("the cluster name %q cannot start a route's name; "+
+			"set --cluster-name to lower-case letters, digits and hyphens", cluster)
 	}
 	return nil
 }

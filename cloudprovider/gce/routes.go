@@ -47,7 +47,8 @@ func (p routeAPI) CreateRoute(ctx context.Context, req cloudprovider.CreateRoute
 			return cloudprovider.Route{}, err
 		}
 	}
-	for _, route.Name = range routeNames(req.ClusterName, req.NameHint, route, req.Destination.Addr().Is6() == p.opts.PreferIPv6) {
+	preferredFamily := req.Destination.Addr().Is6() == p.opts.PreferIPv6
+	for _, route.Name = range routeNames(req.ClusterName, req.NameHint, route, preferredFamily) {
 		if err = p.insert(ctx, h, route); !errors.Is(err, cloudprovider.ErrAlreadyExists) {
 			break
 		}
@@ -74,7 +75,8 @@ func (p routeAPI) checkFree(ctx context.Context, h *home, want *compute.Route, f
 		case foreign != nil:
 			return fmt.Errorf("route %s keeps %s: %w", r.Name, r.DestRange, foreign)
 		default:
-			return cloudprovider.WithKind(fmt.Errorf("route %s has %s, and may not be the cluster's; delete it, or give the Node another Pod CIDR",
+			return cloudprovider.WithKind(fmt.Errorf(
+				"route %s has %s, and may not be the cluster's; delete it, or give the Node another Pod CIDR",
 				r.Name, r.DestRange), cloudprovider.ErrAlreadyExists)
 		}
 	}
@@ -95,7 +97,12 @@ func planRoute(h *home, destination netip.Prefix, m machine) (*compute.Route, er
 	if err != nil {
 		return nil, err
 	}
-	route := &compute.Route{Description: podRouteDescription, Priority: podRoutePriority, Network: h.network.String(), DestRange: destination.String()}
+	route := &compute.Route{
+		Description: podRouteDescription,
+		Priority:    podRoutePriority,
+		Network:     h.network.String(),
+		DestRange:   destination.String(),
+	}
 	if h.sharedVPC() {
 		// A route cannot name an instance of another project.
 		route.NextHopIp = address
@@ -142,7 +149,8 @@ func (p routeAPI) DeleteRoute(ctx context.Context, req cloudprovider.DeleteRoute
 		return invalidf("%q is not a route of cluster %s; pass the route as it was listed", name, req.ClusterName)
 	}
 	if err = p.checkTarget(ctx, h, req); err == nil {
-		err = write(ctx, p.api, p.api.Routes.Delete(h.network.project, name.String()), h.route(name.String()), "compute.routes.delete")
+		call := p.api.Routes.Delete(h.network.project, name.String())
+		err = write(ctx, p.api, call, h.route(name.String()), "compute.routes.delete")
 	}
 	if err != nil {
 		return fmt.Errorf("delete route %s: %w", name, err)

@@ -80,7 +80,8 @@ func (p routeAPI) targetsOf(ctx context.Context, h *home, routes []*compute.Rout
 			}
 		}
 	}
-	refs, sightings := findParsed(ctx, catalog[compute.Instance]{list: p.listInstances}, routes, func(r *compute.Route) (ref, error) {
+	instanceCatalog := catalog[compute.Instance]{list: p.listInstances}
+	refs, sightings := findParsed(ctx, instanceCatalog, routes, func(r *compute.Route) (ref, error) {
 		if instance, ok := parseLink(r.NextHopInstance); ok {
 			return instance, nil
 		}
@@ -165,7 +166,9 @@ func (m machine) nextHopAddress(network ref, destination netip.Prefix) (string, 
 		return "", invalidf("instance %s lacks canIpForward, so no route to it delivers; if Pods use an overlay or alias IPs, "+
 			"set --configure-cloud-routes=false, and otherwise set canIpForward on the instance and in its template", m.ref.name)
 	}
-	i := slices.IndexFunc(m.instance.NetworkInterfaces, func(nic *compute.NetworkInterface) bool { return linkTo(nic.Network) == network })
+	i := slices.IndexFunc(m.instance.NetworkInterfaces, func(nic *compute.NetworkInterface) bool {
+		return linkTo(nic.Network) == network
+	})
 	if i < 0 {
 		return "", invalidf("instance %s is not on %s; check network-name and network-project-id", m.ref.name, network)
 	}
@@ -174,7 +177,8 @@ func (m machine) nextHopAddress(network ref, destination netip.Prefix) (string, 
 		address = ipv6Of(m.instance.NetworkInterfaces[i])
 	}
 	if address == "" {
-		return "", invalidf("instance %s has no address in the family of %s; make its interface dual-stack", m.ref.name, destination)
+		return "", invalidf("instance %s has no address in the family of %s; make its interface dual-stack",
+			m.ref.name, destination)
 	}
 	return address, nil
 }
