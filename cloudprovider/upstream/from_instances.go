@@ -57,7 +57,9 @@ func (i importedInstances) mayBeForeign(node *v1.Node) bool {
 	return !ok || !known
 }
 
-func (i importedInstances) LookupInstances(ctx context.Context, req cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {
+func (i importedInstances) LookupInstances(
+	ctx context.Context, req cloudprovider.LookupInstancesRequest,
+) ([]cloudprovider.InstanceStatus, error) {
 	m, err := machinesOf(i.cloud)
 	if err != nil {
 		return nil, err
@@ -73,7 +75,9 @@ func (i importedInstances) LookupInstances(ctx context.Context, req cloudprovide
 }
 
 // refine asks Options.Refine about a machine that seems to run no code.
-func (i importedInstances) refine(ctx context.Context, node *v1.Node, status cloudprovider.InstanceStatus) cloudprovider.InstanceStatus {
+func (i importedInstances) refine(
+	ctx context.Context, node *v1.Node, status cloudprovider.InstanceStatus,
+) cloudprovider.InstanceStatus {
 	off := status.State == cloudprovider.InstanceGone || status.State == cloudprovider.InstanceStopped
 	if !off || i.opts.Refine == nil {
 		return status
@@ -112,11 +116,16 @@ func (i importedInstances) status(ctx context.Context, m machines, node *v1.Node
 	default:
 		// That it exists is an answer of its own. Some providers fail the second
 		// question every time, and could otherwise never vouch for their region.
-		return cloudprovider.InstanceStatus{State: cloudprovider.InstancePresent, Detail: "exists, but whether it is shut down is unknown: " + err.Error()}
+		return cloudprovider.InstanceStatus{
+			State:  cloudprovider.InstancePresent,
+			Detail: "exists, but whether it is shut down is unknown: " + err.Error(),
+		}
 	}
 }
 
-func (i importedInstances) LookupMetadata(ctx context.Context, req cloudprovider.LookupMetadataRequest) ([]cloudprovider.InstanceMetadata, error) {
+func (i importedInstances) LookupMetadata(
+	ctx context.Context, req cloudprovider.LookupMetadataRequest,
+) ([]cloudprovider.InstanceMetadata, error) {
 	m, err := machinesOf(i.cloud)
 	if err != nil {
 		return nil, err

@@ -49,7 +49,9 @@ func (m machinesV1) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, 
 	return m.instances.InstanceShutdownByProviderID(ctx, id)
 }
 
-func (m machinesV1) describe(ctx context.Context, node *v1.Node, addressesOnly bool) (d cloudprovider.InstanceMetadata, err error) {
+func (m machinesV1) describe(
+	ctx context.Context, node *v1.Node, addressesOnly bool,
+) (d cloudprovider.InstanceMetadata, err error) {
 	d.ProviderID = node.Spec.ProviderID
 	if !addressesOnly {
 		d.ProviderID, err = m.providerID(ctx, node)

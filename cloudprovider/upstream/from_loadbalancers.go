@@ -53,7 +53,8 @@ func (b importedBalancers) EnsureLoadBalancer(
 		return cloudprovider.LoadBalancer{}, b.classify(err)
 	}
 	if status == nil {
-		return cloudprovider.LoadBalancer{}, errors.New("the provider's EnsureLoadBalancer returned neither a status nor an error")
+		return cloudprovider.LoadBalancer{}, errors.New(
+			"the provider's EnsureLoadBalancer returned neither a status nor an error")
 	}
 	return cloudprovider.LoadBalancer{Exists: true, Status: *status.DeepCopy()}, nil
 }

@@ -55,7 +55,8 @@ func (r importedRoutes) checkFree(ctx context.Context, req cloudprovider.CreateR
 			t.routes[route.Destination] = append(t.routes[route.Destination], route)
 		}
 	}
-	if slices.ContainsFunc(t.routes[req.Destination], func(route cloudprovider.Route) bool { return !route.LeadsTo(req.Target) }) {
+	leadsElsewhere := func(route cloudprovider.Route) bool { return !route.LeadsTo(req.Target) }
+	if slices.ContainsFunc(t.routes[req.Destination], leadsElsewhere) {
 		return fmt.Errorf("a route for %s to another target %w", req.Destination, cloudprovider.ErrAlreadyExists)
 	}
 	t.routes[req.Destination] = []cloudprovider.Route{{Target: req.Target}} // The next to ask lists again.
@@ -116,7 +117,8 @@ func (r importedRoutes) CreateRoute(ctx context.Context, req cloudprovider.Creat
 func (r importedRoutes) DeleteRoute(ctx context.Context, req cloudprovider.DeleteRouteRequest) error {
 	listed, ok := req.Route.Handle.(*listedRoute)
 	if !ok {
-		return fmt.Errorf("%w: route %s did not come from this provider's ListRoutes; pass it exactly as listed", cloudprovider.ErrInvalid, req.Route.Destination)
+		return fmt.Errorf("%w: route %s did not come from this provider's ListRoutes; pass it exactly as listed",
+			cloudprovider.ErrInvalid, req.Route.Destination)
 	}
 	return r.opts.classify(r.routes.DeleteRoute(ctx, req.ClusterName, clone(k8scloud.Route(*listed))))
 }

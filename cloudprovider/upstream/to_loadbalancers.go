@@ -29,7 +29,10 @@ func (exportedBalancers) GetLoadBalancerName(_ context.Context, _ string, servic
 func (e exportedBalancers) GetLoadBalancer(
 	ctx context.Context, clusterName string, service *v1.Service,
 ) (*v1.LoadBalancerStatus, bool, error) {
-	found, err := e.balancers.GetLoadBalancer(ctx, cloudprovider.GetLoadBalancerRequest{ClusterName: clusterName, Service: service})
+	found, err := e.balancers.GetLoadBalancer(ctx, cloudprovider.GetLoadBalancerRequest{
+		ClusterName: clusterName,
+		Service:     service,
+	})
 	switch {
 	case errors.Is(err, cloudprovider.ErrImplementedElsewhere):
 		return nil, false, nil // Stock would take it for a failure, and never release the Service.
@@ -50,7 +53,9 @@ func (e exportedBalancers) EnsureLoadBalancer(
 	return &ensured.Status, nil
 }
 
-func (e exportedBalancers) UpdateLoadBalancer(ctx context.Context, clusterName string, service *v1.Service, nodes []*v1.Node) error {
+func (e exportedBalancers) UpdateLoadBalancer(
+	ctx context.Context, clusterName string, service *v1.Service, nodes []*v1.Node,
+) error {
 	req := cloudprovider.UpdateLoadBalancerRequest{ClusterName: clusterName, Service: service, Nodes: nodes}
 	return balancerError(e.balancers.UpdateLoadBalancer(ctx, req))
 }

@@ -119,7 +119,12 @@ func (e *exportedRoutes) CreateRoute(ctx context.Context, clusterName, nameHint 
 			target.ProviderID = node.Spec.ProviderID
 		}
 	}
-	_, err = e.routes.CreateRoute(ctx, cloudprovider.CreateRouteRequest{ClusterName: clusterName, NameHint: nameHint, Destination: destination, Target: target})
+	_, err = e.routes.CreateRoute(ctx, cloudprovider.CreateRouteRequest{
+		ClusterName: clusterName,
+		NameHint:    nameHint,
+		Destination: destination,
+		Target:      target,
+	})
 	return retryable(err)
 }
 
