@@ -34,7 +34,8 @@ func checkAllocator(flags ccmconfig.KubeCloudSharedConfiguration) error {
 	if !flags.AllocateNodeCIDRs || flags.CIDRAllocatorType == "RangeAllocator" {
 		return nil
 	}
-	return fmt.Errorf("this manager allocates no Pod CIDRs, so it cannot honour --allocate-node-cidrs with --cidr-allocator-type=%s; "+
+	return fmt.Errorf("this manager allocates no Pod CIDRs, so it cannot honour --allocate-node-cidrs "+
+		"with --cidr-allocator-type=%s; "+
 		"leave that to kube-controller-manager or to the vendor's manager, and remove both flags here", flags.CIDRAllocatorType)
 }
 
@@ -45,7 +46,8 @@ func dropServiceController(ctx context.Context, cfg *config.CompletedConfig, dry
 	provider := cfg.ComponentConfig.KubeCloudShared.CloudProvider.Name
 	switch {
 	case slices.Contains(*controllers, names.ServiceLBController):
-		return fmt.Errorf("the provider %q has no load balancers; remove %s from --controllers", provider, names.ServiceLBController)
+		return fmt.Errorf("the provider %q has no load balancers; remove %s from --controllers",
+			provider, names.ServiceLBController)
 	case slices.Contains(*controllers, noServices):
 		return nil
 	}
