@@ -37,7 +37,8 @@ func (s *story) managerRestarts(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer stop()
-	if err := s.await(ctx, "the first check", func(view) bool { return s.cloud.CallCount(fake.EnsureLoadBalancer) > 0 }); err != nil {
+	wasChecked := func(view) bool { return s.cloud.CallCount(fake.EnsureLoadBalancer) > 0 }
+	if err := s.await(ctx, "the first check", wasChecked); err != nil {
 		return "", err
 	}
 

@@ -49,7 +49,8 @@ func connect(ctx context.Context, kubeconfig string) (cluster, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
 	if _, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: c.selector()}); err != nil {
-		return cluster{}, fmt.Errorf("list Nodes %s: %w; the demo needs a running cluster and an administrator's credentials", c.where, err)
+		return cluster{}, fmt.Errorf("list Nodes %s: %w; "+
+			"the demo needs a running cluster and an administrator's credentials", c.where, err)
 	}
 	return c, nil
 }

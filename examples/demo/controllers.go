@@ -70,7 +70,8 @@ func newControllers(w *world, recorder record.EventRecorder) (*controllers, erro
 	if err := errors.Join(routerErr, healthErr, lifecycleErr, attacherErr); err != nil {
 		return nil, err
 	}
-	return &controllers{factory, nodes.Lister(), []func(context.Context) error{router.Run, health.Run, lifecycle.Run, attacher.Run}}, nil
+	runs := []func(context.Context) error{router.Run, health.Run, lifecycle.Run, attacher.Run}
+	return &controllers{factory, nodes.Lister(), runs}, nil
 }
 
 // run returns once ctx is done or a controller fails, and all have ended.

@@ -44,7 +44,8 @@ func (s *story) machineLosesPower(ctx context.Context) (string, error) {
 		return "", err
 	}
 	err := s.attach(ctx, disk, to)
-	return fmt.Sprintf("%s is Unknown after %v and fenced after %v, and its disk is on %s after %v", from.Name, unknown, fenced, to.Name, since(start)), err
+	return fmt.Sprintf("%s is Unknown after %v and fenced after %v, and its disk is on %s after %v",
+		from.Name, unknown, fenced, to.Name, since(start)), err
 }
 
 func attachmentName(m *machine) string { return m.Name + "-data" }
@@ -65,8 +66,10 @@ func (s *story) attach(ctx context.Context, disk cloudprovider.DiskID, m *machin
 		ObjectMeta: s.meta(attachmentName(m)),
 		Spec: storagev1.VolumeAttachmentSpec{Attacher: s.driver(), NodeName: m.Name, Source: storagev1.VolumeAttachmentSource{
 			InlineVolumeSpec: &v1.PersistentVolumeSpec{
-				AccessModes:            []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce},
-				PersistentVolumeSource: v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: s.driver(), VolumeHandle: string(disk)}},
+				AccessModes: []v1.PersistentVolumeAccessMode{v1.ReadWriteOnce},
+				PersistentVolumeSource: v1.PersistentVolumeSource{
+					CSI: &v1.CSIPersistentVolumeSource{Driver: s.driver(), VolumeHandle: string(disk)},
+				},
 			},
 		}},
 	}
@@ -99,7 +102,8 @@ func (w *world) forceDeleteAttachment(ctx context.Context, name string, opts met
 	if err := attachments.Delete(ctx, name, opts); err != nil {
 		return err
 	}
-	_, err := attachments.Patch(ctx, name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
+	noFinalizers := []byte(`{"metadata":{"finalizers":null}}`)
+	_, err := attachments.Patch(ctx, name, types.MergePatchType, noFinalizers, metav1.PatchOptions{})
 	return err
 }
 

@@ -74,7 +74,10 @@ func (s *story) play(ctx context.Context) error {
 func (s *story) nodesJoin(ctx context.Context) (string, error) {
 	start, perSecond := time.Now(), min(max(len(s.machines)/10, 2), maxRoutesPerSecond)
 	// Only this step is throttled, so that the later ones show the controllers' own pace.
-	defer s.cloud.Inject(fake.Fault{Operations: []fake.Operation{fake.CreateRoute}, Throttle: rate.NewLimiter(rate.Limit(perSecond), 2)})()
+	defer s.cloud.Inject(fake.Fault{
+		Operations: []fake.Operation{fake.CreateRoute},
+		Throttle:   rate.NewLimiter(rate.Limit(perSecond), 2),
+	})()
 	s.screen.log("The cloud accepts %d routes a second, and has not said so", perSecond)
 	for _, m := range s.machines[1:] {
 		if err := s.join(ctx, m); err != nil {
@@ -88,7 +91,8 @@ func (s *story) nodesJoin(ctx context.Context) (string, error) {
 			rejected++
 		}
 	}
-	return fmt.Sprintf("%d Nodes are routable after %v; the cloud rejected %d of %d calls", len(s.machines), since(start), rejected, len(calls)), err
+	return fmt.Sprintf("%d Nodes are routable after %v; the cloud rejected %d of %d calls",
+		len(s.machines), since(start), rejected, len(calls)), err
 }
 
 // routeIsRemoved takes the veteran's, because for its first minute the
@@ -129,7 +133,8 @@ func (s *story) cloudKnowsNobody(ctx context.Context) (string, error) {
 	defer restore()
 	s.screen.log("Every machine is reported as not found, also that of the silent %s", m.Name)
 	deleted := func(v view) bool { return v.count(row.exists) < before }
-	if err := s.await(ctx, "a decision about "+m.Name, func(v view) bool { return deleted(v) || s.events.has(m.Name, "DeletionHeld") }); err != nil {
+	decided := func(v view) bool { return deleted(v) || s.events.has(m.Name, "DeletionHeld") }
+	if err := s.await(ctx, "a decision about "+m.Name, decided); err != nil {
 		return "", err
 	}
 	if seen, err := s.watch(ctx, 2*confirmAfter, deleted); err != nil {

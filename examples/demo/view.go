@@ -41,7 +41,12 @@ func (w *world) look(nodes corelisters.NodeLister) view {
 	v := make(view, len(w.machines))
 	for _, m := range w.machines {
 		node, _ := nodes.Get(m.Name) // A lister's only error is "not found".
-		v[m] = row{w.cloud.Instance(m.ProviderID).State, node, w.cloud.Routes(m.podCIDR), disks[cloudprovider.InstanceID(m.ProviderID)]}
+		v[m] = row{
+			w.cloud.Instance(m.ProviderID).State,
+			node,
+			w.cloud.Routes(m.podCIDR),
+			disks[cloudprovider.InstanceID(m.ProviderID)],
+		}
 	}
 	return v
 }
@@ -74,7 +79,9 @@ func (r row) routable() bool {
 }
 
 func (r row) fenced() bool {
-	return r.exists() && slices.ContainsFunc(r.node.Spec.Taints, func(t v1.Taint) bool { return t.Key == v1.TaintNodeOutOfService })
+	return r.exists() && slices.ContainsFunc(r.node.Spec.Taints, func(t v1.Taint) bool {
+		return t.Key == v1.TaintNodeOutOfService
+	})
 }
 
 // column is one fact about a row. A cell is empty if there is nothing to say.
@@ -88,7 +95,11 @@ type column struct {
 var columns = []column{
 	{"machine", "", func(r row) string { return strings.ToLower(r.state.String()) }},
 	{"node", "deleted", func(r row) string {
-		status := map[v1.ConditionStatus]string{v1.ConditionTrue: "Ready", v1.ConditionFalse: "NotReady", v1.ConditionUnknown: "Unknown"}[r.condition(v1.NodeReady)]
+		status := map[v1.ConditionStatus]string{
+			v1.ConditionTrue:    "Ready",
+			v1.ConditionFalse:   "NotReady",
+			v1.ConditionUnknown: "Unknown",
+		}[r.condition(v1.NodeReady)]
 		if r.fenced() {
 			status += ",fenced"
 		}
@@ -104,7 +115,10 @@ var columns = []column{
 		return r.routes[0].Destination.String()
 	}},
 	{"network", "", func(r row) string {
-		return map[v1.ConditionStatus]string{v1.ConditionFalse: "available", v1.ConditionTrue: "unavailable"}[r.condition(v1.NodeNetworkUnavailable)]
+		return map[v1.ConditionStatus]string{
+			v1.ConditionFalse: "available",
+			v1.ConditionTrue:  "unavailable",
+		}[r.condition(v1.NodeNetworkUnavailable)]
 	}},
 	{"disk", "detached", func(r row) string {
 		if r.disk == cloudprovider.AttachmentUnknown {

@@ -65,7 +65,8 @@ func (w *world) join(ctx context.Context, m *machine) error {
 		m.kubelet, err = fake.StartKubelet(ctx, w.client, node, fake.KubeletOptions{Cloud: w.cloud, Interval: heartbeat})
 		return err
 	}
-	if err := w.create(ctx, m.Name, register, w.client.CoreV1().Nodes().Delete, w.client.CoordinationV1().Leases(v1.NamespaceNodeLease).Delete); err != nil {
+	leases := w.client.CoordinationV1().Leases(v1.NamespaceNodeLease)
+	if err := w.create(ctx, m.Name, register, w.client.CoreV1().Nodes().Delete, leases.Delete); err != nil {
 		return err
 	}
 	return w.registerDriver(ctx, m)
@@ -102,7 +103,8 @@ func (w *world) cleanUp(ctx context.Context) error {
 		}
 	}
 	if len(failures) > 0 {
-		return fmt.Errorf("%d objects may be left in the cluster: %w; run kubectl delete nodes,csinodes,volumeattachments,services -l %s",
+		return fmt.Errorf("%d objects may be left in the cluster: %w; "+
+			"run kubectl delete nodes,csinodes,volumeattachments,services -l %s",
 			len(failures), failures[0], w.selector())
 	}
 	return nil
