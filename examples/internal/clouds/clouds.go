@@ -32,7 +32,8 @@ func Open(ctx context.Context, opts Options) (cloudprovider.CloudProvider, error
 			return nil, fmt.Errorf("%s: %w", opts.ConfigFile, err)
 		}
 		if id := settings.ClusterID; opts.Strict && id != "" && id != opts.ClusterName {
-			return nil, fmt.Errorf("%s: KubernetesClusterID is %q, and --cluster-name is %q; correct one of them", opts.ConfigFile, id, opts.ClusterName)
+			return nil, fmt.Errorf("%s: KubernetesClusterID is %q, and --cluster-name is %q; correct one of them",
+				opts.ConfigFile, id, opts.ClusterName)
 		}
 		settings.ClusterName = opts.ClusterName
 		return opened(aws.New(ctx, settings))

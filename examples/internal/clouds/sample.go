@@ -32,7 +32,9 @@ func (p populated) Capabilities() cloudprovider.Capabilities {
 	return can
 }
 
-func (p populated) LookupInstances(ctx context.Context, req cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {
+func (p populated) LookupInstances(
+	ctx context.Context, req cloudprovider.LookupInstancesRequest,
+) ([]cloudprovider.InstanceStatus, error) {
 	Populate(p.cloud, req.Nodes)
 	return p.cloud.Capabilities().Instances.LookupInstances(ctx, req)
 }
@@ -60,7 +62,14 @@ func sampleCloud(cluster string) *fake.Cloud {
 		{Type: "address", ID: "ip-1", Name: "203.0.113.10"},
 		{Type: "nat-gateway", ID: "nat-1", Name: "egress", Blocks: []string{"subnet-2", "ip-1"}, DeleteTakes: 9 * tick},
 		{Type: "load-balancer", ID: "lb-1", Name: "ingress", Blocks: []string{"subnet-2", "fw-1"}, DeleteTakes: 5 * tick},
-		{Type: "instance-group", ID: "group-1", Name: "workers", RunsCode: true, Blocks: []string{"vm-1", "vm-2", "vm-3"}, DeleteTakes: 3 * tick},
+		{
+			Type:        "instance-group",
+			ID:          "group-1",
+			Name:        "workers",
+			RunsCode:    true,
+			Blocks:      []string{"vm-1", "vm-2", "vm-3"},
+			DeleteTakes: 3 * tick,
+		},
 		{Type: "disk", ID: "disk-1", Name: "postgres", HoldsData: true, DeleteTakes: tick},
 		{Type: "dns-zone", ID: "zone-1", Name: "example.com", Shared: true},
 	}
