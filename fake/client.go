@@ -208,7 +208,8 @@ func (c *Client) request(action clienttesting.Action, do func() error) error {
 func (c *Client) suffer(r Request) (before, after error) {
 	for f := range c.faults.all() {
 		fault := &f.fault
-		chosen := fault.covers(r.Verb, r.Resource) && (fault.Name == "" || fault.Name == r.Name) && (fault.When == nil || fault.When(r))
+		chosen := fault.covers(r.Verb, r.Resource) && (fault.Name == "" || fault.Name == r.Name) &&
+			(fault.When == nil || fault.When(r))
 		if !chosen || !c.faults.strike(f) {
 			continue
 		}

@@ -17,7 +17,12 @@ type diskAPI struct{ *Cloud }
 
 func (c diskAPI) AttachDisk(ctx context.Context, req cloudprovider.AttachDiskRequest) error {
 	return c.write(ctx, AttachDisk, req.Disk, req.Instance, func(d *disk, instance cloudprovider.InstanceID) error {
-		at := cloudprovider.Attachment{Instance: instance, State: cloudprovider.AttachmentAttaching, Device: req.Device, ReadOnly: req.ReadOnly}
+		at := cloudprovider.Attachment{
+			Instance: instance,
+			State:    cloudprovider.AttachmentAttaching,
+			Device:   req.Device,
+			ReadOnly: req.ReadOnly,
+		}
 		if err := cmp.Or(c.admit(d, at), c.host(instance).busy()); err != nil {
 			return err
 		}
@@ -49,7 +54,13 @@ func (c diskAPI) DetachDisk(ctx context.Context, req cloudprovider.DetachDiskReq
 }
 
 // write makes a call about a disk and an instance, which must both exist.
-func (c diskAPI) write(ctx context.Context, op Operation, id cloudprovider.DiskID, ref cloudprovider.InstanceID, do func(*disk, cloudprovider.InstanceID) error) error {
+func (c diskAPI) write(
+	ctx context.Context,
+	op Operation,
+	id cloudprovider.DiskID,
+	ref cloudprovider.InstanceID,
+	do func(*disk, cloudprovider.InstanceID) error,
+) error {
 	targets := []string{string(id), string(ref)}
 	return c.call(ctx, op, targets, func(e effects) error {
 		d, m := c.disks.live(id), c.instances.find(string(ref))
@@ -163,7 +174,10 @@ func (c *Cloud) seenHost(ref string, e effects) cloudprovider.InstanceDisks {
 	case err != nil:
 		seen.Status = cloudprovider.InstanceStatus{Err: err}
 	case m == nil && strings.Contains(ref, "://") && !strings.HasPrefix(ref, providerName+"://"):
-		seen.Status = cloudprovider.InstanceStatus{State: cloudprovider.InstanceForeign, Detail: "the provider ID does not start with fake://"}
+		seen.Status = cloudprovider.InstanceStatus{
+			State:  cloudprovider.InstanceForeign,
+			Detail: "the provider ID does not start with fake://",
+		}
 	case m != nil && !e.hides(ref):
 		seen.Status = m.seen(lag, false).State.status()
 		if seen.Status.State != cloudprovider.InstanceGone {

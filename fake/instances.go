@@ -145,7 +145,10 @@ func (c *Cloud) AddInstance(instance Instance) Instance {
 	instance.Zone = cmp.Or(instance.Zone, instance.Region+"a")
 	if instance.Addresses == nil {
 		ip := netip.AddrFrom4([4]byte{10, byte(n >> 16), byte(n >> 8), byte(n)})
-		instance.Addresses = []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: ip.String()}, {Type: v1.NodeHostName, Address: instance.Name}}
+		instance.Addresses = []v1.NodeAddress{
+			{Type: v1.NodeInternalIP, Address: ip.String()},
+			{Type: v1.NodeHostName, Address: instance.Name},
+		}
 	}
 	if c.instances.byID[instance.ProviderID] != nil {
 		panic(fmt.Sprintf("fake: provider ID %q is taken; leave it empty to get a new one", instance.ProviderID))
@@ -229,7 +232,9 @@ func (c *Cloud) Instances() []Instance {
 // instanceAPI is the Instances and Metadata capabilities.
 type instanceAPI struct{ *Cloud }
 
-func (c instanceAPI) LookupInstances(ctx context.Context, req cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {
+func (c instanceAPI) LookupInstances(
+	ctx context.Context, req cloudprovider.LookupInstancesRequest,
+) ([]cloudprovider.InstanceStatus, error) {
 	return lookUp(ctx, c.Cloud, LookupInstances, req.Nodes, func(node *v1.Node, e effects) cloudprovider.InstanceStatus {
 		if err := e.errFor(node.Name); err != nil {
 			return cloudprovider.InstanceStatus{Err: err}
@@ -238,13 +243,18 @@ func (c instanceAPI) LookupInstances(ctx context.Context, req cloudprovider.Look
 			return *answer
 		}
 		if c.isForeign(node) {
-			return cloudprovider.InstanceStatus{State: cloudprovider.InstanceForeign, Detail: "the provider ID does not start with fake://"}
+			return cloudprovider.InstanceStatus{
+				State:  cloudprovider.InstanceForeign,
+				Detail: "the provider ID does not start with fake://",
+			}
 		}
 		return c.seenInstance(node, e).State.status()
 	})
 }
 
-func (c instanceAPI) LookupMetadata(ctx context.Context, req cloudprovider.LookupMetadataRequest) ([]cloudprovider.InstanceMetadata, error) {
+func (c instanceAPI) LookupMetadata(
+	ctx context.Context, req cloudprovider.LookupMetadataRequest,
+) ([]cloudprovider.InstanceMetadata, error) {
 	return lookUp(ctx, c.Cloud, LookupMetadata, req.Nodes, func(node *v1.Node, e effects) cloudprovider.InstanceMetadata {
 		if err := e.errFor(node.Name); err != nil {
 			return cloudprovider.InstanceMetadata{Err: err}
@@ -257,7 +267,12 @@ func (c instanceAPI) LookupMetadata(ctx context.Context, req cloudprovider.Looku
 			return cloudprovider.InstanceMetadata{Err: errNoInstance(node.Name)}
 		}
 		return cloudprovider.InstanceMetadata{
-			ProviderID: i.ProviderID, Addresses: i.Addresses, InstanceType: i.Type, Zone: i.Zone, Region: i.Region, Labels: i.Labels,
+			ProviderID:   i.ProviderID,
+			Addresses:    i.Addresses,
+			InstanceType: i.Type,
+			Zone:         i.Zone,
+			Region:       i.Region,
+			Labels:       i.Labels,
 		}
 	})
 }

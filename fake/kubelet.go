@@ -75,7 +75,8 @@ func StartKubelet(ctx context.Context, client kubernetes.Interface, node *v1.Nod
 	case client == nil || node == nil:
 		return nil, errors.New("a kubelet needs a client and a Node; Instance.Node makes one")
 	case opts.Interval < 0:
-		return nil, fmt.Errorf("the kubelet's Interval is %v; use a positive duration, or zero for %v", opts.Interval, defaultHeartbeat)
+		return nil, fmt.Errorf("the kubelet's Interval is %v; use a positive duration, or zero for %v",
+			opts.Interval, defaultHeartbeat)
 	}
 	opts.Interval = cmp.Or(opts.Interval, defaultHeartbeat)
 	k := &Kubelet{client: client, opts: opts, wake: make(chan struct{}, 1), done: make(chan struct{})}
@@ -197,14 +198,34 @@ func (k *Kubelet) postStatus(ctx context.Context, node *v1.Node, settings kubele
 
 // conditions returns what the kubelet has to say, and whether the Node shows otherwise.
 func (s kubeletSettings) conditions(node *v1.Node) (conditions []v1.NodeCondition, changed bool) {
-	ready := v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionTrue, Reason: "KubeletReady", Message: "kubelet is posting ready status"}
+	ready := v1.NodeCondition{
+		Type:    v1.NodeReady,
+		Status:  v1.ConditionTrue,
+		Reason:  "KubeletReady",
+		Message: "kubelet is posting ready status",
+	}
 	if s.notReady {
 		ready.Status, ready.Reason, ready.Message = v1.ConditionFalse, "KubeletNotReady", "container runtime is down"
 	}
 	conditions = []v1.NodeCondition{
-		{Type: v1.NodeMemoryPressure, Status: v1.ConditionFalse, Reason: "KubeletHasSufficientMemory", Message: "kubelet has sufficient memory available"},
-		{Type: v1.NodeDiskPressure, Status: v1.ConditionFalse, Reason: "KubeletHasNoDiskPressure", Message: "kubelet has no disk pressure"},
-		{Type: v1.NodePIDPressure, Status: v1.ConditionFalse, Reason: "KubeletHasSufficientPID", Message: "kubelet has sufficient PID available"},
+		{
+			Type:    v1.NodeMemoryPressure,
+			Status:  v1.ConditionFalse,
+			Reason:  "KubeletHasSufficientMemory",
+			Message: "kubelet has sufficient memory available",
+		},
+		{
+			Type:    v1.NodeDiskPressure,
+			Status:  v1.ConditionFalse,
+			Reason:  "KubeletHasNoDiskPressure",
+			Message: "kubelet has no disk pressure",
+		},
+		{
+			Type:    v1.NodePIDPressure,
+			Status:  v1.ConditionFalse,
+			Reason:  "KubeletHasSufficientPID",
+			Message: "kubelet has sufficient PID available",
+		},
 		ready,
 	}
 	now := metav1.NewTime(s.now())
@@ -247,7 +268,9 @@ func (k *Kubelet) writeLease(ctx context.Context, settings kubeletSettings) (err
 	}
 	lease.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: name, UID: k.registered.UID}}
 	lease.Spec = coordinationv1.LeaseSpec{
-		HolderIdentity: &name, LeaseDurationSeconds: new(int32(leaseDurationSeconds)), RenewTime: new(metav1.NewMicroTime(settings.now())),
+		HolderIdentity:       &name,
+		LeaseDurationSeconds: new(int32(leaseDurationSeconds)),
+		RenewTime:            new(metav1.NewMicroTime(settings.now())),
 	}
 	if exists {
 		lease, err = leases.Update(ctx, lease, metav1.UpdateOptions{})

@@ -62,7 +62,8 @@ func (c powerAPI) StopInstance(ctx context.Context, req cloudprovider.StopInstan
 
 func (c powerAPI) machineToStop(node *v1.Node, e effects) (*machine, error) {
 	if node.Spec.ProviderID == "" || c.isForeign(node) {
-		return nil, fmt.Errorf("the provider ID %q is %w: it must start with fake://", node.Spec.ProviderID, cloudprovider.ErrInvalid)
+		return nil, fmt.Errorf("the provider ID %q is %w: it must start with fake://",
+			node.Spec.ProviderID, cloudprovider.ErrInvalid)
 	}
 	m := c.instances.byID[node.Spec.ProviderID]
 	if m == nil || m.current().State.ended() || e.hides(node.Name) {

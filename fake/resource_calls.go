@@ -138,13 +138,16 @@ func (v resourceView) describe(r *resource) cloudprovider.Resource {
 
 // DeleteResources deletes whatever it is asked to, as a cloud does: marks are
 // the caller's concern.
-func (c resourceAPI) DeleteResources(ctx context.Context, req cloudprovider.DeleteResourcesRequest) ([]cloudprovider.DeleteResult, error) {
+func (c resourceAPI) DeleteResources(
+	ctx context.Context, req cloudprovider.DeleteResourcesRequest,
+) ([]cloudprovider.DeleteResult, error) {
 	resources := slices.Clone(req.Resources) // The call may go on after it has returned.
 	results := make([]cloudprovider.DeleteResult, len(resources))
 	err := c.call(ctx, DeleteResources, resourceIDs(resources), func(e effects) error {
 		for i, r := range resources {
 			if i > 0 && (r.Group == "" || r.Group != resources[0].Group) {
-				return fmt.Errorf("%w: %v and %v are not of one group", cloudprovider.ErrInvalid, resources[0].ResourceRef, r.ResourceRef)
+				return fmt.Errorf("%w: %v and %v are not of one group",
+					cloudprovider.ErrInvalid, resources[0].ResourceRef, r.ResourceRef)
 			}
 		}
 		for i, r := range resources {
@@ -180,13 +183,16 @@ func (s *resourceStore) delete(ref cloudprovider.ResourceRef, e effects) error {
 	return e.errFor(ref.ID)
 }
 
-func (c resourceAPI) LookupResources(ctx context.Context, req cloudprovider.LookupResourcesRequest) ([]cloudprovider.ResourceStatus, error) {
+func (c resourceAPI) LookupResources(
+	ctx context.Context, req cloudprovider.LookupResourcesRequest,
+) ([]cloudprovider.ResourceStatus, error) {
 	resources := slices.Clone(req.Resources)
 	statuses := make([]cloudprovider.ResourceStatus, len(resources))
 	err := c.call(ctx, LookupResources, resourceIDs(resources), func(e effects) error {
 		for i, r := range resources {
 			if r.Type != resources[0].Type {
-				return fmt.Errorf("%w: %v and %v are not of one type", cloudprovider.ErrInvalid, resources[0].ResourceRef, r.ResourceRef)
+				return fmt.Errorf("%w: %v and %v are not of one type",
+					cloudprovider.ErrInvalid, resources[0].ResourceRef, r.ResourceRef)
 			}
 			if statuses[i].Err = e.errFor(r.ID); statuses[i].Err == nil {
 				found := c.resources.find(r.ID, time.Now().Add(-e.lagFor(r.ID)))

@@ -165,7 +165,8 @@ func (c routeAPI) CreateRoute(ctx context.Context, req cloudprovider.CreateRoute
 		m := c.instances.ofNode(req.Target.NodeName, req.Target.ProviderID)
 		switch {
 		case !req.Destination.IsValid() || req.Destination != req.Destination.Masked():
-			return fmt.Errorf("destination %s is %w: it must be a network with no host bits set", req.Destination, cloudprovider.ErrInvalid)
+			return fmt.Errorf("destination %s is %w: it must be a network with no host bits set",
+				req.Destination, cloudprovider.ErrInvalid)
 		case m == nil || m.current().State.ended() || e.hides(targets...):
 			return errNoInstance(req.Target.NodeName)
 		}

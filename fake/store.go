@@ -86,7 +86,11 @@ func newStore() *store {
 func (s *store) table(resource schema.GroupVersionResource) *table {
 	t := s.tables[resource]
 	if t == nil {
-		t = &table{resource: resource.GroupResource(), objects: map[types.NamespacedName]object{}, watchers: map[*watcher]struct{}{}}
+		t = &table{
+			resource: resource.GroupResource(),
+			objects:  map[types.NamespacedName]object{},
+			watchers: map[*watcher]struct{}{},
+		}
 		s.tables[resource] = t
 	}
 	return t

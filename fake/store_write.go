@@ -126,7 +126,8 @@ func (s *store) replace(t *table, old, obj object, subresource string, dryRun bo
 		return nil, invalid(obj, field.Invalid(field.NewPath("metadata", "uid"), uid, "field is immutable"))
 	}
 	if old.GetDeletionTimestamp() != nil && addsFinalizer(old, obj) {
-		return nil, invalid(obj, field.Forbidden(field.NewPath("metadata", "finalizers"), "no new finalizers can be added if the object is being deleted"))
+		return nil, invalid(obj, field.Forbidden(field.NewPath("metadata", "finalizers"),
+			"no new finalizers can be added if the object is being deleted"))
 	}
 	obj.SetUID(old.GetUID())
 	obj.SetResourceVersion(old.GetResourceVersion())
@@ -189,7 +190,8 @@ func (t *table) check(obj object, want *metav1.Preconditions) error {
 	case want.UID != nil && *want.UID != obj.GetUID():
 		err = fmt.Errorf("the precondition wants UID %s, and the object has %s", *want.UID, obj.GetUID())
 	case want.ResourceVersion != nil && *want.ResourceVersion != obj.GetResourceVersion():
-		err = fmt.Errorf("the precondition wants resourceVersion %s, and the object has %s", *want.ResourceVersion, obj.GetResourceVersion())
+		err = fmt.Errorf("the precondition wants resourceVersion %s, and the object has %s",
+			*want.ResourceVersion, obj.GetResourceVersion())
 	default:
 		return nil
 	}
