@@ -135,11 +135,13 @@ func (in *inspection) wrongCloud(asked []*subject) error {
 		if in.report.Region != "" {
 			where += " in " + in.report.Region
 		}
-		return fmt.Errorf("%s finds no Node's machine, not even that of the Ready Node %s; check the account and region of the cloud credentials",
+		return fmt.Errorf("%s finds no Node's machine, not even that of the Ready Node %s; "+
+			"check the account and region of the cloud credentials",
 			where, readyButMissing[0].Node.Name)
 	case len(foreign) > 0 && !slices.ContainsFunc(missing, func(s *subject) bool { return s.Node.Spec.ProviderID != "" }):
 		// A Node that is sought by name is not found in the wrong region, and never foreign.
-		return fmt.Errorf("every Node with a provider ID is foreign to %s, such as %s%s; check --cloud-provider, and the region or project in --cloud-config or the environment",
+		return fmt.Errorf("every Node with a provider ID is foreign to %s, such as %s%s; "+
+			"check --cloud-provider, and the region or project in --cloud-config or the environment",
 			in.cloud.Name(), foreign[0].Node.Name, inBrackets(foreign[0].Instance.Detail))
 	}
 	// No Node is Ready, and their machines may well be gone.

@@ -27,12 +27,14 @@ const (
 
 // list returns the objects that match a field selector and pass keep, which may
 // be nil. The resource is written as kubectl does.
-func list[Item, List runtime.Object](ctx context.Context, resource string, page func(context.Context, metav1.ListOptions) (List, error),
+func list[Item, List runtime.Object](ctx context.Context, resource string,
+	page func(context.Context, metav1.ListOptions) (List, error),
 	fields string, keep func(Item) bool,
 ) (items []Item, err error) {
 	pages := pager.New(func(ctx context.Context, opts metav1.ListOptions) (runtime.Object, error) { return page(ctx, opts) })
 	pages.PageBufferSize = 1
-	err = pages.EachListItemWithAlloc(ctx, metav1.ListOptions{Limit: pageSize, FieldSelector: fields}, func(object runtime.Object) error {
+	listOptions := metav1.ListOptions{Limit: pageSize, FieldSelector: fields}
+	err = pages.EachListItemWithAlloc(ctx, listOptions, func(object runtime.Object) error {
 		if item := object.(Item); keep == nil || keep(item) {
 			items = append(items, item)
 		}
@@ -63,7 +65,8 @@ func (in *inspection) readNodes(ctx context.Context) error {
 
 func (in *inspection) readHeartbeats(ctx context.Context) error {
 	in.now = in.opts.Now()
-	leases, err := list[*coordinationv1.Lease](ctx, "leases.coordination.k8s.io", in.client.CoordinationV1().Leases(v1.NamespaceNodeLease).List, "", nil)
+	leases, err := list[*coordinationv1.Lease](ctx, "leases.coordination.k8s.io",
+		in.client.CoordinationV1().Leases(v1.NamespaceNodeLease).List, "", nil)
 	if err != nil {
 		return err
 	}

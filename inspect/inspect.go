@@ -56,7 +56,12 @@ func Run(ctx context.Context, client kubernetes.Interface, cloud cloudprovider.C
 	if err := errors.Join(err, opts.Validate()); err != nil {
 		return Report{}, err
 	}
-	in := &inspection{opts: opts.withDefaults(), client: client, cloud: cloud, report: Report{Region: cloud.Capabilities().Region}}
+	in := &inspection{
+		opts:   opts.withDefaults(),
+		client: client,
+		cloud:  cloud,
+		report: Report{Region: cloud.Capabilities().Region},
+	}
 	in.doubt(in.run(ctx))
 	if len(in.report.Doubts) > 0 {
 		in.doubt(context.Cause(ctx))

@@ -31,7 +31,8 @@ type finding struct {
 func newSubject(node *v1.Node) *subject {
 	s := &subject{Observation: cloudnode.Observation{Node: node}, entry: Node{
 		Name: node.Name, ProviderID: node.Spec.ProviderID, Status: statusOf(node), Instance: Instance{State: InstanceNotAsked},
-		StoppedAt: node.Annotations[cloudnode.StoppedAtAnnotation], StoppedBecause: node.Annotations[cloudnode.StoppedBecauseAnnotation],
+		StoppedAt:      node.Annotations[cloudnode.StoppedAtAnnotation],
+		StoppedBecause: node.Annotations[cloudnode.StoppedBecauseAnnotation],
 	}}
 	for _, taint := range node.Spec.Taints {
 		s.entry.Taints = append(s.entry.Taints, taint.ToString())
@@ -122,7 +123,8 @@ func (s *subject) lifecycleStep(d cloudnode.Decision) finding {
 			step.Why = "The cloud saw the machine terminate"
 		}
 	case d.Action == cloudnode.ActionStop:
-		step.Why, step.Differs = "The Node is silent and holds a volume, so its machine would be stopped if the hourly budget allows", true
+		step.Why = "The Node is silent and holds a volume, so its machine would be stopped if the hourly budget allows"
+		step.Differs = true
 	case d.Reason == cloudnode.ReasonLookupFailed && s.Instance.Err != nil:
 		step.Why = "The cloud gave no answer" // Its error is a doubt, and is shown once.
 	case d.Reason == cloudnode.ReasonExempt, d.Reason == cloudnode.ReasonMayResume, d.Reason == cloudnode.ReasonControlPlane:
@@ -149,7 +151,8 @@ func (s *subject) fate() string {
 
 func (in *inspection) evaluateHealth() {
 	for _, s := range in.where(func(s *subject) bool { return s.silence != nil }) {
-		d := nodelifecycle.Evaluate(s.Node, nodelifecycle.Observation{Now: in.now, Silence: *s.silence, Instance: s.Instance}, in.opts.Health)
+		observed := nodelifecycle.Observation{Now: in.now, Silence: *s.silence, Instance: s.Instance}
+		d := nodelifecycle.Evaluate(s.Node, observed, in.opts.Health)
 		step := Step{Controller: healthController, Action: Action(d.Action), Why: d.Message}
 		step.Differs = d.Action == nodelifecycle.ActionMarkUnknown
 		s.add(finding{Step: step, routine: d.Action == nodelifecycle.ActionNone})
@@ -184,7 +187,8 @@ func initializationStep(node *v1.Node, metadata cloudprovider.InstanceMetadata) 
 	if planned, err := cloudnode.PlanInitialization(node, metadata); err != nil {
 		step.Action, step.Why = ActionHoldInitialization, fmt.Sprintf("The Node keeps the uninitialized taint: %v", err)
 	} else {
-		step.Action, step.Why = ActionInitialize, fmt.Sprintf("Would set its addresses, labels and provider ID %s", planned.Spec.ProviderID)
+		step.Action = ActionInitialize
+		step.Why = fmt.Sprintf("Would set its addresses, labels and provider ID %s", planned.Spec.ProviderID)
 	}
 	return step
 }

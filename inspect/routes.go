@@ -59,7 +59,12 @@ func (s *subject) addRoutes(n routes.NodeReport, claimed map[netip.Prefix]routes
 	for _, destination := range n.Destinations {
 		d := claimed[destination]
 		if d.Node != n.Name {
-			d = routes.DestinationReport{Destination: destination, Routes: d.Routes, State: routes.StateContested, Message: "The Pod CIDR belongs to node " + d.Node}
+			d = routes.DestinationReport{
+				Destination: destination,
+				Routes:      d.Routes,
+				State:       routes.StateContested,
+				Message:     "The Pod CIDR belongs to node " + d.Node,
+			}
 		}
 		route := describeRoute(d)
 		if obstacle := s.routeObstacle(); d.Create && obstacle != "" {
@@ -79,7 +84,11 @@ func (s *subject) addRoutes(n routes.NodeReport, claimed map[netip.Prefix]routes
 		add(finding{Step: Step{Action: ActionWarn, Why: problem, Differs: true}})
 	}
 	if status := n.SetNetworkUnavailable; status != "" {
-		step := Step{Action: ActionMarkUnroutable, Why: fmt.Sprintf("Would set the condition NetworkUnavailable to %s", status), Differs: true}
+		step := Step{
+			Action:  ActionMarkUnroutable,
+			Why:     fmt.Sprintf("Would set the condition NetworkUnavailable to %s", status),
+			Differs: true,
+		}
 		if status == v1.ConditionFalse {
 			step.Action = ActionMarkRoutable
 		}

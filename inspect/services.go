@@ -33,7 +33,12 @@ func (in *inspection) inspectServices(ctx context.Context) error {
 
 func (in *inspection) waitOf(service *v1.Service) (_ Service, waits bool) {
 	wait := func(reason string, since metav1.Time, why string) (Service, bool) {
-		return Service{Name: service.Namespace + "/" + service.Name, Reason: reason, Age: secondsOf(in.since(since.Time)), Why: why}, true
+		return Service{
+			Name:   service.Namespace + "/" + service.Name,
+			Reason: reason,
+			Age:    secondsOf(in.since(since.Time)),
+			Why:    why,
+		}, true
 	}
 	condition := meta.FindStatusCondition(service.Status.Conditions, loadbalancers.ConditionReady)
 	switch deleted, class := service.DeletionTimestamp, service.Spec.LoadBalancerClass; {

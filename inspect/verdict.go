@@ -16,7 +16,8 @@ func (r Report) About(name string) Report {
 		StuckAttachments: only(r.StuckAttachments, func(a Attachment) bool { return a.Node == name }),
 	}
 	if nodesWereRead := len(r.Nodes) > 0 || len(r.Doubts) == 0; nodesWereRead && len(about.Nodes) == 0 {
-		about.Doubts = append(about.Doubts, doubtOf(fmt.Errorf("the cluster has no Node %q; leave the name out to see all", name)))
+		about.Doubts = append(about.Doubts,
+			doubtOf(fmt.Errorf("the cluster has no Node %q; leave the name out to see all", name)))
 	}
 	return about.filled().concluded()
 }

@@ -30,7 +30,8 @@ const (
 
 // inspectVolumes reads no more than it must, since Pods outnumber all else.
 func (in *inspection) inspectVolumes(ctx context.Context) error {
-	attachments, err := list[*storagev1.VolumeAttachment](ctx, "volumeattachments.storage.k8s.io", in.client.StorageV1().VolumeAttachments().List, "", nil)
+	attachments, err := list[*storagev1.VolumeAttachment](ctx, "volumeattachments.storage.k8s.io",
+		in.client.StorageV1().VolumeAttachments().List, "", nil)
 	if err != nil {
 		return err
 	}
@@ -48,7 +49,8 @@ func (in *inspection) inspectVolumes(ctx context.Context) error {
 	for _, conflict := range volumes.Explain(snapshot) {
 		wanted.Insert(conflict.Holder)
 	}
-	for _, s := range in.where(func(s *subject) bool { return metav1.HasAnnotation(s.Node.ObjectMeta, cloudnode.FencedAtAnnotation) }) {
+	isFenced := func(s *subject) bool { return metav1.HasAnnotation(s.Node.ObjectMeta, cloudnode.FencedAtAnnotation) }
+	for _, s := range in.where(isFenced) {
 		wanted.Insert(s.Node.Name)
 	}
 	pods, err := in.podsOn(ctx, wanted)
@@ -56,7 +58,8 @@ func (in *inspection) inspectVolumes(ctx context.Context) error {
 		return err
 	}
 	for _, pod := range pods {
-		if s := in.byName[pod.Spec.NodeName]; s != nil && pod.DeletionTimestamp != nil && !metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) {
+		s := in.byName[pod.Spec.NodeName]
+		if s != nil && pod.DeletionTimestamp != nil && !metav1.HasAnnotation(pod.ObjectMeta, v1.MirrorPodAnnotationKey) {
 			s.EvictedPods++
 		}
 	}
@@ -80,7 +83,8 @@ func (in *inspection) readWaits(ctx context.Context, attachments []*storagev1.Vo
 	}
 	var volumesErr error
 	s.Attachments, s.Nodes = attachments, objectsOf(in.nodes)
-	s.Claims, err = list[*v1.PersistentVolumeClaim](ctx, "persistentvolumeclaims", core.PersistentVolumeClaims(metav1.NamespaceAll).List, "", nil)
+	s.Claims, err = list[*v1.PersistentVolumeClaim](ctx, "persistentvolumeclaims",
+		core.PersistentVolumeClaims(metav1.NamespaceAll).List, "", nil)
 	s.Volumes, volumesErr = list[*v1.PersistentVolume](ctx, "persistentvolumes", core.PersistentVolumes().List, "", nil)
 	return s, errors.Join(err, volumesErr)
 }
@@ -107,7 +111,9 @@ func (in *inspection) podsOn(ctx context.Context, nodes sets.Set[string]) (pods 
 }
 
 func hasClaim(pod *v1.Pod) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool { return v.PersistentVolumeClaim != nil || v.Ephemeral != nil })
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v v1.Volume) bool {
+		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil
+	})
 }
 
 // noteAttachment counts an attachment for its Node, and reports it if it is stuck.
@@ -160,7 +166,8 @@ func describeConflict(c volumes.Conflict, overdue map[types.NamespacedName]time.
 	for _, blocker := range c.Blockers {
 		conflict.Blockers = append(conflict.Blockers, blocker.String())
 		if late, ok := overdue[blocker]; ok && !conflict.Differs {
-			conflict.Why += fmt.Sprintf(" But Pod %s should have ended %s ago: check its finalizers and its Node.", blocker, duration.HumanDuration(late))
+			conflict.Why += fmt.Sprintf(" But Pod %s should have ended %s ago: check its finalizers and its Node.",
+				blocker, duration.HumanDuration(late))
 			conflict.Differs = true
 		}
 	}
