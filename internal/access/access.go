@@ -66,7 +66,9 @@ func List[T any](resource string, list func(context.Context, metav1.ListOptions)
 // Watch is the rule for a typed client's Watch.
 func Watch(resource string, start func(context.Context, metav1.ListOptions) (watch.Interface, error)) Rule {
 	return Rule{"watch", schema.ParseGroupResource(resource), func(ctx context.Context) error {
-		w, err := start(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, Nobody).String()})
+		w, err := start(ctx, metav1.ListOptions{
+			FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, Nobody).String(),
+		})
 		if err == nil {
 			w.Stop()
 		}
@@ -76,13 +78,18 @@ func Watch(resource string, start func(context.Context, metav1.ListOptions) (wat
 
 // Patch is the rule for a typed client's Patch, of a subresource if one is
 // named. Its request is an empty patch, sent as a dry run.
-func Patch[T any](resource string, patch func(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (T, error), subresource ...string) Rule {
+func Patch[T any](
+	resource string,
+	patch func(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (T, error),
+	subresource ...string,
+) Rule {
 	target := schema.ParseGroupResource(resource)
 	for _, name := range subresource {
 		target.Resource += "/" + name
 	}
 	return Rule{"patch", target, func(ctx context.Context) error {
-		_, err := patch(ctx, Nobody, types.MergePatchType, []byte("{}"), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}, subresource...)
+		dryRun := metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}
+		_, err := patch(ctx, Nobody, types.MergePatchType, []byte("{}"), dryRun, subresource...)
 		return err
 	}}
 }
