@@ -135,7 +135,12 @@ func (b *Batcher[Q, A]) join(ctx context.Context, question Q) (g *group[Q, A], i
 
 func (b *Batcher[Q, A]) start(ctx context.Context) *group[Q, A] {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	g := &group[Q, A]{deadline: time.Now().Add(b.opts.MaxWait), cancel: cancel, sealed: make(chan struct{}), done: make(chan struct{})}
+	g := &group[Q, A]{
+		deadline: time.Now().Add(b.opts.MaxWait),
+		cancel:   cancel,
+		sealed:   make(chan struct{}),
+		done:     make(chan struct{}),
+	}
 	g.timer = time.AfterFunc(b.opts.Quiet, func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
