@@ -40,7 +40,8 @@ func readFile(path string, maxMiB int64) (content []byte, regular bool, err erro
 	case err := <-done:
 		return piped, false, err
 	case <-timing.After(pipeTimeout):
-		return nil, false, fmt.Errorf("%s is a pipe or a device, and has not ended after %v; give a regular file", path, pipeTimeout)
+		return nil, false, fmt.Errorf("%s is a pipe or a device, and has not ended after %v; give a regular file",
+			path, pipeTimeout)
 	}
 }
 
