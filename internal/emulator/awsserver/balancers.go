@@ -35,7 +35,13 @@ func (s *Server) AddBalancer(b Balancer) string {
 		path = fmt.Sprintf("net/%s/%016x", b.Name, s.serial)
 		b.ID = elbARNPrefix + "loadbalancer/" + path
 	}
-	b.VPCID = s.addInterface(Interface{SubnetID: b.SubnetID, Owner: b.ID, Description: "ELB " + path, SecurityGroups: b.SecurityGroups, PublicIP: "203.0.113.1"}).VPCID
+	b.VPCID = s.addInterface(Interface{
+		SubnetID:       b.SubnetID,
+		Owner:          b.ID,
+		Description:    "ELB " + path,
+		SecurityGroups: b.SecurityGroups,
+		PublicIP:       "203.0.113.1",
+	}).VPCID
 	s.world.Balancers[b.ID] = clone(&b)
 	return b.ID
 }
@@ -59,18 +65,27 @@ func describeClassicBalancers(r *request) ([]node, *refusal) {
 func describeBalancers(r *request) ([]node, *refusal) {
 	modern := where(r.world.Balancers, func(b *Balancer) bool { return !b.Classic })
 	return memberPage(r, "LoadBalancers", "Marker", "NextMarker", modern, func(b *Balancer) []node {
-		return []node{text("LoadBalancerArn", b.ID), text("LoadBalancerName", b.Name), text("VpcId", b.VPCID), text("Scheme", "internet-facing"),
-			element("AvailabilityZones", element("member", text("SubnetId", b.SubnetID))), texts("SecurityGroups", "member", b.SecurityGroups)}
+		return []node{text("LoadBalancerArn", b.ID), text("LoadBalancerName", b.Name),
+			text("VpcId", b.VPCID), text("Scheme", "internet-facing"),
+			element("AvailabilityZones", element("member", text("SubnetId", b.SubnetID))),
+			texts("SecurityGroups", "member", b.SecurityGroups)}
 	})
 }
 
 func (w *world) balancersOf(group *TargetGroup) []string {
-	return slices.Sorted(maps.Keys(where(w.Balancers, func(b *Balancer) bool { return slices.Contains(b.TargetGroups, group.ARN) })))
+	return slices.Sorted(maps.Keys(where(w.Balancers, func(b *Balancer) bool {
+		return slices.Contains(b.TargetGroups, group.ARN)
+	})))
 }
 
 func describeTargetGroups(r *request) ([]node, *refusal) {
 	return memberPage(r, "TargetGroups", "Marker", "NextMarker", r.world.TargetGroups, func(g *TargetGroup) []node {
-		return []node{text("TargetGroupArn", g.ARN), text("TargetGroupName", g.Name), text("VpcId", g.VPCID), texts("LoadBalancerArns", "member", r.world.balancersOf(g))}
+		return []node{
+			text("TargetGroupArn", g.ARN),
+			text("TargetGroupName", g.Name),
+			text("VpcId", g.VPCID),
+			texts("LoadBalancerArns", "member", r.world.balancersOf(g)),
+		}
 	})
 }
 
@@ -91,7 +106,9 @@ func describeBalancerTags(param, field string) handler {
 				return nil, refuse("LoadBalancerNotFound", "There is no ACTIVE Load Balancer named '%s'", id)
 			}
 		}
-		return []node{members("TagDescriptions", ids, func(id string) []node { return []node{text(field, id), tags[id].members()} })}, nil
+		return []node{members("TagDescriptions", ids, func(id string) []node {
+			return []node{text(field, id), tags[id].members()}
+		})}, nil
 	}
 }
 
@@ -100,7 +117,8 @@ func deleteBalancer(param string) handler {
 	return func(r *request) ([]node, *refusal) {
 		if id := r.form.Get(param); r.world.Balancers[id] != nil {
 			if r.world.Balancers[id].Protected {
-				return nil, refuse("OperationNotPermitted", "Load balancer '%s' cannot be deleted because deletion protection is enabled", id)
+				return nil, refuse("OperationNotPermitted",
+					"Load balancer '%s' cannot be deleted because deletion protection is enabled", id)
 			}
 			delete(r.world.Balancers, id)
 			r.later(func() {

@@ -72,7 +72,12 @@ func (s *Server) seedCluster(name string) *Estate {
 	s.AddPeering(Peering{Requester: vpc.ID, Accepter: "vpc-of-another-account", Tags: owned})
 
 	control := s.AddSecurityGroup(SecurityGroup{VPCID: vpc.ID, Name: name + "-control-plane", Tags: owned})
-	nodes := s.AddSecurityGroup(SecurityGroup{VPCID: vpc.ID, Name: name + "-nodes", Tags: owned, Rules: []Rule{{Port: 10250, GroupID: control}}})
+	nodes := s.AddSecurityGroup(SecurityGroup{
+		VPCID: vpc.ID,
+		Name:  name + "-nodes",
+		Tags:  owned,
+		Rules: []Rule{{Port: 10250, GroupID: control}},
+	})
 	s.AddRule(nodes, Rule{Port: 10250, GroupID: nodes})
 	s.AddRule(control, Rule{Port: 443, GroupID: nodes})
 	s.AddRule(control, Rule{Port: 10250, GroupID: nodes, Egress: true})
@@ -84,11 +89,20 @@ func (s *Server) seedCluster(name string) *Estate {
 
 	master := s.AddInstance(Instance{SubnetID: public, Tags: owned, SecurityGroups: []string{control}})
 	s.AddAddress(master.InterfaceID, owned)
-	s.AddInstance(Instance{SubnetID: private, Tags: Tags{"KubernetesCluster": name}, State: Stopped, SecurityGroups: []string{nodes}})
+	s.AddInstance(Instance{
+		SubnetID:       private,
+		Tags:           Tags{"KubernetesCluster": name},
+		State:          Stopped,
+		SecurityGroups: []string{nodes},
+	})
 	workers := s.AddGroup(Group{Name: name + "-nodes", TemplateID: s.AddLaunchTemplate(owned), SubnetID: private,
 		Tags: owned, InstanceTags: owned, SecurityGroups: []string{nodes}, TargetGroups: []string{targets}}, 2)
 	s.AddInterface(Interface{SubnetID: private, Tags: owned, SecurityGroups: []string{nodes}})
-	data := s.AddVolume(Volume{Zone: Region + "b", Tags: owned, Attachments: []Attachment{{InstanceID: workers[0].ID, Device: "/dev/xvdaa"}}})
+	data := s.AddVolume(Volume{
+		Zone:        Region + "b",
+		Tags:        owned,
+		Attachments: []Attachment{{InstanceID: workers[0].ID, Device: "/dev/xvdaa"}},
+	})
 
 	s.AddRouteTable(RouteTable{VPCID: vpc.ID, Tags: owned, Subnets: []string{public, private}, Routes: []Route{
 		{Destination: "0.0.0.0/0", GatewayID: gateway},
@@ -100,7 +114,11 @@ func (s *Server) seedCluster(name string) *Estate {
 // AddLeftovers puts unmarked things into prod's VPC, and returns their IDs: a
 // leaked interface, and a load balancer's security group, which prod's Nodes admit.
 func (e *Estate) AddLeftovers() []string {
-	group := e.server.AddSecurityGroup(SecurityGroup{VPCID: e.VPC.ID, Name: "k8s-elb-a1b2", Rules: []Rule{{Port: 30080, GroupID: e.NodeGroup, Egress: true}}})
+	group := e.server.AddSecurityGroup(SecurityGroup{
+		VPCID: e.VPC.ID,
+		Name:  "k8s-elb-a1b2",
+		Rules: []Rule{{Port: 30080, GroupID: e.NodeGroup, Egress: true}},
+	})
 	e.server.AddRule(e.NodeGroup, Rule{Port: 30080, GroupID: group})
 	return []string{e.server.AddInterface(Interface{SubnetID: e.Subnet, Description: "aws-K8S-i-leaked"}), group}
 }

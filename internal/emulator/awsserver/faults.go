@@ -84,7 +84,8 @@ func (s *Server) admit(call Call) Fault {
 	defer s.lock()()
 	s.calls = append(s.calls, call)
 	for _, f := range s.faults {
-		selected := (f.Action == "" || f.Action == call.Action) && (f.Times == 0 || f.used < f.Times) && (f.When == nil || f.When(call))
+		selected := (f.Action == "" || f.Action == call.Action) &&
+			(f.Times == 0 || f.used < f.Times) && (f.When == nil || f.When(call))
 		if selected && (f.Bucket == nil || !f.Bucket.Allow()) {
 			f.used++
 			return *f
@@ -104,7 +105,8 @@ func (api service) refusalFor(fault Fault, action string) *refusal {
 	case fault.Code == Throttled:
 		return refuse("Throttling", "Rate exceeded")
 	case fault.Code == Denied && ec2:
-		return &refusal{http.StatusForbidden, "UnauthorizedOperation", "You are not authorized to perform this operation. Encoded authorization failure message: c2VjcmV0"}
+		return &refusal{http.StatusForbidden, "UnauthorizedOperation",
+			"You are not authorized to perform this operation. Encoded authorization failure message: c2VjcmV0"}
 	case fault.Code == Denied:
 		return &refusal{http.StatusForbidden, "AccessDenied", "Access denied"}
 	case fault.Code == Internal:

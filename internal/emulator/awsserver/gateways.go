@@ -58,8 +58,10 @@ func (s *Server) AddNAT(nat NAT) string {
 
 func describeNATs(r *request) ([]node, *refusal) {
 	return listing[NAT]{set: "natGatewaySet", idFilter: "nat-gateway-id", fields: func(n *NAT) []node {
-		return []node{text("natGatewayId", n.ID), text("subnetId", n.SubnetID), text("vpcId", n.VPCID), text("state", n.State), text("connectivityType", "public"),
-			n.Tags.set(), element("natGatewayAddressSet", element("item", text("allocationId", n.AddressID), text("networkInterfaceId", n.InterfaceID)))}
+		return []node{text("natGatewayId", n.ID), text("subnetId", n.SubnetID), text("vpcId", n.VPCID),
+			text("state", n.State), text("connectivityType", "public"),
+			n.Tags.set(), element("natGatewayAddressSet", element("item", text("allocationId", n.AddressID),
+				text("networkInterfaceId", n.InterfaceID)))}
 	}}.serve(r, r.world.NATs)
 }
 
@@ -80,7 +82,12 @@ func deleteNAT(r *request) ([]node, *refusal) {
 
 func describeAddresses(r *request) ([]node, *refusal) {
 	return listing[address]{set: "addressesSet", idFilter: "allocation-id", fields: func(a *address) []node {
-		fields := []node{text("allocationId", a.ID), text("publicIp", a.IP), text("networkBorderGroup", a.BorderGroup), a.Tags.set()}
+		fields := []node{
+			text("allocationId", a.ID),
+			text("publicIp", a.IP),
+			text("networkBorderGroup", a.BorderGroup),
+			a.Tags.set(),
+		}
 		if eni := r.world.Interfaces[a.InterfaceID]; eni != nil {
 			fields = append(fields, text("networkInterfaceId", eni.ID), text("instanceId", eni.InstanceID))
 		}
@@ -124,7 +131,10 @@ func detachGateway(r *request) ([]node, *refusal) {
 	case g.VPCID != r.form.Get("VpcId"):
 		return nil, refuse("Gateway.NotAttached", "resource %s is not attached to network %s", g.ID, r.form.Get("VpcId"))
 	case anyOf(r.world.Interfaces, func(i *Interface) bool { return i.VPCID == g.VPCID && r.world.publicIP(i) != "" }):
-		return nil, refuse("DependencyViolation", "Network %s has some mapped public address(es). Please unmap those public address(es) before detaching the gateway.", g.VPCID)
+		return nil, refuse("DependencyViolation",
+			"Network %s has some mapped public address(es). "+
+				"Please unmap those public address(es) before detaching the gateway.",
+			g.VPCID)
 	}
 	g.VPCID = ""
 	return done()

@@ -58,7 +58,11 @@ func (s *Server) AddLaunchTemplate(tags Tags, versions ...TemplateVersion) strin
 }
 
 func (s *Server) launchMember(group *Group) *Instance {
-	return s.launch(&Instance{SubnetID: group.SubnetID, SecurityGroups: group.SecurityGroups, Tags: group.InstanceTags.With(Tags{groupTag: group.Name})})
+	return s.launch(&Instance{
+		SubnetID:       group.SubnetID,
+		SecurityGroups: group.SecurityGroups,
+		Tags:           group.InstanceTags.With(Tags{groupTag: group.Name}),
+	})
 }
 
 func (s *Server) replace(instance *Instance) {
@@ -74,8 +78,10 @@ func (w *world) membersOf(group *Group) []*Instance {
 func describeGroups(r *request) ([]node, *refusal) {
 	return memberPage(r, "AutoScalingGroups", "NextToken", "NextToken", r.world.Groups, func(g *Group) []node {
 		return []node{
-			text("AutoScalingGroupName", g.Name), text("VPCZoneIdentifier", g.SubnetID), g.Tags.members(), texts("TargetGroupARNs", "member", g.TargetGroups),
-			when(g.TemplateID != "", element("LaunchTemplate", text("LaunchTemplateId", g.TemplateID))), when(g.Deleting, text("Status", "Delete in progress")),
+			text("AutoScalingGroupName", g.Name), text("VPCZoneIdentifier", g.SubnetID),
+			g.Tags.members(), texts("TargetGroupARNs", "member", g.TargetGroups),
+			when(g.TemplateID != "", element("LaunchTemplate", text("LaunchTemplateId", g.TemplateID))),
+			when(g.Deleting, text("Status", "Delete in progress")),
 			text("DeletionProtection", cmp.Or(g.Protection, "none")),
 			members("Instances", r.world.membersOf(g), func(i *Instance) []node { return []node{text("InstanceId", i.ID)} }),
 		}

@@ -52,6 +52,7 @@ func describeImages(r *request) ([]node, *refusal) {
 	onlyOwn := slices.Contains(r.values("Owner"), "self")
 	return listing[Image]{set: "imagesSet", idFilter: "image-id", fields: func(i *Image) []node {
 		return []node{text("imageId", i.ID), text("name", i.Name), i.Tags.set(),
-			element("blockDeviceMapping", element("item", text("deviceName", rootDevice), element("ebs", text("snapshotId", i.SnapshotID))))}
+			element("blockDeviceMapping", element("item", text("deviceName", rootDevice),
+				element("ebs", text("snapshotId", i.SnapshotID))))}
 	}}.serve(r, where(r.world.Images, func(i *Image) bool { return !onlyOwn || i.SnapshotID != "" }))
 }

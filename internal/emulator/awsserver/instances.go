@@ -76,14 +76,22 @@ func (s *Server) launch(i *Instance) *Instance {
 	s.world.Instances[i.ID] = i
 	primary := s.addInterface(Interface{
 		SubnetID: i.SubnetID, Tags: i.Tags, InstanceID: i.ID, DeleteOnTermination: !i.KeepsInterface,
-		PrivateIP: i.PrivateIP, SecondaryIPs: i.SecondaryIPs, IPv6: i.IPv6, PublicIP: i.PublicIP, SecurityGroups: i.SecurityGroups,
+		PrivateIP:      i.PrivateIP,
+		SecondaryIPs:   i.SecondaryIPs,
+		IPv6:           i.IPv6,
+		PublicIP:       i.PublicIP,
+		SecurityGroups: i.SecurityGroups,
 	})
 	if i.KeepsInterface {
 		primary.Tags = nil
 	}
 	i.InterfaceID, i.PrivateIP = primary.ID, primary.PrivateIP
 	i.PrivateDNSName = cmp.Or(i.PrivateDNSName, "ip-"+strings.ReplaceAll(i.PrivateIP, ".", "-")+".ec2.internal")
-	i.RootVolumeID = s.addVolume(Volume{Zone: i.Zone, Tags: i.Tags, Attachments: []Attachment{{InstanceID: i.ID, Device: rootDevice, DeleteOnTermination: true}}})
+	i.RootVolumeID = s.addVolume(Volume{
+		Zone:        i.Zone,
+		Tags:        i.Tags,
+		Attachments: []Attachment{{InstanceID: i.ID, Device: rootDevice, DeleteOnTermination: true}},
+	})
 	return i
 }
 
@@ -131,12 +139,17 @@ func (i *Instance) dnsName() string {
 }
 
 func describeInstances(r *request) ([]node, *refusal) {
-	shown := where(r.world.Instances, func(i *Instance) bool { return !i.Hidden || r.form.Get("IncludeManagedResources") == "true" })
+	shown := where(r.world.Instances, func(i *Instance) bool {
+		return !i.Hidden || r.form.Get("IncludeManagedResources") == "true"
+	})
 	ids := r.values("InstanceId")
 	switch {
 	case len(ids) > 0 && r.form.Has("MaxResults"):
-		return nil, refuse("InvalidParameterCombination", "The parameter instancesSet cannot be used with the parameter maxResults")
-	case r.disrupted != "" && (len(ids) == 0 || slices.ContainsFunc(ids, func(id string) bool { return shown[id] != nil && shown[id].Zone == r.disrupted })):
+		return nil, refuse("InvalidParameterCombination",
+			"The parameter instancesSet cannot be used with the parameter maxResults")
+	case r.disrupted != "" && (len(ids) == 0 || slices.ContainsFunc(ids, func(id string) bool {
+		return shown[id] != nil && shown[id].Zone == r.disrupted
+	})):
 		return nil, service{prefix: "ec2"}.refusalFor(Fault{Code: Internal}, "")
 	case len(ids) > 0:
 		var err *refusal
@@ -198,8 +211,10 @@ func (w *world) instanceFields(i *Instance, interfaces []*Interface, volumes []*
 	publicIP := w.publicIP(primary)
 	return append(fields,
 		text("vpcId", i.VPCID), text("subnetId", i.SubnetID), text("privateIpAddress", i.PrivateIP), text("ipAddress", publicIP),
-		when(publicIP != "", text("dnsName", fmt.Sprintf("ec2-%s.compute-1.amazonaws.com", strings.ReplaceAll(publicIP, ".", "-")))),
-		flag("sourceDestCheck", !primary.Forwards), primary.groupSet(), text("rootDeviceName", rootDevice), text("imageId", i.ImageID),
+		when(publicIP != "",
+			text("dnsName", fmt.Sprintf("ec2-%s.compute-1.amazonaws.com", strings.ReplaceAll(publicIP, ".", "-")))),
+		flag("sourceDestCheck", !primary.Forwards), primary.groupSet(),
+		text("rootDeviceName", rootDevice), text("imageId", i.ImageID),
 		set("networkInterfaceSet", interfaces, w.interfaceFields),
 		set("blockDeviceMapping", volumes, func(v *Volume) []node {
 			a := v.attachment(i.ID)
@@ -212,7 +227,9 @@ func describeTopology(r *request) ([]node, *refusal) {
 	if len(ids) > 100 {
 		return nil, refuse("InvalidParameterValue", "At most 100 instance IDs may be given")
 	}
-	placed := where(r.world.Instances, func(i *Instance) bool { return len(i.Topology) > 0 && i.State == Running && slices.Contains(ids, i.ID) })
+	placed := where(r.world.Instances, func(i *Instance) bool {
+		return len(i.Topology) > 0 && i.State == Running && slices.Contains(ids, i.ID)
+	})
 	page, next := r.page(slices.Sorted(maps.Keys(placed)), 20, r.form.Get("NextToken"))
 	return []node{text("nextToken", next), set("instanceSet", page, func(id string) []node {
 		return []node{text("instanceId", id), texts("networkNodeSet", "item", placed[id].Topology)}
@@ -234,8 +251,11 @@ func (r *request) soleInterface(orPrimary bool) (*Interface, *refusal) {
 		return nil, err
 	case instance.State == Terminated:
 		return nil, refuse("IncorrectInstanceState", "The instance '%s' is not in a valid state for this operation.", instance.ID)
-	case !orPrimary && anyOf(r.world.Interfaces, func(i *Interface) bool { return i.InstanceID == instance.ID && i.ID != instance.InterfaceID }):
-		return nil, refuse("InvalidInstanceID", "There are multiple interfaces attached to instance '%s'. Please specify an interface ID for the operation instead.", instance.ID)
+	case !orPrimary && anyOf(r.world.Interfaces, func(i *Interface) bool {
+		return i.InstanceID == instance.ID && i.ID != instance.InterfaceID
+	}):
+		return nil, refuse("InvalidInstanceID", "There are multiple interfaces attached to instance '%s'. "+
+			"Please specify an interface ID for the operation instead.", instance.ID)
 	}
 	return r.world.Interfaces[instance.InterfaceID], nil
 }
@@ -259,7 +279,8 @@ func terminateInstances(r *request) ([]node, *refusal) {
 	}
 	for _, instance := range sorted(instances) {
 		if instance.Protected {
-			return nil, refuse("OperationNotPermitted", "The instance '%s' may not be terminated. Modify its 'disableApiTermination' instance attribute and try again.", instance.ID)
+			return nil, refuse("OperationNotPermitted", "The instance '%s' may not be terminated. "+
+				"Modify its 'disableApiTermination' instance attribute and try again.", instance.ID)
 		}
 	}
 	for _, instance := range sorted(instances) {
@@ -267,7 +288,9 @@ func terminateInstances(r *request) ([]node, *refusal) {
 			r.replace(instance)
 		}
 	}
-	return []node{set("instancesSet", sorted(instances), func(i *Instance) []node { return []node{text("instanceId", i.ID)} })}, nil
+	return []node{set("instancesSet", sorted(instances), func(i *Instance) []node {
+		return []node{text("instanceId", i.ID)}
+	})}, nil
 }
 
 // shutDown reports whether the instance was not already ending.

@@ -71,7 +71,8 @@ func (w *world) interfaceFields(i *Interface) []node {
 		status = "in-use"
 	}
 	return []node{
-		text("networkInterfaceId", i.ID), text("subnetId", i.SubnetID), text("vpcId", i.VPCID), text("description", i.Description),
+		text("networkInterfaceId", i.ID), text("subnetId", i.SubnetID), text("vpcId", i.VPCID),
+		text("description", i.Description),
 		text("status", status), flag("sourceDestCheck", !i.Forwards), flag("requesterManaged", i.Owner != ""), i.groupSet(),
 		when(w.publicIP(i) != "", element("association", text("publicIp", w.publicIP(i)))),
 		when(i.inUse(), element("attachment", text("instanceId", i.InstanceID), number("deviceIndex", i.DeviceIndex),

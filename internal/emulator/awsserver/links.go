@@ -35,7 +35,11 @@ type Peering struct {
 func (s *Server) AddEndpoint(e Endpoint) string {
 	defer s.lock()()
 	if e.ID = s.newID("vpce"); e.SubnetID != "" {
-		e.InterfaceID = s.addInterface(Interface{SubnetID: e.SubnetID, Owner: e.ID, Description: "VPC Endpoint Interface " + e.ID}).ID
+		e.InterfaceID = s.addInterface(Interface{
+			SubnetID:    e.SubnetID,
+			Owner:       e.ID,
+			Description: "VPC Endpoint Interface " + e.ID,
+		}).ID
 	}
 	s.world.Endpoints[e.ID] = &e
 	return e.ID
@@ -88,7 +92,8 @@ func targetField(gatewayID string) string {
 
 func describeEndpoints(r *request) ([]node, *refusal) {
 	return listing[Endpoint]{set: "vpcEndpointSet", idFilter: "vpc-endpoint-id", fields: func(e *Endpoint) []node {
-		return []node{text("vpcEndpointId", e.ID), text("vpcId", e.VPCID), text("serviceName", "com.amazonaws."+Region+".s3"), e.Tags.set(),
+		return []node{text("vpcEndpointId", e.ID), text("vpcId", e.VPCID),
+			text("serviceName", "com.amazonaws."+Region+".s3"), e.Tags.set(),
 			when(e.Deleting, text("state", "deleting")), when(!e.Deleting, text("state", "available")),
 			texts("subnetIdSet", "item", []string{e.SubnetID}), texts("networkInterfaceIdSet", "item", []string{e.InterfaceID})}
 	}}.serve(r, r.world.Endpoints)
@@ -110,13 +115,20 @@ func deleteEndpoints(r *request) ([]node, *refusal) {
 		})
 	}
 	return []node{set("unsuccessful", unknown, func(id string) []node {
-		return []node{text("resourceId", id), element("error", text("code", "InvalidVpcEndpoint.NotFound"), text("message", "The endpoint does not exist"))}
+		return []node{
+			text("resourceId", id),
+			element("error", text("code", "InvalidVpcEndpoint.NotFound"), text("message", "The endpoint does not exist")),
+		}
 	})}, nil
 }
 
 func describeEgressGateways(r *request) ([]node, *refusal) {
 	return listing[gateway]{set: "egressOnlyInternetGatewaySet", maxPage: 255, fields: func(g *gateway) []node {
-		return []node{text("egressOnlyInternetGatewayId", g.ID), g.Tags.set(), element("attachmentSet", element("item", text("vpcId", g.VPCID)))}
+		return []node{
+			text("egressOnlyInternetGatewayId", g.ID),
+			g.Tags.set(),
+			element("attachmentSet", element("item", text("vpcId", g.VPCID))),
+		}
 	}}.serve(r, r.world.EgressGateways)
 }
 
@@ -141,7 +153,8 @@ func describeACLs(r *request) ([]node, *refusal) {
 		all[id] = &ACL{ID: id, VPCID: vpc.ID}
 	}
 	return listing[ACL]{set: "networkAclSet", idFilter: "network-acl-id", fields: func(a *ACL) []node {
-		return []node{text("networkAclId", a.ID), text("vpcId", a.VPCID), flag("default", r.world.ACLs[a.ID] == nil), a.Tags.set(),
+		return []node{text("networkAclId", a.ID), text("vpcId", a.VPCID),
+			flag("default", r.world.ACLs[a.ID] == nil), a.Tags.set(),
 			set("associationSet", r.world.subnetsOf(a), func(id string) []node { return []node{text("subnetId", id)} })}
 	}}.serve(r, all)
 }
@@ -159,11 +172,13 @@ func deleteACL(r *request) ([]node, *refusal) {
 }
 
 func describePeerings(r *request) ([]node, *refusal) {
-	return listing[Peering]{set: "vpcPeeringConnectionSet", idFilter: "vpc-peering-connection-id", fields: func(p *Peering) []node {
-		return []node{text("vpcPeeringConnectionId", p.ID), p.Tags.set(),
-			element("status", when(p.Deleted, text("code", "deleted")), when(!p.Deleted, text("code", "active"))),
-			element("requesterVpcInfo", text("vpcId", p.Requester)), element("accepterVpcInfo", text("vpcId", p.Accepter))}
-	}}.serve(r, r.world.Peerings)
+	return listing[Peering]{set: "vpcPeeringConnectionSet", idFilter: "vpc-peering-connection-id",
+		fields: func(p *Peering) []node {
+			return []node{text("vpcPeeringConnectionId", p.ID), p.Tags.set(),
+				element("status", when(p.Deleted, text("code", "deleted")), when(!p.Deleted, text("code", "active"))),
+				element("requesterVpcInfo", text("vpcId", p.Requester)),
+				element("accepterVpcInfo", text("vpcId", p.Accepter))}
+		}}.serve(r, r.world.Peerings)
 }
 
 func deletePeering(r *request) ([]node, *refusal) {

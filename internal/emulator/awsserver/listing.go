@@ -47,7 +47,8 @@ func (l listing[T]) filter(r *request, all map[string]*T) ([]string, *refusal) {
 	for i := 1; r.form.Has(fmt.Sprintf("Filter.%d.Name", i)); i++ {
 		name, values := r.form.Get(fmt.Sprintf("Filter.%d.Name", i)), r.values(fmt.Sprintf("Filter.%d.Value", i))
 		if total += len(values); total > maxFilterValues {
-			return nil, refuse("FilterLimitExceeded", "The maximum number of filter values specified on a single call is %d", maxFilterValues)
+			return nil, refuse("FilterLimitExceeded",
+				"The maximum number of filter values specified on a single call is %d", maxFilterValues)
 		}
 		var shown func(id string) []string
 		switch field := l.filters[name]; {
@@ -100,7 +101,9 @@ func (r *request) page(ids []string, size int, token string) (page []string, nex
 }
 
 // memberPage serves a listing of a service other than EC2, which always pages.
-func memberPage[T any](r *request, name, tokenParam, tokenField string, all map[string]*T, fields func(*T) []node) ([]node, *refusal) {
+func memberPage[T any](
+	r *request, name, tokenParam, tokenField string, all map[string]*T, fields func(*T) []node,
+) ([]node, *refusal) {
 	ids, next := r.page(slices.Sorted(maps.Keys(all)), 100, r.form.Get(tokenParam))
 	return []node{members(name, ids, func(id string) []node { return fields(all[id]) }), text(tokenField, next)}, nil
 }

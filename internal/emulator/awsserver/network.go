@@ -67,7 +67,12 @@ func deleteSubnet(r *request) ([]node, *refusal) {
 
 func describeVPCs(r *request) ([]node, *refusal) {
 	return listing[VPC]{set: "vpcSet", idFilter: "vpc-id", fields: func(v *VPC) []node {
-		return []node{text("vpcId", v.ID), text("cidrBlock", VPCRange), text("dhcpOptionsId", cmp.Or(v.DHCPOptionsID, "default")), v.Tags.set()}
+		return []node{
+			text("vpcId", v.ID),
+			text("cidrBlock", VPCRange),
+			text("dhcpOptionsId", cmp.Or(v.DHCPOptionsID, "default")),
+			v.Tags.set(),
+		}
 	}}.serve(r, r.world.VPCs)
 }
 

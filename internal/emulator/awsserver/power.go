@@ -72,13 +72,16 @@ func stopInstance(r *request) ([]node, *refusal) {
 	case err != nil:
 		return nil, err
 	case instance.StopProtected:
-		return nil, refuse("OperationNotPermitted", "The instance '%s' may not be stopped. Modify its 'disableApiStop' instance attribute.", instance.ID)
-	case instance.Spot != nil && (instance.Spot.Type != "persistent" || instance.Spot.State != "active" || instance.Spot.LaunchGroup != ""):
+		return nil, refuse("OperationNotPermitted",
+			"The instance '%s' may not be stopped. Modify its 'disableApiStop' instance attribute.", instance.ID)
+	case instance.Spot != nil &&
+		(instance.Spot.Type != "persistent" || instance.Spot.State != "active" || instance.Spot.LaunchGroup != ""):
 		return nil, refuse("UnsupportedOperation", "You can't stop the Spot Instance '%s'.", instance.ID)
 	case instance.State == Stopped:
 		return nil, nil
 	case instance.State != Running && instance.State != Stopping:
-		return nil, refuse("IncorrectInstanceState", "The instance '%s' is not in a state from which it can be stopped.", instance.ID)
+		return nil, refuse("IncorrectInstanceState", "The instance '%s' is not in a state from which it can be stopped.",
+			instance.ID)
 	}
 	instance.State = Stopping
 	if instance.Hung && r.form.Get("SkipOsShutdown") != "true" {

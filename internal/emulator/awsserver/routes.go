@@ -117,11 +117,14 @@ func routeFields(route Route) []node {
 		origin = "CreateRouteTable"
 	}
 	return []node{text(destination, route.Destination), text("state", state), text("origin", origin),
-		text("instanceId", route.InstanceID), text("networkInterfaceId", route.InterfaceID), text(targetField(route.GatewayID), route.GatewayID)}
+		text("instanceId", route.InstanceID), text("networkInterfaceId", route.InterfaceID),
+		text(targetField(route.GatewayID), route.GatewayID)}
 }
 
 func (r *request) associated(table *RouteTable) []string {
-	return slices.DeleteFunc(slices.Clone(table.Subnets), func(id string) bool { return r.world.Subnets[id] == nil && !r.opts.StaleAssociations })
+	return slices.DeleteFunc(slices.Clone(table.Subnets), func(id string) bool {
+		return r.world.Subnets[id] == nil && !r.opts.StaleAssociations
+	})
 }
 
 func associationID(subnetID string) string {
@@ -140,7 +143,8 @@ func disassociateRouteTable(r *request) ([]node, *refusal) {
 }
 
 func describeRouteTables(r *request) ([]node, *refusal) {
-	return listing[RouteTable]{set: "routeTableSet", idFilter: "route-table-id", maxPage: 100, tags: func(t *RouteTable) Tags { return t.Tags },
+	return listing[RouteTable]{set: "routeTableSet", idFilter: "route-table-id", maxPage: 100,
+		tags: func(t *RouteTable) Tags { return t.Tags },
 		fields: func(t *RouteTable) []node {
 			associations := set("associationSet", r.associated(t), func(id string) []node {
 				return []node{text("routeTableAssociationId", associationID(id)), text("subnetId", id), flag("main", false)}
@@ -197,7 +201,8 @@ func (r *request) namedRoute() (*RouteTable, Route, *refusal) {
 	case err != nil:
 		return nil, Route{}, err
 	case eni.VPCID != table.VPCID:
-		return nil, Route{}, refuse("InvalidParameterValue", "route table %s and interface %s belong to different networks", table.ID, eni.ID)
+		return nil, Route{}, refuse("InvalidParameterValue",
+			"route table %s and interface %s belong to different networks", table.ID, eni.ID)
 	case eni.InstanceID != "" && r.world.Instances[eni.InstanceID].State == Pending:
 		return nil, Route{}, refuse("IncorrectInstanceState", "The instance '%s' is not running", eni.InstanceID)
 	}
@@ -232,7 +237,8 @@ func replaceRoute(r *request) ([]node, *refusal) {
 		return nil, err
 	}
 	if table.index(route.Destination) < 0 && route.Destination != VPCRange {
-		return nil, refuse("InvalidParameterValue", "There is no route defined for '%s' in the route table. Use CreateRoute instead.", route.Destination)
+		return nil, refuse("InvalidParameterValue",
+			"There is no route defined for '%s' in the route table. Use CreateRoute instead.", route.Destination)
 	}
 	r.putRoute(table, route)
 	return done()

@@ -105,7 +105,8 @@ func (r *request) namedRules(egress bool) []Rule {
 	for i := 1; r.form.Has(fmt.Sprintf("IpPermissions.%d.IpProtocol", i)); i++ {
 		port, _ := strconv.Atoi(r.form.Get(fmt.Sprintf("IpPermissions.%d.FromPort", i)))
 		for j := 1; ; j++ {
-			group, cidr := r.form.Get(fmt.Sprintf("IpPermissions.%d.Groups.%d.GroupId", i, j)), r.form.Get(fmt.Sprintf("IpPermissions.%d.IpRanges.%d.CidrIp", i, j))
+			group := r.form.Get(fmt.Sprintf("IpPermissions.%d.Groups.%d.GroupId", i, j))
+			cidr := r.form.Get(fmt.Sprintf("IpPermissions.%d.IpRanges.%d.CidrIp", i, j))
 			if group != "" {
 				description := r.form.Get(fmt.Sprintf("IpPermissions.%d.Groups.%d.Description", i, j))
 				rules = append(rules, Rule{Port: port, GroupID: group, Egress: egress, Description: description})

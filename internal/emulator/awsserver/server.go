@@ -117,7 +117,9 @@ func (s *Server) Env() []string {
 // Calls returns the requests for the actions, or all of them, in order.
 func (s *Server) Calls(actions ...string) []Call {
 	defer s.lock()()
-	return slices.DeleteFunc(slices.Clone(s.calls), func(c Call) bool { return len(actions) > 0 && !slices.Contains(actions, c.Action) })
+	return slices.DeleteFunc(slices.Clone(s.calls), func(c Call) bool {
+		return len(actions) > 0 && !slices.Contains(actions, c.Action)
+	})
 }
 
 // CallCounts returns how often each action was asked for.

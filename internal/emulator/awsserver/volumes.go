@@ -82,7 +82,8 @@ func (v *Volume) attachmentFields(a Attachment) []node {
 
 func describeVolumes(r *request) ([]node, *refusal) {
 	return listing[Volume]{set: "volumeSet", idFilter: "volume-id", fields: func(v *Volume) []node {
-		return []node{text("volumeId", v.ID), text("availabilityZone", v.Zone), text("status", v.state()), flag("multiAttachEnabled", v.MultiAttach),
+		return []node{text("volumeId", v.ID), text("availabilityZone", v.Zone), text("status", v.state()),
+			flag("multiAttachEnabled", v.MultiAttach),
 			v.Tags.set(), set("attachmentSet", v.Attachments, v.attachmentFields)}
 	}}.serve(r, r.world.Volumes)
 }
@@ -108,19 +109,23 @@ func attachVolume(r *request) ([]node, *refusal) {
 	case instance.State != Running && instance.State != Stopped:
 		return nil, refuse("IncorrectState", "Instance '%s' is not 'running'.", instance.ID)
 	case volume.Zone != instance.Zone:
-		return nil, refuse("InvalidVolume.ZoneMismatch", "The volume '%s' is not in the same availability zone as instance '%s'", volume.ID, instance.ID)
+		return nil, refuse("InvalidVolume.ZoneMismatch",
+			"The volume '%s' is not in the same availability zone as instance '%s'", volume.ID, instance.ID)
 	case volume.Deleting:
 		return nil, refuse("IncorrectState", "%s is not 'available'.", volume.ID)
 	case held[volume.ID] != nil || len(volume.Attachments) > 0 && !volume.MultiAttach:
 		return nil, refuse("VolumeInUse", "%s is already attached to an instance", volume.ID)
 	case anyOf(held, func(v *Volume) bool { return slot(v.attachment(instance.ID).Device) == slot(device) }):
-		return nil, refuse("InvalidParameterValue", "Invalid value '%s' for unixDevice. Attachment point %[1]s is already in use", device)
+		return nil, refuse("InvalidParameterValue",
+			"Invalid value '%s' for unixDevice. Attachment point %[1]s is already in use", device)
 	case !deviceSyntax.MatchString(device):
-		return nil, refuse("InvalidParameterValue", "Value (%s) for parameter device is invalid. %[1]s is not a valid EBS device name.", device)
+		return nil, refuse("InvalidParameterValue",
+			"Value (%s) for parameter device is invalid. %[1]s is not a valid EBS device name.", device)
 	case card >= ebsCards(instance.Type):
 		return nil, refuse("InvalidParameterValue", "Instance '%s' has no EBS card %d", instance.ID, card)
 	case len(held) >= r.opts.MaxAttachments:
-		return nil, refuse("AttachmentLimitExceeded", "You've reached the limit on the number of volumes that can be attached to '%s'", instance.ID)
+		return nil, refuse("AttachmentLimitExceeded",
+			"You've reached the limit on the number of volumes that can be attached to '%s'", instance.ID)
 	}
 	attaching := Attachment{InstanceID: instance.ID, Device: device, State: "attaching", Card: card}
 	volume.Attachments = append(volume.Attachments, attaching)

@@ -204,11 +204,15 @@ func texts(name, each string, values []string) node {
 }
 
 func (t Tags) set() node {
-	return set("tagSet", slices.Sorted(maps.Keys(t)), func(key string) []node { return []node{text("key", key), {name: "value", text: t[key]}} })
+	return set("tagSet", slices.Sorted(maps.Keys(t)), func(key string) []node {
+		return []node{text("key", key), {name: "value", text: t[key]}}
+	})
 }
 
 func (t Tags) members() node {
-	return members("Tags", slices.Sorted(maps.Keys(t)), func(key string) []node { return []node{text("Key", key), {name: "Value", text: t[key]}} })
+	return members("Tags", slices.Sorted(maps.Keys(t)), func(key string) []node {
+		return []node{text("Key", key), {name: "Value", text: t[key]}}
+	})
 }
 
 func (n node) write(b *strings.Builder) {
@@ -229,9 +233,13 @@ func (api service) encode(action string, body []node, err *refusal) (status int,
 	var root node
 	switch ec2 := api.prefix == "ec2"; {
 	case err != nil && ec2:
-		status, root = err.status, element("Response", element("Errors", element("Error", text("Code", err.code), text("Message", err.message))), text("RequestID", id))
+		status, root = err.status, element("Response",
+			element("Errors", element("Error", text("Code", err.code), text("Message", err.message))),
+			text("RequestID", id))
 	case err != nil:
-		status, root = err.status, element("ErrorResponse", element("Error", text("Code", err.code), text("Message", err.message)), text("RequestId", id))
+		status, root = err.status, element("ErrorResponse",
+			element("Error", text("Code", err.code), text("Message", err.message)),
+			text("RequestId", id))
 	case ec2:
 		root = element(action+"Response", append(body, text("requestId", id))...)
 	default:

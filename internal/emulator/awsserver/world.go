@@ -62,7 +62,8 @@ func newWorld() *world {
 		Tables: map[string]*RouteTable{}, Subnets: map[string]*Subnet{}, VPCs: map[string]*VPC{},
 		DHCPOptions: map[string]*plain{}, Balancers: map[string]*Balancer{}, TargetGroups: map[string]*TargetGroup{},
 		Snapshots: map[string]*Snapshot{}, Images: map[string]*Image{}, Endpoints: map[string]*Endpoint{},
-		EgressGateways: map[string]*gateway{}, ACLs: map[string]*ACL{}, Peerings: map[string]*Peering{}, Others: map[string]*plain{},
+		EgressGateways: map[string]*gateway{}, ACLs: map[string]*ACL{},
+		Peerings: map[string]*Peering{}, Others: map[string]*plain{},
 	}
 }
 
