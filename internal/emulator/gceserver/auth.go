@@ -76,7 +76,11 @@ func (s *Server) authorize(req *request) *Error {
 	for _, permission := range s.permissions(req) {
 		s.needed[permission] = true
 		if granted := s.behavior.Granted; granted != nil && !slices.Contains(granted, permission) {
-			return &Error{Status: 403, Reason: "forbidden", Message: fmt.Sprintf("Required '%s' permission for '%s'", permission, req.target)}
+			return &Error{
+				Status:  403,
+				Reason:  "forbidden",
+				Message: fmt.Sprintf("Required '%s' permission for '%s'", permission, req.target),
+			}
 		}
 	}
 	return nil
@@ -95,7 +99,10 @@ func (s *Server) permissions(req *request) []string {
 	if scope := req.target.segment(2); slices.Contains(scoped[scope], collection) {
 		collection = strings.TrimSuffix(scope, "s") + strings.ToUpper(collection[:1]) + collection[1:]
 	}
-	if usual, ok := map[string]string{"aggregatedList": "list", "listManagedInstances": "get", "wait": "get", "insert": "create"}[verb]; ok {
+	usualVerbs := map[string]string{
+		"aggregatedList": "list", "listManagedInstances": "get", "wait": "get", "insert": "create",
+	}
+	if usual, ok := usualVerbs[verb]; ok {
 		verb = usual
 	}
 	if r := s.resources[req.target]; verb == "delete" && r != nil && r.AddressType == "INTERNAL" {

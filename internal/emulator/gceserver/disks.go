@@ -39,10 +39,18 @@ func (s *Server) attachDisk(req *request) (Link, effect, *Error) {
 			return failure
 		}
 		if device(instance, want.DeviceName) >= 0 {
-			return &Error{Status: 409, Code: "RESOURCE_ALREADY_EXISTS", Message: fmt.Sprintf("Device name '%s' is taken", want.DeviceName)}
+			return &Error{
+				Status:  409,
+				Code:    "RESOURCE_ALREADY_EXISTS",
+				Message: fmt.Sprintf("Device name '%s' is taken", want.DeviceName),
+			}
 		}
 		if limit := s.behavior.DisksPerInstance; limit > 0 && len(instance.Disks) >= limit {
-			return &Error{Status: 400, Code: "LIMIT_EXCEEDED", Message: fmt.Sprintf("Exceeded limit 'maximum_persistent_disks'. Limit: %d.0", limit)}
+			return &Error{
+				Status:  400,
+				Code:    "LIMIT_EXCEEDED",
+				Message: fmt.Sprintf("Exceeded limit 'maximum_persistent_disks'. Limit: %d.0", limit),
+			}
 		}
 		instance.Disks = append(instance.Disks, want)
 		return nil
@@ -57,7 +65,9 @@ func (s *Server) checkFree(instance *Resource, want AttachedDisk) *Error {
 		return notFound(want.Source)
 	}
 	for _, user := range s.users(disk) {
-		writes := slices.ContainsFunc(s.resources[user].Disks, func(d AttachedDisk) bool { return d.Source == want.Source && d.Mode != "READ_ONLY" })
+		writes := slices.ContainsFunc(s.resources[user].Disks, func(d AttachedDisk) bool {
+			return d.Source == want.Source && d.Mode != "READ_ONLY"
+		})
 		shared := disk.MultiWriter || strings.HasSuffix(disk.AccessMode, "_MANY")
 		if user == instance.SelfLink || !shared && (writes || want.Mode != "READ_ONLY") {
 			return inUse(want.Source, user)

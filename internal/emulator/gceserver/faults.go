@@ -24,8 +24,18 @@ type Error struct {
 // Failures that tests often inject.
 var (
 	ErrRateLimit = &Error{Status: 403, Reason: "rateLimitExceeded", Code: "RATE_LIMIT_EXCEEDED", Message: "Rate Limit Exceeded"}
-	ErrBackend   = &Error{Status: 503, Reason: "backendError", Code: "INTERNAL_ERROR", Message: "Internal error. Please try again."}
-	ErrNotReady  = &Error{Status: 400, Reason: "resourceNotReady", Code: "RESOURCE_NOT_READY", Message: "The resource is not ready"}
+	ErrBackend   = &Error{
+		Status:  503,
+		Reason:  "backendError",
+		Code:    "INTERNAL_ERROR",
+		Message: "Internal error. Please try again.",
+	}
+	ErrNotReady = &Error{
+		Status:  400,
+		Reason:  "resourceNotReady",
+		Code:    "RESOURCE_NOT_READY",
+		Message: "The resource is not ready",
+	}
 
 	errLostReply = &Error{}
 )
@@ -66,7 +76,12 @@ func (s *Server) Heal() {
 // admit records a call, and applies all that comes before its own logic.
 func (s *Server) admit(req *request) *Error {
 	defer s.lock()()
-	s.calls = append(s.calls, Call{Method: req.method(), Target: req.target, RequestID: req.URL.Query().Get("requestId"), at: time.Now()})
+	s.calls = append(s.calls, Call{
+		Method:    req.method(),
+		Target:    req.target,
+		RequestID: req.URL.Query().Get("requestId"),
+		at:        time.Now(),
+	})
 	if s.needsToken && req.Header.Get("Authorization") != "Bearer "+accessToken {
 		return &Error{Status: 401, Reason: "authError", Message: "Request had invalid authentication credentials."}
 	}
@@ -142,7 +157,12 @@ func (e *Error) write(w http.ResponseWriter) {
 }
 
 func notFound(l Link) *Error {
-	return &Error{Status: 404, Reason: "notFound", Code: "RESOURCE_NOT_FOUND", Message: fmt.Sprintf("The resource '%s' was not found", l)}
+	return &Error{
+		Status:  404,
+		Reason:  "notFound",
+		Code:    "RESOURCE_NOT_FOUND",
+		Message: fmt.Sprintf("The resource '%s' was not found", l),
+	}
 }
 
 func invalid(format string, args ...any) *Error {

@@ -123,7 +123,8 @@ func (s *Server) listOperations(req *request, matches filter) []operation {
 	var found []operation
 	for _, op := range s.operations {
 		url, _ := op.TargetLink.MarshalText()
-		if op.SelfLink == req.target+Link("/"+op.Name) && matches(map[string]string{"name": op.Name, "status": op.Status, "targetLink": string(url)}) {
+		if op.SelfLink == req.target+Link("/"+op.Name) &&
+			matches(map[string]string{"name": op.Name, "status": op.Status, "targetLink": string(url)}) {
 			found = append(found, *op)
 		}
 	}

@@ -20,7 +20,8 @@ func (s *Server) stopInstance(req *request) (Link, effect, *Error) {
 	switch {
 	case instance == nil:
 		return "", nil, notFound(req.target)
-	case !query.Has("discardLocalSsd") && slices.ContainsFunc(instance.Disks, func(d AttachedDisk) bool { return d.Type == "SCRATCH" }):
+	case !query.Has("discardLocalSsd") &&
+		slices.ContainsFunc(instance.Disks, func(d AttachedDisk) bool { return d.Type == "SCRATCH" }):
 		return "", nil, invalid("An instance with Local SSD needs a value for discardLocalSsd")
 	case instance.Scheduling.GracefulShutdown != nil && query.Get("noGracefulShutdown") != "true":
 		instance.Status = "PENDING_STOP"

@@ -224,7 +224,8 @@ type Warning struct {
 // uses returns what cannot be deleted while r exists.
 func (r *Resource) uses() []Link {
 	links := slices.Concat(r.HealthChecks, r.TargetPools, r.natSubnetworks(), []Link{
-		r.Network, r.Subnetwork, r.Target, r.BackendService, r.Service, r.DefaultService, r.URLMap, r.Instance, r.InstanceTemplate,
+		r.Network, r.Subnetwork, r.Target, r.BackendService, r.Service, r.DefaultService,
+		r.URLMap, r.Instance, r.InstanceTemplate,
 	})
 	for _, nic := range r.NetworkInterfaces {
 		links = append(links, nic.Network, nic.Subnetwork)

@@ -30,7 +30,11 @@ func (s *Server) insertRoute(req *request) (Link, effect, *Error) {
 	case s.resources[route.Network] == nil:
 		return "", nil, notFound(route.Network)
 	case s.resources[self] != nil || s.busy(self):
-		return "", nil, &Error{Status: 409, Reason: "alreadyExists", Message: fmt.Sprintf("The resource '%s' already exists", self)}
+		return "", nil, &Error{
+			Status:  409,
+			Reason:  "alreadyExists",
+			Message: fmt.Sprintf("The resource '%s' already exists", self),
+		}
 	}
 	route.DestRange = destination.String()
 	return self, func() *Error {
@@ -38,7 +42,11 @@ func (s *Server) insertRoute(req *request) (Link, effect, *Error) {
 			return notFound(hop)
 		}
 		if quota := s.behavior.RouteQuota; quota > 0 && s.countRoutes(route.Network) >= quota {
-			return &Error{Status: 403, Code: "QUOTA_EXCEEDED", Message: fmt.Sprintf("Quota 'STATIC_ROUTES_PER_NETWORK' exceeded. Limit: %d.0", quota)}
+			return &Error{
+				Status:  403,
+				Code:    "QUOTA_EXCEEDED",
+				Message: fmt.Sprintf("Quota 'STATIC_ROUTES_PER_NETWORK' exceeded. Limit: %d.0", quota),
+			}
 		}
 		s.put(self, route)
 		return nil

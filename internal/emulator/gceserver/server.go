@@ -87,7 +87,12 @@ type Call struct {
 // New returns a server that opens no socket. Only its Client reaches it, which
 // lets it run in testing/synctest.
 func New() *Server {
-	s := &Server{url: "http://127.0.0.1:0", resources: map[Link]*Resource{}, needed: map[string]bool{}, filterCost: map[time.Time]int{}}
+	s := &Server{
+		url:        "http://127.0.0.1:0",
+		resources:  map[Link]*Resource{},
+		needed:     map[string]bool{},
+		filterCost: map[time.Time]int{},
+	}
 	s.client = &http.Client{Transport: inProcess{s}}
 	s.Put(DefaultNetwork, Resource{})
 	return s

@@ -150,7 +150,8 @@ func (s *Server) remove(l Link) {
 func (s *Server) users(r *Resource) []Link {
 	var users []Link
 	for l, other := range s.resources {
-		if other.PartOf != r.SelfLink && (slices.Contains(other.uses(), r.SelfLink) || r.Address != "" && other.IPAddress == r.Address) {
+		if other.PartOf != r.SelfLink &&
+			(slices.Contains(other.uses(), r.SelfLink) || r.Address != "" && other.IPAddress == r.Address) {
 			users = append(users, l)
 		}
 	}

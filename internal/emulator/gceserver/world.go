@@ -24,7 +24,8 @@ func (s *Server) SeedWorld() World {
 
 	const shared = "kubernetes.io/cluster/prod=shared kubernetes.io/cluster/prod-eu=shared"
 	network := s.Put(Global("networks", "company"), Resource{Description: shared})
-	w.Owned = append(w.Owned, s.Put(Global("firewalls", "prod-to-company"), Resource{Network: network, Description: ownedBy("prod")}))
+	w.Owned = append(w.Owned, s.Put(Global("firewalls", "prod-to-company"),
+		Resource{Network: network, Description: ownedBy("prod")}))
 	w.Kept = append(append(other, otherData...), DefaultNetwork, network,
 		s.Put(Regional("subnetworks", "company"), Resource{Network: network, Description: shared}),
 		s.Put(Regional("routers", "company-nat"), Resource{Network: network}),
@@ -57,7 +58,8 @@ func (s *Server) AddGroup(self Link, group Resource, zone string, size int, chan
 		links = append(links, Zonal(zone, "disks", name), s.AddInstance(zone, name, change, func(r *Resource) {
 			r.PartOf, r.RestoredBy, network = self, self, r.NetworkInterfaces[0].Network
 			r.Metadata = &Metadata{Items: []MetadataItem{{
-				Key: "created-by", Value: "projects/" + ProjectNumber + "/" + self.scope() + "/instanceGroupManagers/" + self.Name(),
+				Key:   "created-by",
+				Value: "projects/" + ProjectNumber + "/" + self.scope() + "/instanceGroupManagers/" + self.Name(),
 			}}}
 		}))
 	}
@@ -105,7 +107,12 @@ func (s *Server) seedCluster(cluster string, octet int) (network Link, owned, da
 	c.add(global, "firewalls", "-nodes", Resource{Network: network})
 	c.add(global, "routes", "-subnet", Resource{Network: network, NextHopNetwork: network, PartOf: subnet})
 	c.links = append(c.links, s.Put(Global("routes", fmt.Sprintf("default-route-%016x", octet)),
-		Resource{Network: network, DestRange: "0.0.0.0/0", NextHopGateway: Global("gateways", "default-internet-gateway"), PartOf: network}))
+		Resource{
+			Network:        network,
+			DestRange:      "0.0.0.0/0",
+			NextHopGateway: Global("gateways", "default-internet-gateway"),
+			PartOf:         network,
+		}))
 
 	data = []Link{
 		s.Put(Zonal(ZoneA, "disks", cluster+"-etcd"), Resource{Labels: c.labels()}),
@@ -120,7 +127,8 @@ func (s *Server) seedCluster(cluster string, octet int) (network Link, owned, da
 	stopped := s.AddInstance(ZoneB, cluster+"-spare", inCluster, func(r *Resource) { r.Status = "TERMINATED" })
 	c.links = append(c.links, control, Zonal(ZoneA, "disks", control.Name()), stopped, Zonal(ZoneB, "disks", stopped.Name()))
 	for i, instance := range []Link{control, stopped} {
-		route := s.AddPodRoute(cluster, fmt.Sprintf("00000000-0000-4000-8000-%012d", i), fmt.Sprintf("10.%d.%d.0/24", octet, i), instance)
+		route := s.AddPodRoute(cluster,
+			fmt.Sprintf("00000000-0000-4000-8000-%012d", i), fmt.Sprintf("10.%d.%d.0/24", octet, i), instance)
 		s.Update(route, func(r *Resource) { r.RestoredBy = control })
 		c.links = append(c.links, route)
 	}
@@ -143,11 +151,18 @@ func (c *seeder) seedBalancers(subnet, instance Link, backends []Backend, octet 
 	front := func(scope, name string, target Link, address Resource) {
 		address.Address = fmt.Sprintf("192.0.%d.%d", octet, len(c.links))
 		c.add(scope, "addresses", name, address)
-		c.add(scope, "forwardingRules", name, Resource{Target: target, IPAddress: address.Address, Subnetwork: address.Subnetwork})
+		c.add(scope, "forwardingRules", name, Resource{
+			Target:     target,
+			IPAddress:  address.Address,
+			Subnetwork: address.Subnetwork,
+		})
 	}
-	pool := c.add(regional, "targetPools", "-api", Resource{HealthChecks: []Link{c.add(global, "httpHealthChecks", "-api", Resource{})}})
+	pool := c.add(regional, "targetPools", "-api", Resource{
+		HealthChecks: []Link{c.add(global, "httpHealthChecks", "-api", Resource{})},
+	})
 	front(regional, "-api", pool, Resource{})
-	front(regional, "-vpn", c.add(zonal, "targetInstances", "-vpn", Resource{Instance: instance}), Resource{AddressType: "INTERNAL", Subnetwork: subnet})
+	front(regional, "-vpn", c.add(zonal, "targetInstances", "-vpn", Resource{Instance: instance}),
+		Resource{AddressType: "INTERNAL", Subnetwork: subnet})
 	c.add(global, "addresses", "-services", Resource{AddressType: "INTERNAL", Network: c.Get(subnet).Network})
 
 	backends = append(backends, Backend{Group: c.add(zonal, "networkEndpointGroups", "-pods", Resource{Subnetwork: subnet})})
