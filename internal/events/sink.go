@@ -36,5 +36,6 @@ func (s *sink) Update(event *v1.Event) (*v1.Event, error) {
 }
 
 func (s *sink) Patch(event *v1.Event, patch []byte) (*v1.Event, error) {
-	return s.client.CoreV1().Events(event.Namespace).Patch(s.ctx, event.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+	return s.client.CoreV1().Events(event.Namespace).
+		Patch(s.ctx, event.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
 }
