@@ -15,7 +15,12 @@ type Object interface {
 
 // Identity returns the part of an object's metadata that names one version of it.
 func Identity(o metav1.Object) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: o.GetNamespace(), Name: o.GetName(), UID: o.GetUID(), ResourceVersion: o.GetResourceVersion()}
+	return metav1.ObjectMeta{
+		Namespace:       o.GetNamespace(),
+		Name:            o.GetName(),
+		UID:             o.GetUID(),
+		ResourceVersion: o.GetResourceVersion(),
+	}
 }
 
 // Store is a typed view of an indexer in memory, which returns no errors.

@@ -93,7 +93,8 @@ func (w *Watch) Sync() bool {
 	defer cancel()
 	if !cache.WaitFor(soon, "", w.synced...) && w.ctx.Err() == nil {
 		// An informer that nobody starts is an easy mistake with no other symptom.
-		klog.FromContext(w.ctx).Info("Doing nothing until the Node informer has synced, and any other; start its factory after making the controller, and let it list and watch")
+		klog.FromContext(w.ctx).Info("Doing nothing until the Node informer has synced, and any other; " +
+			"start its factory after making the controller, and let it list and watch")
 	}
 	return cache.WaitFor(w.ctx, "", w.synced...)
 }
