@@ -27,7 +27,8 @@ func (f *File) refuseUnknown() {
 	}
 	for _, s := range f.sections {
 		if len(s.known) == 0 {
-			f.fail(s.line, "the section %s is unknown; did you mean %s?", text.Cut(s.header(), maxName), nearest(s.header(), f.headers))
+			f.fail(s.line, "the section %s is unknown; did you mean %s?",
+				text.Cut(s.header(), maxName), nearest(s.header(), f.headers))
 			continue
 		}
 		for _, e := range s.entries {
