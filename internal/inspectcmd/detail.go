@@ -21,7 +21,11 @@ func detail(d document) string {
 		last += " ago"
 	}
 	fields := [][]string{
-		{"Name:", n.Name}, {"Provider ID:", cmp.Or(n.ProviderID, none)}, {"Status:", n.Status}, {"Heartbeat:", last}, {"Instance:", instance},
+		{"Name:", n.Name},
+		{"Provider ID:", cmp.Or(n.ProviderID, none)},
+		{"Status:", n.Status},
+		{"Heartbeat:", last},
+		{"Instance:", instance},
 	}
 	if n.StoppedAt != "" {
 		fields = append(fields, []string{"Stopped:", "by the controller at " + n.StoppedAt + inBrackets("", n.StoppedBecause)})

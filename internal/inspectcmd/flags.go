@@ -42,21 +42,29 @@ func (f *flags) bind(cmd *cobra.Command, providers []string, base inspect.Option
 	set.StringVar(&f.kubeconfig, "kubeconfig", "", "the kubeconfig `file`; without it, $KUBECONFIG or ~/.kube/config")
 	set.StringVar(&f.context, "context", "", "the kubeconfig context, by `name`; without it, the current one")
 	set.StringVar(&f.cloud.Name, "cloud-provider", "", cli.ProviderUsage(providers))
-	set.StringVar(&f.cloud.ConfigFile, "cloud-config", "", "the provider's configuration `file`; without it, the provider's defaults apply")
+	set.StringVar(&f.cloud.ConfigFile, "cloud-config", "",
+		"the provider's configuration `file`; without it, the provider's defaults apply")
 	set.StringVar(&f.cloud.ClusterName, "cluster-name", "kubernetes", "the cluster's `name` in the cloud")
-	set.StringArrayVar(&f.cidrs, "cluster-cidr", nil, "the Pods' `ranges`, with commas between; without it, routes are not checked")
-	set.IntVar(&f.opts.RouteQuota, "route-quota", 0, "the most routes that the cloud allows; without it, what the provider states")
+	set.StringArrayVar(&f.cidrs, "cluster-cidr", nil,
+		"the Pods' `ranges`, with commas between; without it, routes are not checked")
+	set.IntVar(&f.opts.RouteQuota, "route-quota", 0,
+		"the most routes that the cloud allows; without it, what the provider states")
 	set.StringVarP((*string)(&f.output), "output", "o", string(formatText), "the `format`: text or json")
 	set.DurationVar(&f.timeout, "timeout", 2*time.Minute, "give up after this long")
 
 	const same = "as the manager's: "
 	set.StringVar(&f.exclude, "exclude-nodes", f.exclude, same+"a label `selector` for Nodes to leave alone")
 	set.BoolVar(&f.opts.Lifecycle.Fence, "fence-dead-nodes", false, same+"fence Nodes whose machines are off")
-	set.IntVar(&f.opts.Lifecycle.MaxDraining, "max-draining-nodes", 0, same+"the most fenced Nodes that drain at once; without it, 10")
-	set.DurationVar(&f.opts.Lifecycle.StopSilentAfter, "stop-silent-nodes-after", 0, same+"the silence after which a machine is stopped")
-	set.DurationVar(&f.opts.Health.GracePeriod, "node-monitor-grace-period", nodelifecycle.DefaultGracePeriod, same+"how long a Node may be silent")
-	set.DurationVar(&f.opts.Health.StartupGracePeriod, "node-startup-grace-period", nodelifecycle.DefaultStartupGracePeriod, same+"how long a new Node may be silent")
-	set.DurationVar(&f.opts.Health.AskCloudAfter, "node-ask-cloud-after", nodelifecycle.DefaultAskCloudAfter, same+"the silence after which the cloud's word counts")
+	set.IntVar(&f.opts.Lifecycle.MaxDraining, "max-draining-nodes", 0,
+		same+"the most fenced Nodes that drain at once; without it, 10")
+	set.DurationVar(&f.opts.Lifecycle.StopSilentAfter, "stop-silent-nodes-after", 0,
+		same+"the silence after which a machine is stopped")
+	set.DurationVar(&f.opts.Health.GracePeriod, "node-monitor-grace-period", nodelifecycle.DefaultGracePeriod,
+		same+"how long a Node may be silent")
+	set.DurationVar(&f.opts.Health.StartupGracePeriod, "node-startup-grace-period", nodelifecycle.DefaultStartupGracePeriod,
+		same+"how long a new Node may be silent")
+	set.DurationVar(&f.opts.Health.AskCloudAfter, "node-ask-cloud-after", nodelifecycle.DefaultAskCloudAfter,
+		same+"the silence after which the cloud's word counts")
 }
 
 // complete checks the command line, and touches neither files nor servers.

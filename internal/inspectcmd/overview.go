@@ -14,7 +14,8 @@ import (
 func overview(d document, hasCIDRs bool) string {
 	var p page
 	if len(d.Nodes) > 0 {
-		p.columns("", append([][]string{strings.Fields("NAME STATUS HEARTBEAT INSTANCE ROUTES ACTION WHY")}, each(d.Nodes, d.nodeRow)...))
+		heading := strings.Fields("NAME STATUS HEARTBEAT INSTANCE ROUTES ACTION WHY")
+		p.columns("", append([][]string{heading}, each(d.Nodes, d.nodeRow)...))
 	}
 	stopped := slices.DeleteFunc(slices.Clone(d.Nodes), func(n inspect.Node) bool { return n.StoppedAt == "" })
 	p.section("Machines that the controller stopped:", "NODE AT INSTANCE WHY", each(stopped, func(n inspect.Node) []string {
@@ -23,15 +24,18 @@ func overview(d document, hasCIDRs bool) string {
 	p.section("Orphan routes:", "DESTINATION TARGET ACTION WHY", each(d.OrphanRoutes, func(r inspect.Route) []string {
 		return []string{r.Destination.String(), targets(r), action(r.Action), r.Why}
 	}))
-	p.section("Foreign routes, which are left alone:", "DESTINATION TARGET", each(d.ForeignRoutes, func(r inspect.Route) []string {
-		return []string{r.Destination.String(), targets(r)}
-	}))
+	p.section("Foreign routes, which are left alone:", "DESTINATION TARGET",
+		each(d.ForeignRoutes, func(r inspect.Route) []string {
+			return []string{r.Destination.String(), targets(r)}
+		}))
 	p.volumes(d.Report)
-	p.section("Services that wait for their load balancer:", "NAME REASON AGE WHY", each(d.WaitingServices, func(s inspect.Service) []string {
-		return []string{s.Name, s.Reason, age(s.Age), s.Why}
-	}))
+	p.section("Services that wait for their load balancer:", "NAME REASON AGE WHY",
+		each(d.WaitingServices, func(s inspect.Service) []string {
+			return []string{s.Name, s.Reason, age(s.Age), s.Why}
+		}))
 	p.section("Route quota:", "FAMILY USED NEEDED QUOTA HEADROOM SOURCE", each(d.RouteQuotas, func(q inspect.Quota) []string {
-		return slices.Concat([]string{q.Family}, each([]int{q.Used, q.Needed, q.Limit, q.Headroom}, strconv.Itoa), []string{q.Source})
+		counts := each([]int{q.Used, q.Needed, q.Limit, q.Headroom}, strconv.Itoa)
+		return slices.Concat([]string{q.Family}, counts, []string{q.Source})
 	}))
 
 	ending := []string{d.verdict()}
@@ -39,7 +43,8 @@ func overview(d document, hasCIDRs bool) string {
 		ending = append(ending, "The routes do not fit into that quota. Raise it, or if yours is higher, pass --route-quota.")
 	}
 	if d.hasNoRoute() {
-		ending = append(ending, "No Node has a route. If Pod traffic flows all the same, check --cluster-name, or leave --cluster-cidr out.")
+		ending = append(ending,
+			"No Node has a route. If Pod traffic flows all the same, check --cluster-name, or leave --cluster-cidr out.")
 	}
 	if !hasCIDRs {
 		ending = append(ending, "Routes were not checked. If the cloud routes Pod traffic, pass --cluster-cidr.")
@@ -107,12 +112,14 @@ func heartbeat(n inspect.Node) string {
 }
 
 func (p *page) volumes(r inspect.Report) {
-	p.section("Pods that wait for a volume:", "POD NODE VOLUME HOLDER CAUSE BLOCKERS", each(r.VolumeConflicts, func(c inspect.Conflict) []string {
-		return []string{c.Pod, c.Node, c.Volume, c.Holder, string(c.Cause), joined(c.Blockers)}
-	}))
-	p.section("Stuck VolumeAttachments:", "NAME NODE VOLUME OPERATION AGE ERROR", each(r.StuckAttachments, func(a inspect.Attachment) []string {
-		return []string{a.Name, a.Node, cmp.Or(a.Volume, "<inline>"), a.Operation, age(a.Age), cmp.Or(a.Error, none)}
-	}))
+	p.section("Pods that wait for a volume:", "POD NODE VOLUME HOLDER CAUSE BLOCKERS",
+		each(r.VolumeConflicts, func(c inspect.Conflict) []string {
+			return []string{c.Pod, c.Node, c.Volume, c.Holder, string(c.Cause), joined(c.Blockers)}
+		}))
+	p.section("Stuck VolumeAttachments:", "NAME NODE VOLUME OPERATION AGE ERROR",
+		each(r.StuckAttachments, func(a inspect.Attachment) []string {
+			return []string{a.Name, a.Node, cmp.Or(a.Volume, "<inline>"), a.Operation, age(a.Age), cmp.Or(a.Error, none)}
+		}))
 }
 
 // sides names the cluster and the cloud.
