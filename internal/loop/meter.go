@@ -33,7 +33,10 @@ func newMeter[T comparable](name string) meter[T] {
 	order := &dictatedOrder[T]{}
 	queue := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[T]{Name: name, Queue: order})
 	return meter[T]{
-		queue: workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[T]{Name: name, Queue: retryCounter[T]{queue}}),
+		queue: workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[T]{
+			Name:  name,
+			Queue: retryCounter[T]{queue},
+		}),
 		order: order,
 	}
 }
