@@ -33,7 +33,8 @@ func Add[C prometheus.Collector](s *Set, c C) C {
 		}
 	}
 	if err != nil {
-		s.err = errors.Join(s.err, fmt.Errorf("register a metric: %w; pass a Registerer that has no other metric of that name", err))
+		s.err = errors.Join(s.err,
+			fmt.Errorf("register a metric: %w; pass a Registerer that has no other metric of that name", err))
 	}
 	return c
 }
