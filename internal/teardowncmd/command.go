@@ -102,7 +102,8 @@ func (c Command) open(ctx context.Context, f flags) (cloudprovider.CloudProvider
 	case err := <-opened:
 		return cloud, err
 	case <-timing.After(f.opts.StallTimeout):
-		return nil, fmt.Errorf("%w for %v while opening the provider; check its credentials and endpoints", teardown.ErrStalled, f.opts.StallTimeout)
+		return nil, fmt.Errorf("%w for %v while opening the provider; check its credentials and endpoints",
+			teardown.ErrStalled, f.opts.StallTimeout)
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}
@@ -114,7 +115,8 @@ func (c Command) explainWait(f flags) (done func()) {
 	var saying sync.WaitGroup
 	saying.Go(func() {
 		if timing.Sleep(ctx, min(quietFor, f.opts.StallTimeout/2)) {
-			fmt.Fprintf(c.Stderr, "Waiting for %s to answer. After %v of silence, the command gives up.\n", text.Line(f.provider), f.opts.StallTimeout)
+			fmt.Fprintf(c.Stderr, "Waiting for %s to answer. After %v of silence, the command gives up.\n",
+				text.Line(f.provider), f.opts.StallTimeout)
 		}
 	})
 	return func() {
@@ -160,7 +162,9 @@ func (c Command) execute(ctx context.Context, f flags, opts teardown.Options) er
 
 // delete shows the plan and the progress on standard output, unless that is kept
 // for JSON.
-func (c Command) delete(ctx context.Context, cloud cloudprovider.CloudProvider, opts teardown.Options, target target, f flags) error {
+func (c Command) delete(
+	ctx context.Context, cloud cloudprovider.CloudProvider, opts teardown.Options, target target, f flags,
+) error {
 	forPeople := c.Stdout
 	if f.output == formatJSON {
 		forPeople = c.Stderr

@@ -11,12 +11,15 @@ import (
 // planDOT draws an arrow from each resource to those that wait for it.
 func planDOT(target target, plan teardown.Plan) string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "digraph teardown {\n  label=%s;\n  labelloc=t;\n  rankdir=LR;\n  node [shape=box];\n", quoteDOT(target.describe(plan)))
+	fmt.Fprintf(&b, "digraph teardown {\n  label=%s;\n  labelloc=t;\n  rankdir=LR;\n  node [shape=box];\n",
+		quoteDOT(target.describe(plan)))
 	for _, step := range plan.Delete {
-		fmt.Fprintf(&b, "  %s [label=%s];\n", quoteDOT(step.String()), quoteDOT(string(step.Type), step.ID, step.Name, step.Protection))
+		fmt.Fprintf(&b, "  %s [label=%s];\n",
+			quoteDOT(step.String()), quoteDOT(string(step.Type), step.ID, step.Name, step.Protection))
 	}
 	for _, kept := range plan.Kept {
-		fmt.Fprintf(&b, "  %s [label=%s, style=dashed];\n", quoteDOT(kept.String()), quoteDOT(string(kept.Type), kept.ID, kept.Name, "kept: "+string(kept.Reason)))
+		fmt.Fprintf(&b, "  %s [label=%s, style=dashed];\n", quoteDOT(kept.String()),
+			quoteDOT(string(kept.Type), kept.ID, kept.Name, "kept: "+string(kept.Reason)))
 	}
 	for _, step := range plan.Delete {
 		for _, blocker := range step.After {

@@ -35,15 +35,21 @@ func (f *flags) bind(cmd *cobra.Command, providers []string) {
 	set := cmd.Flags()
 	set.SortFlags = false
 	set.StringVar(&f.provider, "cloud-provider", "", cli.ProviderUsage(providers))
-	set.StringVar(&f.opts.ClusterName, "cluster-name", "", "the exact `name` that the cluster's resources are marked with (required)")
+	set.StringVar(&f.opts.ClusterName, "cluster-name", "",
+		"the exact `name` that the cluster's resources are marked with (required)")
 	set.StringVar(&f.config, "cloud-config", "", "the provider's configuration `file`; without it, the provider's defaults apply")
-	set.StringArrayVar(&f.cidrs, "cluster-cidr", nil, "the Pods' `ranges`, with commas between, to find their routes in a shared table")
-	set.StringArrayVar(&f.claims, "claim", nil, "a resource, as `TYPE/ID`, that the cluster owns although it has no mark; may be repeated")
+	set.StringArrayVar(&f.cidrs, "cluster-cidr", nil,
+		"the Pods' `ranges`, with commas between, to find their routes in a shared table")
+	set.StringArrayVar(&f.claims, "claim", nil,
+		"a resource, as `TYPE/ID`, that the cluster owns although it has no mark; may be repeated")
 	set.BoolVar(&f.yes, "yes", false, "delete, and do not only print the plan")
 	set.BoolVar(&f.opts.Policy.DeleteData, "delete-data", false, "also delete the cluster's data disks and snapshots")
-	set.BoolVar(&f.opts.Policy.DeleteLeftovers, "delete-leftovers", false, "also delete unmarked blockers inside an owned network, but never instances")
-	set.StringVarP((*string)(&f.output), "output", "o", string(formatText), "the `format`: text, json, or dot for the plan's graph")
-	set.DurationVar(&f.opts.StallTimeout, "stall-timeout", teardown.DefaultStallTimeout, "give up after this long without progress")
+	set.BoolVar(&f.opts.Policy.DeleteLeftovers, "delete-leftovers", false,
+		"also delete unmarked blockers inside an owned network, but never instances")
+	set.StringVarP((*string)(&f.output), "output", "o", string(formatText),
+		"the `format`: text, json, or dot for the plan's graph")
+	set.DurationVar(&f.opts.StallTimeout, "stall-timeout", teardown.DefaultStallTimeout,
+		"give up after this long without progress")
 	set.IntVar(&f.opts.MaxInFlight, "max-in-flight", teardown.DefaultMaxInFlight, "the most delete calls at once")
 }
 

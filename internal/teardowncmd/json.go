@@ -70,7 +70,9 @@ func planJSON(target target, plan teardown.Plan) string {
 func reportJSON(target target, report teardown.Report, err error) string {
 	return cli.JSON(reportDocument{
 		target: target, Account: report.Account, Region: report.Region, Complete: err == nil, Error: message(err),
-		Deleted: convert(report.Deleted, resourceJSON), Kept: convert(report.Kept, keptJSON), Left: convert(report.Left, leftJSON),
+		Deleted:     convert(report.Deleted, resourceJSON),
+		Kept:        convert(report.Kept, keptJSON),
+		Left:        convert(report.Left, leftJSON),
 		NotSearched: convert(report.NotSearched, omissionJSON),
 	})
 }
@@ -82,7 +84,13 @@ func omissionJSON(o cloudprovider.Omission) jsonOmission {
 func refJSON(ref cloudprovider.ResourceRef) jsonRef { return jsonRef{Type: ref.Type, ID: ref.ID} }
 
 func resourceJSON(r cloudprovider.Resource) jsonResource {
-	return jsonResource{jsonRef: refJSON(r.ResourceRef), Name: r.Name, Ownership: r.Ownership.String(), Evidence: r.Evidence, HoldsData: r.HoldsData}
+	return jsonResource{
+		jsonRef:   refJSON(r.ResourceRef),
+		Name:      r.Name,
+		Ownership: r.Ownership.String(),
+		Evidence:  r.Evidence,
+		HoldsData: r.HoldsData,
+	}
 }
 
 func stepJSON(step teardown.Step) jsonResource {

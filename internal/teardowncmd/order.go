@@ -23,7 +23,9 @@ func sortedPlan(plan teardown.Plan) teardown.Plan {
 }
 
 func sortedKept(kept []teardown.Kept) []teardown.Kept {
-	return slices.SortedFunc(slices.Values(kept), func(a, b teardown.Kept) int { return compareRefs(a.ResourceRef, b.ResourceRef) })
+	return slices.SortedFunc(slices.Values(kept), func(a, b teardown.Kept) int {
+		return compareRefs(a.ResourceRef, b.ResourceRef)
+	})
 }
 
 func compareRefs(a, b cloudprovider.ResourceRef) int {

@@ -44,7 +44,13 @@ type activity struct {
 }
 
 func newProgress(w io.Writer, target target, stallTimeout time.Duration) *progress {
-	return &progress{target: target, stallTimeout: stallTimeout, began: time.Now(), screen: newScreen(w), underWay: map[cloudprovider.ResourceRef]activity{}}
+	return &progress{
+		target:       target,
+		stallTimeout: stallTimeout,
+		began:        time.Now(),
+		screen:       newScreen(w),
+		underWay:     map[cloudprovider.ResourceRef]activity{},
+	}
 }
 
 func (p *progress) elapsed() time.Duration { return time.Since(p.began) }

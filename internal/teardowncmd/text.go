@@ -88,7 +88,8 @@ func reportText(report teardown.Report, took time.Duration, complete bool) strin
 	return keptTable(report.Kept) +
 		table(fmt.Sprintf("Left (%d):", len(left)), []string{"TYPE", "ID", "NAME", "WHY"}, left) +
 		notSearchedText(report.NotSearched) +
-		fmt.Sprintf("\nDeleted %d, kept %d and left %d in %v. %s\n", len(report.Deleted), len(report.Kept), len(left), took.Round(time.Second), ending(report, complete))
+		fmt.Sprintf("\nDeleted %d, kept %d and left %d in %v. %s\n",
+			len(report.Deleted), len(report.Kept), len(left), took.Round(time.Second), ending(report, complete))
 }
 
 // ending says that nothing is left only as far as that is known.
@@ -166,7 +167,9 @@ func table(title string, header []string, rows [][]string) string {
 	lines := slices.Concat([][]string{header}, rows)
 	widths := make([]int, len(header))
 	for column := range len(header) - 1 {
-		widths[column] = columnWidth(convert(lines, func(cells []string) int { return utf8.RuneCountInString(text.Line(cells[column])) }))
+		widths[column] = columnWidth(convert(lines, func(cells []string) int {
+			return utf8.RuneCountInString(text.Line(cells[column]))
+		}))
 	}
 	var b strings.Builder
 	b.WriteString("\n" + title + "\n")
