@@ -46,7 +46,9 @@ func (c *Controller) ensure(ctx context.Context, s *state) {
 	switch {
 	case errors.Is(err, cloudprovider.ErrImplementedElsewhere):
 		outcome = elsewhere
-		err = c.patch(ctx, s, func(service *v1.Service) { meta.RemoveStatusCondition(&service.Status.Conditions, ConditionReady) })
+		err = c.patch(ctx, s, func(service *v1.Service) {
+			meta.RemoveStatusCondition(&service.Status.Conditions, ConditionReady)
+		})
 	case err == nil:
 		c.events.Normal(a.service, reasonEnsured, "Ensured load balancer")
 		err = c.publish(ctx, s, a, balancer.Status)

@@ -68,8 +68,9 @@ func newBalancerMetrics(r prometheus.Registerer) (balancerMetrics, error) {
 			Buckets: prometheus.ExponentialBuckets(1, 2, 15),
 		})),
 		roundLatency: metrics.Add(set, prometheus.NewHistogram(prometheus.HistogramOpts{
-			Name:    "service_controller_nodesync_latency_seconds",
-			Help:    "[ALPHA] A metric measuring the latency for nodesync which updates loadbalancer hosts on cluster node updates.",
+			Name: "service_controller_nodesync_latency_seconds",
+			Help: "[ALPHA] A metric measuring the latency for nodesync which updates loadbalancer hosts " +
+				"on cluster node updates.",
 			Buckets: prometheus.ExponentialBuckets(1, 2, 15),
 		})),
 	}

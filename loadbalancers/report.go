@@ -119,7 +119,8 @@ func (c *Controller) reportAbandoned(s *state, why string) {
 		return // The live controller deleted it.
 	}
 	service := s.service
-	message := fmt.Sprintf("%s, so the load balancer of %s (UID %s) at %s is left as it is. Delete what remains of it in the cloud",
+	message := fmt.Sprintf("%s, so the load balancer of %s (UID %s) at %s is left as it is. "+
+		"Delete what remains of it in the cloud",
 		why, keyOf(service), service.UID, describe(service.Status.LoadBalancer))
 	c.events.Warning(service, reasonAbandoned, message)
 	// Its namespace may be terminating, and take no Event.
