@@ -70,8 +70,10 @@ func (r *run) refuseProtected() {
 	}
 	if len(protected) > 0 {
 		r.fatal = &summary{
-			message: "stopped for deletion protection: " + nameSome(protected, func(e *entry) string { return e.String() + " (" + e.Protection + ")" }),
-			causes:  []error{ErrProtected, cloudprovider.ErrDenied},
+			message: "stopped for deletion protection: " + nameSome(protected, func(e *entry) string {
+				return e.String() + " (" + e.Protection + ")"
+			}),
+			causes: []error{ErrProtected, cloudprovider.ErrDenied},
 		}
 	}
 }

@@ -96,7 +96,8 @@ func (r *run) deleteEnded(ctx context.Context, entries []*entry, results []cloud
 		r.release(entries...)
 		return
 	}
-	if len(entries) > 1 && hasKind(callErr, cloudprovider.ErrNotFound, cloudprovider.ErrInUse, cloudprovider.ErrConflict, cloudprovider.ErrInvalid) {
+	if len(entries) > 1 && hasKind(callErr,
+		cloudprovider.ErrNotFound, cloudprovider.ErrInUse, cloudprovider.ErrConflict, cloudprovider.ErrInvalid) {
 		// One member may have failed the call, and the error does not say which.
 		for _, e := range entries {
 			e.alone = true

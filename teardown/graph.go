@@ -41,7 +41,8 @@ func newGraph(inventory cloudprovider.Inventory, policy Policy) (*graph, error) 
 		resource := &resources[i]
 		if resource.Type == "" || resource.ID == "" {
 			// To some cloud APIs, no ID means every ID.
-			return nil, fmt.Errorf("the provider listed a resource %q, named %q; it must give each a type and an ID", resource.ResourceRef, resource.Name)
+			return nil, fmt.Errorf("the provider listed a resource %q, named %q; it must give each a type and an ID",
+				resource.ResourceRef, resource.Name)
 		}
 		if at, twice := index[resource.ResourceRef]; twice {
 			g.nodes[at].Resource = new(merge(*g.nodes[at].Resource, *resource))

@@ -64,7 +64,8 @@ func (t *Teardown) firstListing(ctx context.Context, retrying func(error)) (clou
 	defer silence.Stop()
 	// Only the first try can make progress. Later ones repeat its requests.
 	try := call.WithProgress(ctx, func() { silence.Reset(t.opts.StallTimeout) })
-	last := fmt.Errorf("list the resources of cluster %q: the cloud has not answered; check its endpoint and any proxy", t.opts.ClusterName)
+	last := fmt.Errorf("list the resources of cluster %q: the cloud has not answered; check its endpoint and any proxy",
+		t.opts.ClusterName)
 	for tries := 1; ; tries, try = tries+1, ctx {
 		inventory, err := t.list(try, nil)
 		if !cutShort(ctx, err) {

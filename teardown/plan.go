@@ -88,7 +88,8 @@ func (e *CycleError) Error() string {
 	for i, member := range e.Members {
 		names[i] = member.String()
 	}
-	return fmt.Sprintf("these resources block each other in a cycle: %s; remove one of the dependencies and try again", strings.Join(names, ", "))
+	return fmt.Sprintf("these resources block each other in a cycle: %s; remove one of the dependencies and try again",
+		strings.Join(names, ", "))
 }
 
 // NewPlan decides what becomes of each resource. It is a pure function, and

@@ -74,7 +74,8 @@ func New(cloud cloudprovider.CloudProvider, opts Options) (*Teardown, error) {
 	}
 	resources := cloud.Capabilities().Resources
 	if resources == nil {
-		return nil, fmt.Errorf("provider %q lacks the Resources capability; use one that has it: %w", cloud.Name(), errors.ErrUnsupported)
+		return nil, fmt.Errorf("provider %q lacks the Resources capability; use one that has it: %w",
+			cloud.Name(), errors.ErrUnsupported)
 	}
 	return &Teardown{cloud: resources, opts: opts}, nil
 }
@@ -104,14 +105,16 @@ func (o Options) checkScope() error {
 	case name == "":
 		return errors.New("the cluster name is empty; give the name that the cluster's resources are marked with")
 	case strings.ContainsAny(name, `*?\`):
-		return fmt.Errorf(`the cluster name %q has a filter wildcard (*, ? or \) and could match other clusters; give one exact name`, name)
+		return fmt.Errorf(`the cluster name %q has a filter wildcard (*, ? or \) and could match other clusters; `+
+			"give one exact name", name)
 	case strings.TrimSpace(name) != name || strings.ContainsFunc(name, unprintable):
 		return fmt.Errorf("the cluster name %q has a space at one end or an unprintable character; remove it", name)
 	}
 	for _, cidr := range o.ClusterCIDRs {
 		switch {
 		case !cidr.IsValid() || cidr.Bits() == 0:
-			return fmt.Errorf("the cluster CIDR %v cannot tell Pod routes from other routes; give the Pods' range, such as 10.244.0.0/16", cidr)
+			return fmt.Errorf("the cluster CIDR %v cannot tell Pod routes from other routes; "+
+				"give the Pods' range, such as 10.244.0.0/16", cidr)
 		case cidr != cidr.Masked():
 			return fmt.Errorf("the cluster CIDR %v has host bits set; write %v if that is the Pods' range", cidr, cidr.Masked())
 		}
