@@ -35,11 +35,13 @@ func chart(f figures) string {
 `, width, height, margin)
 	x := width - margin - 340
 	for _, s := range series {
-		fmt.Fprintf(&svg, `<rect x="%d" y="44" width="12" height="12" fill="%s"/><text x="%d" y="54">%s</text>`+"\n", x, s.color, x+18, s.name)
+		fmt.Fprintf(&svg, `<rect x="%d" y="44" width="12" height="12" fill="%s"/><text x="%d" y="54">%s</text>`+"\n",
+			x, s.color, x+18, s.name)
 		x += 42 + 7*len(s.name)
 	}
 	for i, r := range panels {
-		fmt.Fprintf(&svg, `<g transform="translate(%d %d)">`+"\n%s</g>\n", margin+i%chartColumns*panelWidth, header+i/chartColumns*panelHeight, r.panel(f))
+		fmt.Fprintf(&svg, `<g transform="translate(%d %d)">`+"\n%s</g>\n",
+			margin+i%chartColumns*panelWidth, header+i/chartColumns*panelHeight, r.panel(f))
 	}
 	return svg.String() + "</svg>\n"
 }

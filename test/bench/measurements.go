@@ -50,11 +50,17 @@ var measurements = []measurement{
 
 // onModel uses one thread, since idle ones spin and would count as CPU time.
 func onModel(name, tests string) measurement {
-	return measurement{name, "test/model", []string{"-full", "-test.cpu=1", "-test.run=" + anchored("Test", tests)}, readAttributes}
+	return measurement{
+		name,
+		"test/model",
+		[]string{"-full", "-test.cpu=1", "-test.run=" + anchored("Test", tests)},
+		readAttributes,
+	}
 }
 
 func benchmark(name, dir, pattern string, args ...string) measurement {
-	return measurement{name, dir, append([]string{"-test.run=^$", "-test.bench=" + anchored("Benchmark", pattern), "-test.benchtime=1x"}, args...), readBenchmarks}
+	flags := []string{"-test.run=^$", "-test.bench=" + anchored("Benchmark", pattern), "-test.benchtime=1x"}
+	return measurement{name, dir, append(flags, args...), readBenchmarks}
 }
 
 // anchored makes the first level of a pattern match whole names.

@@ -63,7 +63,8 @@ func (t table) render(f figures) (text string, faults []string) {
 		case ours == "":
 			ours, faults = "not measured", append(faults, fmt.Sprintf("%s: %q has no figure", t.name, r.label))
 		case target != "" && r.ours(f) > r.target(f):
-			target, faults = target+", **missed**", append(faults, fmt.Sprintf("%s: %q is %s, above its target of %s", t.name, r.label, ours, target))
+			target += ", **missed**"
+			faults = append(faults, fmt.Sprintf("%s: %q is %s, above its target of %s", t.name, r.label, ours, target))
 		}
 		text += line(slices.Concat([]string{r.label}, cells, []string{ours, target})...)
 	}

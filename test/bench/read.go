@@ -54,7 +54,8 @@ func readBenchmarks(output string) figures {
 // readAttaches and readTeardowns read what those packages' own tests log.
 var (
 	readAttaches  = logReader("Attaches", `at most (?<late>[\d.]+m?s) late, with (?<polls>\d+) polls in place of (?<single>\d+)`)
-	readTeardowns = logReader("Teardowns", `teardown (?<ours>[\d.]+) times .* phase by phase (?<phases>[\d.]+); passes that do not wait (?<passes>[\d.]+)`)
+	readTeardowns = logReader("Teardowns",
+		`teardown (?<ours>[\d.]+) times .* phase by phase (?<phases>[\d.]+); passes that do not wait (?<passes>[\d.]+)`)
 )
 
 // logReader makes a metric of each named group, and keeps its worst value.

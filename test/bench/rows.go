@@ -23,7 +23,13 @@ type row struct {
 // compared is a row of the reference model, with the target that its test holds, if any.
 func compared(label, test, metric string, u unit) row {
 	of := func(contender string) cell { return figure(test + "/" + contender + " " + metric) }
-	return row{label: label, unit: u, others: []cell{of("stock"), of("stock-watch")}, ours: of("ccmkit"), target: figure(test + "/ccmkit " + metric + "-target")}
+	return row{
+		label:  label,
+		unit:   u,
+		others: []cell{of("stock"), of("stock-watch")},
+		ours:   of("ccmkit"),
+		target: figure(test + "/ccmkit " + metric + "-target"),
+	}
 }
 
 // beside is a row with one other column.
@@ -51,15 +57,19 @@ var tables = []table{
 	{"joins", stockColumns, []row{
 		compared("A Node joins 1,000 others: time to routable, p99", "Join/10s", "p99", seconds).charted("Join to routable, p99"),
 		compared("The same with a 5 min period", "Join/5m0s", "p99", seconds),
-		compared("A join 15 s after that of a Node whose create hangs for 5 min", "JoinWhileACallHangs", "seconds", seconds).charted("Join while another call hangs"),
-		compared("The slowest join beside 100 Nodes whose creates fail in 1 ms to 1 s", "JoinBesideHopelessNodes/fast", "slowest", seconds),
+		compared("A join 15 s after that of a Node whose create hangs for 5 min", "JoinWhileACallHangs", "seconds", seconds).
+			charted("Join while another call hangs"),
+		compared("The slowest join beside 100 Nodes whose creates fail in 1 ms to 1 s",
+			"JoinBesideHopelessNodes/fast", "slowest", seconds),
 		compared("The same when they fail in 5 s to 5 min", "JoinBesideHopelessNodes/slow", "slowest", seconds),
 		compared("The slowest repair of a removed route, 5 min period", "Repair", "slowest", seconds),
 	}},
 	{"bulk", stockColumns, []row{
 		compared("Cold start: route 1,000 Nodes", "ColdStart", "seconds", seconds).charted("Cold start, 1,000 Nodes"),
-		compared("The same, throttled (the limit is 181 s)", "ThrottledColdStart/1000", "seconds", seconds).charted("The same, throttled"),
-		compared("Calls rejected in that run", "ThrottledColdStart/1000", "rejected", count).charted("Calls rejected in that run"),
+		compared("The same, throttled (the limit is 181 s)", "ThrottledColdStart/1000", "seconds", seconds).
+			charted("The same, throttled"),
+		compared("Calls rejected in that run", "ThrottledColdStart/1000", "rejected", count).
+			charted("Calls rejected in that run"),
 		compared("Throttled, 5,000 Nodes (981 s)", "ThrottledColdStart/5000", "seconds", seconds),
 		compared("Share of calls rejected in that run", "ThrottledColdStart/5000", "rejected-percent", percent),
 		compared("1,000 Nodes at 1 write a second (901 s)", "OtherThrottles/slow", "seconds", seconds),
@@ -70,7 +80,8 @@ var tables = []table{
 		compared("The same with 16 workers", "Initialize/workers", "seconds", seconds),
 		compared("Initialize and route 1,000 Nodes that join at once", "ScaleUp", "seconds", seconds),
 		compared("The same with 16 workers", "ScaleUp/workers", "seconds", seconds),
-		compared("Delete 1,000 terminated Nodes of 5,000", "MassDeletion", "seconds", seconds).charted("Delete 1,000 terminated Nodes"),
+		compared("Delete 1,000 terminated Nodes of 5,000", "MassDeletion", "seconds", seconds).
+			charted("Delete 1,000 terminated Nodes"),
 		compared("The same with 16 workers", "MassDeletion/workers", "seconds", seconds),
 		compared("Delete one terminated Node", "OneDeletion", "seconds", seconds).charted("Delete one terminated Node"),
 	}},
@@ -80,13 +91,15 @@ var tables = []table{
 		compared("Lookups to refresh addresses", "IdleHour/10s", "lookups", count),
 		compared("Writes to the API and the cloud", "IdleHour/10s", "writes", count),
 		compared("Log volume", "IdleHour/10s", "log-bytes", size).charted("Log of an idle hour"),
-		compared("Lookups of whether 10 stopped Nodes exist or are shut down", "StoppedNodes", "lookups", count).charted("Lookups an hour, 10 stopped Nodes"),
+		compared("Lookups of whether 10 stopped Nodes exist or are shut down", "StoppedNodes", "lookups", count).
+			charted("Lookups an hour, 10 stopped Nodes"),
 	}},
 	{"safety", stockColumns, []row{
 		compared("A CIDR passes to a new Node 100 times: called routable with no route", "HandOver", "misled", count),
 		compared("A foreign route wider than the cluster CIDR: deleted", "ForeignRoutes/wider", "deleted", count),
 		compared("100 live routes and no Nodes: deleted", "ForeignRoutes/no-nodes", "deleted", count),
-		compared("Wrong region, 100 live Nodes not Ready beside 10 that are: deleted", "LiveNodes/wrong-region", "deleted", count),
+		compared("Wrong region, 100 live Nodes not Ready beside 10 that are: deleted",
+			"LiveNodes/wrong-region", "deleted", count),
 		compared("The same with no Ready Node at all", "LiveNodes/wrong-region-none-ready", "deleted", count),
 		compared("A live Node, and one wrong answer: deleted", "LiveNodes/wrong-answer", "deleted", count),
 		compared("A new Node that the cloud shows after 2 min: deleted", "LiveNodes/young", "deleted", count),
@@ -105,13 +118,18 @@ var tables = []table{
 		onRealServer("Its resident memory with no Nodes", "empty-B", size),
 	}},
 	{"health", []string{"kube-controller-manager"}, []row{
-		beside("Unknown after the deadline, ccmkit running beside it", figure("Lateness/kube-controller-manager most-late-s"), figure("Lateness/beside most-late-s"), seconds).atMost(0.7),
-		beside("The same, ccmkit in its place", figure("Lateness/kube-controller-manager most-late-s"), figure("Lateness/in_place most-late-s"), seconds).atMost(0.7),
+		beside("Unknown after the deadline, ccmkit running beside it",
+			figure("Lateness/kube-controller-manager most-late-s"), figure("Lateness/beside most-late-s"),
+			seconds).atMost(0.7),
+		beside("The same, ccmkit in its place",
+			figure("Lateness/kube-controller-manager most-late-s"), figure("Lateness/in_place most-late-s"),
+			seconds).atMost(0.7),
 	}},
 	{"failover", nil, []row{
 		alone("AWS, instance stopped: median", figure("Failover/aws-stopped median-s"), seconds),
 		alone("AWS, instance stopped: slowest", figure("Failover/aws-stopped worst-s"), seconds).atMost(30),
-		alone("The same with a StatefulSet and kube-scheduler", figure("Failover/statefulset-stopped worst-s"), seconds).atMost(30),
+		alone("The same with a StatefulSet and kube-scheduler",
+			figure("Failover/statefulset-stopped worst-s"), seconds).atMost(30),
 		alone("AWS, instance hangs and is stopped after 60 s: slowest", figure("Failover/aws-hung worst-s"), seconds).atMost(85),
 		alone("The same with a StatefulSet and kube-scheduler", figure("Failover/statefulset-hung worst-s"), seconds).atMost(85),
 		alone("AWS, instance terminated: slowest", figure("Failover/aws-terminated worst-s"), seconds).atMost(60),
@@ -122,7 +140,13 @@ var tables = []table{
 	{"clouds", nil, append(cloudRows("AWS", "aws"), cloudRows("GCE", "gce")...)},
 	{"attach", []string{"One disk a call"}, []row{
 		alone("The slowest report, after the cloud shows the disk attached", figure("Attaches late"), seconds).atMost(2),
-		{label: "Polls", unit: count, others: []cell{figure("Attaches single")}, ours: figure("Attaches polls"), target: figure("Attaches single").over(fixed(10))},
+		{
+			label:  "Polls",
+			unit:   count,
+			others: []cell{figure("Attaches single")},
+			ours:   figure("Attaches polls"),
+			target: figure("Attaches single").over(fixed(10)),
+		},
 	}},
 	{"teardown", []string{"Phase by phase", "Passes that do not wait"}, teardownRows()},
 }
@@ -142,10 +166,12 @@ func costRows() []row {
 		join, largeJoin.charted("CPU for one join, 50,000 Nodes"), growth(largeJoin, join).atMost(2),
 		pass.charted("CPU of a drift pass, 5,000 Nodes"), largePass, growth(largePass, pass).atMost(12), allocations,
 		start, largeStart, growth(largeStart, start),
-		compared("Heap a Node, 5,000 Nodes, between rounds of address refreshes", "Heap/5000", "bytes-per-node-between-rounds", size).atMost(2048),
+		compared("Heap a Node, 5,000 Nodes, between rounds of address refreshes",
+			"Heap/5000", "bytes-per-node-between-rounds", size).atMost(2048),
 		heap, largeHeap,
 		alone("Growth of the whole", largeHeap.ours.over(heap.ours).over(fixed(5000.0/50_000)), times).atMost(12),
-		alone("Heap a Node, 5,000 Nodes, after 10,000 joins and leaves", figure("HeapUnderChurn bytes-per-node-after-10000"), size),
+		alone("Heap a Node, 5,000 Nodes, after 10,000 joins and leaves",
+			figure("HeapUnderChurn bytes-per-node-after-10000"), size),
 		alone("After 100,000", figure("HeapUnderChurn bytes-per-node-after-100000"), size),
 	}
 }
@@ -170,7 +196,9 @@ func teardownRows() []row {
 	return []row{
 		{
 			label: "Time against the critical path, the worst of 10 graphs", unit: times,
-			others: []cell{figure("Teardowns phases"), figure("Teardowns passes")}, ours: figure("Teardowns ours"), target: fixed(1.1),
+			others: []cell{figure("Teardowns phases"), figure("Teardowns passes")},
+			ours:   figure("Teardowns ours"),
+			target: fixed(1.1),
 		},
 		plan, largePlan, growth(largePlan, plan),
 	}
