@@ -30,13 +30,16 @@ func main() {
 	}
 	constructors := maps.Clone(app.DefaultInitFuncConstructors)
 	delete(constructors, names.ServiceLBController)
-	os.Exit(cli.Run(app.NewCloudControllerManagerCommand(opts, newCloud, constructors, names.CCMControllerAliases(), cliflag.NamedFlagSets{}, wait.NeverStop)))
+	command := app.NewCloudControllerManagerCommand(opts, newCloud, constructors,
+		names.CCMControllerAliases(), cliflag.NamedFlagSets{}, wait.NeverStop)
+	os.Exit(cli.Run(command))
 }
 
 // newCloud launches a machine for each Node, as the example does.
 func newCloud(cfg *config.CompletedConfig) k8scloud.Interface {
 	cloud := fake.NewCloud(fake.CloudOptions{})
-	if _, err := cfg.SharedInformers.Core().V1().Nodes().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(obj any) {
+	nodeInformer := cfg.SharedInformers.Core().V1().Nodes().Informer()
+	if _, err := nodeInformer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(obj any) {
 		name := obj.(*v1.Node).Name
 		cloud.AddInstance(fake.Instance{Name: name, ProviderID: "fake:///" + name})
 	}}); err != nil {
