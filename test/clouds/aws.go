@@ -42,7 +42,8 @@ func NewAWS(t testing.TB, server *moto.Server) *AWS {
 // StartManager implements [Cloud].
 func (c *AWS) StartManager(t testing.TB, plane *controlplane.Plane, flags ...string) *process.Process {
 	t.Helper()
-	return plane.StartManager(t, c.server.Env(), append([]string{"--cloud-provider=aws", "--cluster-name=" + c.cluster}, flags...)...)
+	args := append([]string{"--cloud-provider=aws", "--cluster-name=" + c.cluster}, flags...)
+	return plane.StartManager(t, c.server.Env(), args...)
 }
 
 // Calls implements [Cloud].
@@ -66,10 +67,18 @@ func (c *AWS) Launch(t testing.TB, n int) (machines []Machine) {
 		} `xml:"instancesSet>item"`
 	}
 	c.call(t, &reply, "RunInstances", c.tagged("instance", params{
-		"ImageId": "ami-12c6146b", "InstanceType": "m5.large", "SubnetId": c.subnet, "MinCount": strconv.Itoa(n), "MaxCount": strconv.Itoa(n),
+		"ImageId":      "ami-12c6146b",
+		"InstanceType": "m5.large",
+		"SubnetId":     c.subnet,
+		"MinCount":     strconv.Itoa(n),
+		"MaxCount":     strconv.Itoa(n),
 	}))
 	for _, instance := range reply.Instances {
-		machines = append(machines, Machine{ID: instance.ID, NodeName: instance.Name, ProviderID: "aws:///" + zone + "/" + instance.ID})
+		machines = append(machines, Machine{
+			ID:         instance.ID,
+			NodeName:   instance.Name,
+			ProviderID: "aws:///" + zone + "/" + instance.ID,
+		})
 	}
 	return machines
 }

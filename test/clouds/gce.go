@@ -26,7 +26,8 @@ func (c GCE) StartManager(t testing.TB, plane *controlplane.Plane, flags ...stri
 	if err := os.WriteFile(config, []byte(c.Server.Config()), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return plane.StartManager(t, c.Server.Env(t), append([]string{"--cloud-provider=gce", "--cloud-config=" + config, "--cluster-name=prod"}, flags...)...)
+	args := append([]string{"--cloud-provider=gce", "--cloud-config=" + config, "--cluster-name=prod"}, flags...)
+	return plane.StartManager(t, c.Server.Env(t), args...)
 }
 
 // Calls implements [Cloud].
