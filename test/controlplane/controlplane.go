@@ -67,7 +67,8 @@ func Start(t testing.TB) *Plane {
 	p.Config.ContentType = runtime.ContentTypeProtobuf
 	p.Client = kubernetes.NewForConfigOrDie(p.Config)
 	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, v1.NamespaceNodeLease} {
-		_, err := p.Client.CoreV1().Namespaces().Create(t.Context(), &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+		namespace := &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		_, err := p.Client.CoreV1().Namespaces().Create(t.Context(), namespace, metav1.CreateOptions{})
 		if err != nil && !apierrors.IsAlreadyExists(err) {
 			t.Fatal(err)
 		}
@@ -96,7 +97,8 @@ func (p *Plane) User(t testing.TB, name string, groups ...string) (config *rest.
 // StartScheduler runs kube-scheduler.
 func (p *Plane) StartScheduler(t testing.TB) *process.Process {
 	t.Helper()
-	return process.Start(t, nil, process.Tool(t, "kube-scheduler"), "--kubeconfig="+p.Kubeconfig, "--leader-elect=false", "--secure-port=0")
+	return process.Start(t, nil, process.Tool(t, "kube-scheduler"),
+		"--kubeconfig="+p.Kubeconfig, "--leader-elect=false", "--secure-port=0")
 }
 
 // StartKubeControllerManager runs kube-controller-manager with further flags,

@@ -17,7 +17,8 @@ import (
 // Deploy builds a kustomization, given by its path below deploy/, and applies it.
 func (p *Plane) Deploy(t testing.TB, kustomization string) {
 	t.Helper()
-	build := process.Command(t, nil, process.Tool(t, "kustomize"), "build", filepath.Join(process.Root(t), "deploy", kustomization))
+	build := process.Command(t, nil, process.Tool(t, "kustomize"),
+		"build", filepath.Join(process.Root(t), "deploy", kustomization))
 	var complaints bytes.Buffer
 	build.Stderr = &complaints
 	manifests, err := build.Output()
@@ -35,7 +36,8 @@ func (p *Plane) Deploy(t testing.TB, kustomization string) {
 		} else if err != nil {
 			t.Fatal(err)
 		}
-		if err := api.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(&object), client.FieldOwner("test")); err != nil {
+		applied := client.ApplyConfigurationFromUnstructured(&object)
+		if err := api.Apply(t.Context(), applied, client.FieldOwner("test")); err != nil {
 			t.Fatalf("apply %s %s: %v", object.GetKind(), object.GetName(), err)
 		}
 	}

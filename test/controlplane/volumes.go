@@ -21,9 +21,12 @@ func (p *Plane) AddHeldVolume(t testing.TB, attachment *storagev1.VolumeAttachme
 
 	_, volumeErr := core.PersistentVolumes().Create(ctx, &v1.PersistentVolume{ObjectMeta: meta, Spec: v1.PersistentVolumeSpec{
 		AccessModes: modes, Capacity: size,
-		PersistentVolumeSource: v1.PersistentVolumeSource{CSI: &v1.CSIPersistentVolumeSource{Driver: attachment.Spec.Attacher, VolumeHandle: handle}},
+		PersistentVolumeSource: v1.PersistentVolumeSource{
+			CSI: &v1.CSIPersistentVolumeSource{Driver: attachment.Spec.Attacher, VolumeHandle: handle},
+		},
 	}}, metav1.CreateOptions{})
-	_, claimErr := core.PersistentVolumeClaims(metav1.NamespaceDefault).Create(ctx, &v1.PersistentVolumeClaim{ObjectMeta: meta, Spec: v1.PersistentVolumeClaimSpec{
+	claims := core.PersistentVolumeClaims(metav1.NamespaceDefault)
+	_, claimErr := claims.Create(ctx, &v1.PersistentVolumeClaim{ObjectMeta: meta, Spec: v1.PersistentVolumeClaimSpec{
 		AccessModes: modes, VolumeName: name, Resources: v1.VolumeResourceRequirements{Requests: size},
 	}}, metav1.CreateOptions{})
 	attachment.Spec.Source.PersistentVolumeName = &name
@@ -34,9 +37,12 @@ func (p *Plane) AddHeldVolume(t testing.TB, attachment *storagev1.VolumeAttachme
 	}
 	faults := []error{volumeErr, claimErr, err}
 	for _, node := range users {
-		_, err := core.Pods(metav1.NamespaceDefault).Create(ctx, &v1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name + "-" + node}, Spec: v1.PodSpec{
+		podMeta := metav1.ObjectMeta{Name: name + "-" + node}
+		_, err := core.Pods(metav1.NamespaceDefault).Create(ctx, &v1.Pod{ObjectMeta: podMeta, Spec: v1.PodSpec{
 			NodeName: node, Containers: []v1.Container{{Name: name, Image: name}},
-			Volumes: []v1.Volume{{Name: name, VolumeSource: v1.VolumeSource{PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: name}}}},
+			Volumes: []v1.Volume{{Name: name, VolumeSource: v1.VolumeSource{
+				PersistentVolumeClaim: &v1.PersistentVolumeClaimVolumeSource{ClaimName: name},
+			}}},
 		}}, metav1.CreateOptions{})
 		faults = append(faults, err)
 	}
