@@ -21,7 +21,10 @@ func (w *World) StartManager(ctx context.Context, cloud k8scloud.Interface) {
 	cloud.Initialize(clientBuilder{world: w}, ctx.Done())
 	w.startControllers(ctx, cloud, factory)
 	for _, client := range w.clients[earlier:] {
-		client.Inject(fake.APIFault{Err: errors.New("the process has ended"), When: func(fake.Request) bool { return ctx.Err() != nil }})
+		client.Inject(fake.APIFault{
+			Err:  errors.New("the process has ended"),
+			When: func(fake.Request) bool { return ctx.Err() != nil },
+		})
 	}
 	factory.Start(ctx.Done())
 }

@@ -28,7 +28,9 @@ func (w *World) ShapeRoutes(shape RouteShape) {
 	shaped := map[string]app.ControllerInitFuncConstructor{}
 	for name, entry := range w.Constructors {
 		if construct := entry.Constructor; name == names.NodeRouteController {
-			entry.Constructor = func(init app.ControllerInitContext, cfg *config.CompletedConfig, _ k8scloud.Interface) app.InitFunc {
+			entry.Constructor = func(
+				init app.ControllerInitContext, cfg *config.CompletedConfig, _ k8scloud.Interface,
+			) app.InitFunc {
 				return construct(init, cfg, &shapedRoutes{provider{w.Cloud}, shape})
 			}
 		}

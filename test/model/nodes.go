@@ -107,7 +107,11 @@ func (n *Node) object(spec Spec) *v1.Node {
 	if !spec.Young {
 		created.Time = created.Add(-24 * time.Hour)
 	}
-	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.Name, CreationTimestamp: created, Labels: map[string]string{v1.LabelHostname: n.Name}}}
+	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{
+		Name:              n.Name,
+		CreationTimestamp: created,
+		Labels:            map[string]string{v1.LabelHostname: n.Name},
+	}}
 	if n.CIDR != "" {
 		node.Spec.PodCIDR, node.Spec.PodCIDRs = n.CIDR, []string{n.CIDR}
 	}
@@ -116,7 +120,12 @@ func (n *Node) object(spec Spec) *v1.Node {
 	} else {
 		node.Spec.ProviderID, node.Status.Addresses = cmp.Or(spec.ProviderID, providerID(n.Name)), addresses(n.Name, n.address)
 	}
-	ready := v1.NodeCondition{Type: v1.NodeReady, Status: v1.ConditionTrue, LastHeartbeatTime: metav1.Now(), LastTransitionTime: created}
+	ready := v1.NodeCondition{
+		Type:               v1.NodeReady,
+		Status:             v1.ConditionTrue,
+		LastHeartbeatTime:  metav1.Now(),
+		LastTransitionTime: created,
+	}
 	if spec.NotReady {
 		ready.Status = v1.ConditionUnknown
 	}

@@ -68,7 +68,11 @@ func (s *Services) StartController() {
 	}
 	flags := *s.Flags
 	flags.Generic.Controllers = []string{names.ServiceLBController}
-	cfg := (&config.Config{ComponentConfig: flags, ClientBuilder: clientBuilder{world: s.World}, SharedInformers: s.factory}).Complete()
+	cfg := (&config.Config{
+		ComponentConfig: flags,
+		ClientBuilder:   clientBuilder{world: s.World},
+		SharedInformers: s.factory,
+	}).Complete()
 	start := app.ConstructControllerInitializers(constructors, cfg, balancingProvider{provider{s.Cloud}, s.Balancers})
 	shared := controllerapp.ControllerContext{ControllerManagerMetrics: controllermetrics.NewControllerManagerMetrics("model")}
 	earlier := len(s.clients)
@@ -101,7 +105,10 @@ func Broken(service *v1.Service) {
 // Create adds a Service of the type LoadBalancer, and returns its name.
 func (s *Services) Create(edits ...func(*v1.Service)) string {
 	s.created++
-	service := &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: metav1.NamespaceDefault, Name: fmt.Sprint("service-", s.created)}}
+	service := &v1.Service{ObjectMeta: metav1.ObjectMeta{
+		Namespace: metav1.NamespaceDefault,
+		Name:      fmt.Sprint("service-", s.created),
+	}}
 	service.Spec = v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer, Ports: []v1.ServicePort{{Port: 80}}}
 	for _, edit := range edits {
 		edit(service)

@@ -75,7 +75,8 @@ type World struct {
 // Run plays a scenario in virtual time.
 func Run(t *testing.T, c Contender, scenario func(*World)) {
 	if c == StockWatch {
-		featuregatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, features.CloudControllerManagerWatchBasedRoutesReconciliation, true)
+		featuregatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate,
+			features.CloudControllerManagerWatchBasedRoutesReconciliation, true)
 	}
 	synctest.Test(t, func(t *testing.T) {
 		flags, err := options.NewDefaultComponentConfig()
@@ -83,7 +84,8 @@ func Run(t *testing.T, c Contender, scenario func(*World)) {
 			t.Fatal(err)
 		}
 		// The command derives the number of refresh workers here. With none, stock refreshes nothing.
-		if err := (&options.NodeControllerOptions{NodeControllerConfiguration: &flags.NodeController}).ApplyTo(&flags.NodeController); err != nil {
+		nodeOptions := &options.NodeControllerOptions{NodeControllerConfiguration: &flags.NodeController}
+		if err := nodeOptions.ApplyTo(&flags.NodeController); err != nil {
 			t.Fatal(err)
 		}
 		flags.KubeCloudShared.ClusterCIDR = clusterCIDR
@@ -145,7 +147,8 @@ func (w *World) TakeAPIWrites() (writes int) {
 // Tidy drops the Events and the logs that the model keeps, so that they do not
 // count as the controllers' heap.
 func (w *World) Tidy() {
-	w.must(w.cluster.CoreV1().Events(metav1.NamespaceDefault).DeleteCollection(w.ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
+	w.must(w.cluster.CoreV1().Events(metav1.NamespaceDefault).
+		DeleteCollection(w.ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
 	w.cluster.Compact()
 	w.TakeAPIWrites()
 }
