@@ -112,7 +112,8 @@ func (s *Server) proxy(counted bool) http.HandlerFunc {
 		}
 		// moto answers this with a 500, which an SDK retries. Say what a region without it says.
 		if form.Get("Action") == "DescribeInstanceTopology" {
-			http.Error(w, "<Response><Errors><Error><Code>UnsupportedOperation</Code></Error></Errors></Response>", http.StatusBadRequest)
+			http.Error(w, "<Response><Errors><Error><Code>UnsupportedOperation</Code></Error></Errors></Response>",
+				http.StatusBadRequest)
 			return
 		}
 		s.moto.ServeHTTP(w, r)
