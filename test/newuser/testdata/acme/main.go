@@ -33,7 +33,8 @@ func main() {
 	}
 	constructors := ccm.Replace(app.DefaultInitFuncConstructors, ccm.Options{})
 	delete(constructors, names.ServiceLBController) // Acme has no load balancers.
-	command := app.NewCloudControllerManagerCommand(opts, newCloud, constructors, names.CCMControllerAliases(), cliflag.NamedFlagSets{}, wait.NeverStop)
+	command := app.NewCloudControllerManagerCommand(opts, newCloud, constructors,
+		names.CCMControllerAliases(), cliflag.NamedFlagSets{}, wait.NeverStop)
 	os.Exit(cli.Run(command))
 }
 
