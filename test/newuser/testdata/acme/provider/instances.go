@@ -43,7 +43,9 @@ func (p Provider) serversOf(ctx context.Context, nodes []*v1.Node) ([]*sdk.Serve
 	return servers, nil
 }
 
-func (p Provider) LookupInstances(ctx context.Context, req cloudprovider.LookupInstancesRequest) ([]cloudprovider.InstanceStatus, error) {
+func (p Provider) LookupInstances(
+	ctx context.Context, req cloudprovider.LookupInstancesRequest,
+) ([]cloudprovider.InstanceStatus, error) {
 	servers, err := p.serversOf(ctx, req.Nodes)
 	if err != nil {
 		return nil, err
@@ -64,7 +66,9 @@ func (p Provider) LookupInstances(ctx context.Context, req cloudprovider.LookupI
 	return statuses, nil
 }
 
-func (p Provider) LookupMetadata(ctx context.Context, req cloudprovider.LookupMetadataRequest) ([]cloudprovider.InstanceMetadata, error) {
+func (p Provider) LookupMetadata(
+	ctx context.Context, req cloudprovider.LookupMetadataRequest,
+) ([]cloudprovider.InstanceMetadata, error) {
 	servers, err := p.serversOf(ctx, req.Nodes)
 	if err != nil {
 		return nil, err
