@@ -47,7 +47,7 @@ func newLifecycleMetrics(r prometheus.Registerer) (lifecycleMetrics, error) {
 			Name: "ccmkit_node_unfences_total", Help: "Fenced Nodes put back in service.",
 		})),
 		deletionsHeld: gauge("ccmkit_node_deletions_held",
-			"Nodes that are not Ready and that a safety rule keeps from deletion.",
+			"Nodes that a safety rule keeps from deletion.",
 			ReasonLookupFailed, ReasonLeaseUnreadable, ReasonHeartbeating, ReasonYoung,
 			ReasonReadyNodesNotFound, ReasonUnwitnessed, ReasonDraining, ReasonForeign),
 		fencesHeld: gauge("ccmkit_node_fences_held",

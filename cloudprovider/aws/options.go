@@ -57,9 +57,9 @@ type Options struct {
 
 // Endpoint replaces the address of one service in one region.
 type Endpoint struct {
-	// Service is "ec2", "sts", "autoscaling", "elasticloadbalancing" or
-	// "elasticloadbalancingv2". Letter case and spaces do not matter, and an
-	// entry for another service has no effect.
+	// Service is "ec2", "sts", "autoscaling", "elasticloadbalancing",
+	// "elasticloadbalancingv2" or "resourcegroupstaggingapi". Letter case and spaces
+	// do not matter, and an entry for another service has no effect.
 	Service string
 	// Region is the region in which the entry applies. Empty means any.
 	Region string
@@ -83,18 +83,16 @@ type setting struct {
 
 var (
 	regionSetting = setting{"Region", "Region", isRegion, "a region, such as us-east-1"}
-	vpcSetting    = setting{"VPCID", "VPC", regexp.MustCompile(`^vpc-\w+$`).MatchString, "a VPC's ID, such as vpc-0a1b2c3d"}
-	tableSetting  = setting{
-		"RouteTableIDs",
-		"RouteTableID",
-		regexp.MustCompile(`^rtb-\w+$`).MatchString,
-		"a route table's ID, such as rtb-0a1b2c3d",
-	}
+	vpcSetting    = setting{"VPCID", "VPC", isVPCID, "a VPC's ID, such as vpc-0a1b2c3d"}
+	tableSetting  = setting{"RouteTableIDs", "RouteTableID", isRouteTableID, "a route table's ID, such as rtb-0a1b2c3d"}
 	roleSetting   = setting{"RoleARN", "RoleARN", arn.IsARN, "an ARN, such as arn:aws:iam::123456789012:role/ccm"}
+	urlSetting    = setting{"Endpoints.URL", "URL", isURL, "a URL, such as https://ec2.example.com"}
 	sourceSetting = setting{
 		"SourceARN", "SourceARN", arn.IsARN, "an ARN, such as arn:aws:eks:us-east-1:123456789012:cluster/prod",
 	}
-	urlSetting = setting{"Endpoints.URL", "URL", isURL, "a URL, such as https://ec2.example.com"}
+
+	isVPCID        = regexp.MustCompile(`^vpc-\w+$`).MatchString
+	isRouteTableID = regexp.MustCompile(`^rtb-\w+$`).MatchString
 )
 
 // check accepts an empty value, which is one that is not set.

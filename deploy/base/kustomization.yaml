@@ -1,4 +1,4 @@
-# The three controllers that stock has too. Set the image and the flags in an overlay.
+# The controllers that stock has too. Set the image and the flags in an overlay.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -28,7 +28,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Nodes that are not Ready and cannot be deleted: {{ $value }} ({{ $labels.reason }})."
+          summary: "Nodes whose deletion is held: {{ $value }} ({{ $labels.reason }})."
           description: >-
             A safety rule keeps these Nodes, so nothing is lost yet. Their DeletionHeld and
             InstanceLookupFailed Events name them, and inspect shows what your own credentials see.
