@@ -80,9 +80,9 @@ func (r *run) startDelete(ctx context.Context, entries []*entry) {
 		}
 	}
 	req := cloudprovider.DeleteResourcesRequest{Resources: resourcesOf(entries)}
+	opts := call.Options{Class: class, Wanted: r.freshness.permit()}
 	r.deletes.inFlight++
 	r.spawn(func() func() {
-		opts := call.Options{Class: class, Wanted: r.freshness.maySend}
 		results, err := r.cloud.DeleteResources(call.With(ctx, opts), req)
 		return func() {
 			r.deletes.inFlight--

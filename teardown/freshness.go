@@ -37,5 +37,11 @@ func (f *freshness) renewAt() time.Time {
 	return time.Unix(0, f.sendUntil.Load()).Add(-f.took - renewalMargin)
 }
 
-// maySend may be called from any goroutine.
 func (f *freshness) maySend() bool { return time.Now().UnixNano() <= f.sendUntil.Load() }
+
+// permit returns whether a delete that rests on the current listing may still be sent,
+// which any goroutine may ask. A later listing may say otherwise, so it ends the permit.
+func (f *freshness) permit() func() bool {
+	until := f.sendUntil.Load()
+	return func() bool { return f.sendUntil.Load() == until && time.Now().UnixNano() <= until }
+}

@@ -50,6 +50,32 @@ func TestARunThatWasPausedListsBeforeItDeletes(t *testing.T) {
 	}
 }
 
+func TestADeleteThatWaitsForItsTurnHeedsLaterListings(t *testing.T) {
+	for name, pause := range map[string]time.Duration{
+		"its own listing is still fresh": 45 * time.Second,
+		"its own listing is too old":     3 * time.Minute,
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, func(t *testing.T, w *world) {
+				// The slow one keeps the run going until the pause is over.
+				w.AddResources(owned("first", "second"), owned("second"), taking(4*time.Minute, owned("slow")))
+				throttled := cloudprovider.Throttled(errOutage, pause)
+				w.Inject(fake.Fault{Operations: deletes, Target: "second", Err: throttled, Times: 1})
+				start := time.Now()
+				w.edit = func(inventory *cloudprovider.Inventory) {
+					for i, r := range inventory.Resources {
+						if r.ID == "second" && time.Since(start) > 10*time.Second {
+							inventory.Resources[i].Ownership = cloudprovider.OwnershipShared
+						}
+					}
+				}
+				w.mustRun()
+				w.wantExisting("second")
+			})
+		})
+	}
+}
+
 func TestNoDeleteRestsOnAnOldListing(t *testing.T) {
 	for name, tc := range map[string]struct {
 		fault   fake.Fault
