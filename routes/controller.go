@@ -165,7 +165,7 @@ func (c *Controller) review(changed change, now time.Time) {
 
 // reviewDestination schedules d's next write, and the listing that it needs.
 func (c *Controller) reviewDestination(d *destination, now time.Time) {
-	if _, todo := c.sync.table.next(d, now); todo != doNothing && !c.sync.opts.DryRun {
+	if _, step := c.sync.table.next(d, now); step != doNothing && !c.sync.opts.DryRun {
 		c.writes.Reschedule(d, d.retries().notBefore, lowIf(d.retries().failures > 0))
 	} else {
 		c.writes.Cancel(d)

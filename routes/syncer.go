@@ -94,11 +94,11 @@ type progress struct {
 //
 // Only one goroutine at a time may call it for a destination.
 func (s *syncer) advance(ctx context.Context, d *destination) (p progress, err error) {
-	op, todo := s.next(d)
-	if todo == readNodes {
+	op, step := s.next(d)
+	if step == readNodes {
 		stillNeeded := func() bool {
-			op, todo = s.next(d)
-			return todo == readNodes
+			op, step = s.next(d)
+			return step == readNodes
 		}
 		if err = s.checkCache(ctx, stillNeeded); stillNeeded() {
 			return p, errors.Join(errCacheBehind, err)
@@ -106,7 +106,7 @@ func (s *syncer) advance(ctx context.Context, d *destination) (p progress, err e
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch todo {
+	switch step {
 	case sendWrite:
 		worked := s.write(ctx, d, op)
 		p.created, p.deleted = worked && op.create, worked && !op.create
@@ -131,7 +131,7 @@ func (s *syncer) write(ctx context.Context, d *destination, op operation) bool {
 	ctx = call.With(ctx, pacing(d, op, func() bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if again, todo := s.table.next(d, time.Now()); todo == sendWrite && again.equal(op) {
+		if again, step := s.table.next(d, time.Now()); step == sendWrite && again.equal(op) {
 			d.actualState, ended, sentAt = d.callBegun(), s.writesEnded, time.Now()
 			s.writesBegun++
 		}

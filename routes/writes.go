@@ -76,7 +76,7 @@ func (dec decision) createOperation() operation {
 }
 
 // next returns d's next write, and the next step towards it.
-func (t *table) next(d *destination, now time.Time) (op operation, todo action) {
+func (t *table) next(d *destination, now time.Time) (op operation, step action) {
 	switch dec := t.decide(d); {
 	case d.phase == writing:
 		return op, doNothing
